@@ -1,0 +1,41 @@
+"""The interface of a back end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from scanforge._expr.program import MapProgram, ScanProgram
+from scanforge._layout import Dim, ScanLayout
+
+
+class Launch(NamedTuple):
+    """A kernel bound to one layout. It is cached, and may run in several threads at once.
+
+    `run(words, stream)` takes the address of each array operand's first element and then the
+    scalars, all as unsigned 64-bit integers. If `scratch_bytes` is not 0, the last word is the
+    address of that much uninitialised device memory, which belongs to this call.
+    """
+
+    run: Callable[[Sequence[int], int], None]
+    scratch_bytes: int = 0
+
+
+class Backend(ABC):
+    @abstractmethod
+    def map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch: ...
+
+    @abstractmethod
+    def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch: ...
+
+    def round_trip(
+        self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout
+    ) -> Launch | None:
+        """Two scans in opposite directions, fused; None if this back end does not fuse them.
+
+        The outputs of `outward` are the first inputs of `back` and are never stored. The other
+        inputs and the line inputs of `back` begin with those of `outward`, which has no line
+        outputs. The operands are those of `back` without the unstored inputs.
+        """
+        return None

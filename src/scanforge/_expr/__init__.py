@@ -1,0 +1,1 @@
+"""Scalar expression graphs: what operators are written in and back ends translate."""

@@ -1,0 +1,138 @@
+"""Branch-free elementary functions for float32 and float64, good to about 2 ulp.
+
+Each covers only the domain that it names, which is what makes it short.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+
+from scanforge._dtypes import DType
+from scanforge._expr import polynomials
+from scanforge._expr.graph import Value, const, fma, where
+from scanforge._expr.overrides import overridable
+
+# Constants as sums of floats whose leading terms are short, so that their products with a small
+# integer are exact even on a processor without fused multiply-add.
+_LN2 = {32: (0.693359375, -2.1219444005469057e-4), 64: (0.6931471803691238, 1.9082149292705877e-10)}
+_HALF_PI = {
+    32: (1.5703125, 4.837512969970703e-4, 7.549790126404332e-8),
+    64: (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21),
+}
+
+
+def smallest_normal(type: DType) -> float:
+    return 2.0 ** (1 - _bias(type))
+
+
+def _bias(type: DType) -> int:
+    return (1 << type.bits - type.format.fraction_bits - 2) - 1
+
+
+def _bits_of(number: float, type: DType) -> int:
+    return int.from_bytes(struct.pack("<f" if type.bits == 32 else "<d", number), "little")
+
+
+def _horner(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _reduce(x: Value, period: Sequence[float]) -> tuple[Value, Value]:
+    """x = k * period + r. Returns r, and an integer whose low bits are those of k."""
+    shifter = 1.5 * 2.0**x.type.format.fraction_bits
+    shifted = fma(x, 1 / math.fsum(period), shifter)
+    k = shifted - shifter
+    for term in period:
+        x = fma(k, -term, x)
+    return x, shifted.bitcast(x.type.unsigned)
+
+
+@overridable
+def divide(a: Value, b: Value) -> Value:
+    """a / b to 2 ulp, for b infinite or well inside the normal range."""
+    return a / b
+
+
+@overridable
+def decay(x: Value) -> Value:
+    """exp(x) for x <= 0 or NaN. Exactly 1 at 0; results near or below the subnormals are 0."""
+    type = x.type
+    r, k = _reduce(x, _LN2[type.bits])
+    near_one = fma(fma(_horner(r, polynomials.EXP[type.bits]), r, 1), r, 1)
+    power = ((k << type.format.fraction_bits) + _bits_of(1, type)).bitcast(type)
+    return where(x < math.log(2 * smallest_normal(type)), 0, near_one * power)
+
+
+def _exponent(x: Value) -> tuple[Value, Value]:
+    """The k that puts x / 2^k between sqrt(1/2) and sqrt(2), and 2^-k."""
+    type, shift = x.type, x.type.format.fraction_bits
+    offset = _bits_of(1, type) - _bits_of(math.sqrt(0.5), type)
+    biased = (x.bitcast(type.unsigned) + offset) >> shift
+    # Through the bits: AVX2 cannot convert 64-bit integers, and GPUs convert slowly.
+    k = (biased | _bits_of(2.0**shift, type)).bitcast(type) - (2.0**shift + _bias(type))
+    return k, (2 * _bits_of(1, type) - (biased << shift)).bitcast(type)
+
+
+def _log_of_parts(k: Value, f: Value) -> Value:
+    """log(2^k (1 + f))"""
+    if f.type.bits == 32:
+        fraction = fma(f * f, _horner(f, polynomials.LOG[32]), f)
+    else:
+        s = f / (f + 2)
+        z = s * s
+        fraction = fma(s, fma(z, _horner(z, polynomials.ATANH[64]), -f), f)
+    return fma(k, math.log(2), fraction)
+
+
+@overridable
+def log1p(x: Value) -> Value:
+    """log(1 + x) for finite x >= 0, or NaN."""
+    k, scale = _exponent(x + 1)
+    return _log_of_parts(k, fma(x, scale, scale - 1))
+
+
+@overridable
+def log_near_one(x: Value, x_minus_one: Value) -> Value:
+    """log(x) for finite x >= 0, or NaN, given also an x - 1 that is accurate when it is small."""
+    k, scale = _exponent(x)
+    result = _log_of_parts(k, where(k.equals(0), x_minus_one, fma(x, scale, -1)))
+    return where(x < smallest_normal(x.type), -math.inf, result)
+
+
+@overridable
+def cos_sin(x: Value) -> tuple[Value, Value]:
+    """Cosine and sine. Where x's own spacing nears a radian: just some point of the unit circle."""
+    type = x.type
+    r, quadrant = _reduce(x, _HALF_PI[type.bits])
+    r = where(abs(r) > 1, 0, r)
+    z = r * r
+    sin = fma(r * z, _horner(z, polynomials.SIN[type.bits]), r)
+    cos = fma(z, _horner(z, polynomials.COS[type.bits]), 1)
+    odd = (quadrant & 1).differs(0)
+    turned = quadrant << type.bits - 2
+    sign = 1 << type.bits - 1
+
+    def signed(magnitude: Value, flips: Value) -> Value:
+        return (magnitude.bitcast(type.unsigned) ^ (flips & sign)).bitcast(type)
+
+    return signed(where(odd, sin, cos), turned + sign // 2), signed(where(odd, cos, sin), turned)
+
+
+def atan2(y: Value, x: Value) -> Value:
+    """The angle of (x, y). Infinities count as in IEEE; the sign of a zero x does not."""
+    type = x.type
+    steep = abs(y) > abs(x)
+    low, high = where(steep, abs(x), abs(y)), where(steep, abs(y), abs(x))
+    high = where(high < smallest_normal(type), smallest_normal(type), high)
+    r = where(low.equals(high), const(1, type), divide(low, high))
+    z = r * r
+    angle = fma(r * z, _horner(z, polynomials.ATAN[type.bits]), r)
+    angle = where(steep, math.pi / 2 - angle, angle)
+    angle = where(x < 0, math.pi - angle, angle)
+    sign = y.bitcast(type.unsigned) & 1 << type.bits - 1
+    return (angle.bitcast(type.unsigned) | sign).bitcast(type)

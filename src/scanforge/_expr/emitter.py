@@ -1,0 +1,41 @@
+"""The walk that turns graphs into a back end's code."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from scanforge._expr.graph import Value
+
+
+class Emitter(ABC):
+    """Writes each node once, after its arguments."""
+
+    def __init__(self) -> None:
+        self._names: dict[Value, str] = {}
+
+    @abstractmethod
+    def write_node(self, node: Value, args: Sequence[str]) -> str:
+        """Write the code for one node and return how later code refers to it."""
+
+    def name(self, value: Value) -> str:
+        names = self._names
+        pending = [value]
+        while pending:  # not recursive: an unrolled scan is thousands of nodes deep
+            node = pending[-1]
+            missing = [arg for arg in node.args if arg not in names]
+            if missing:
+                pending.extend(reversed(missing))
+                continue
+            pending.pop()
+            if node not in names:
+                names[node] = self.write_node(node, [names[arg] for arg in node.args])
+        return names[value]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget, on leaving, the nodes written inside a branch or a loop body."""
+        outside = dict(self._names)
+        yield
+        self._names = outside

@@ -1,0 +1,163 @@
+"""The nodes of an expression graph.
+
+A node's type is bool, an integer, float32 or float64. Narrower floats travel as their bits.
+Arithmetic is IEEE, one rounding per node: a back end must not fuse or reorder it, or the same
+line would round differently in two kernels.
+
+| op                      | args         | meaning                                            |
+|-------------------------|--------------|----------------------------------------------------|
+| const                   |              | `attr` is a Python bool, int or float              |
+| leaf                    |              | `attr` is a back end's own name for a value        |
+| scalar                  |              | uint64: the call's by-value word number `attr`     |
+| add sub mul             | a, b         | integers wrap                                      |
+| div neg abs fma         | floats       | fma is a * b + c, rounded once where hardware can  |
+| lt le eq ne             | a, b         | bool; only ne is true for a NaN                    |
+| and or xor              | a, b         | bools or integers                                  |
+| shl shr                 | a, b         | shr is arithmetic on signed types                  |
+| select                  | cond, a, b   |                                                    |
+| cast                    | a            | by value; never to bool; float to integer truncates|
+| bitcast                 | a            | between types of one width                         |
+| intrinsic               | any          | `attr` is known to the back end that made the node |
+"""
+
+from __future__ import annotations
+
+from typing import Any, Union
+
+from scanforge._dtypes import BOOL, UINT64, DType
+
+Operand = Union["Value", float]
+
+
+class Value:
+    """One node. Python's operators build further nodes; `==` is `.equals`, so nodes hash."""
+
+    __slots__ = ("args", "attr", "op", "type")
+
+    def __init__(self, op: str, type: DType, args: tuple[Value, ...] = (), attr: Any = None):
+        self.op = op
+        self.type = type
+        self.args = args
+        self.attr = attr
+
+    def __bool__(self) -> bool:
+        raise TypeError("a traced value has no truth value; use where(condition, a, b)")
+
+    def like(self, other: Operand) -> Value:
+        """`other` as a node of this node's type."""
+        if not isinstance(other, Value):
+            return const(other, self.type)
+        assert other.type is self.type, f"{self.type} mixed with {other.type}"
+        return other
+
+    def _binary(self, op: str, other: Operand, type: DType | None = None) -> Value:
+        return Value(op, type or self.type, (self, self.like(other)))
+
+    def __add__(self, other: Operand) -> Value:
+        return self._binary("add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._binary("sub", other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._binary("mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self._binary("div", other)
+
+    def __neg__(self) -> Value:
+        return Value("neg", self.type, (self,)) if self.type.kind == "float" else 0 - self
+
+    def __abs__(self) -> Value:
+        return Value("abs", self.type, (self,))
+
+    def __and__(self, other: Operand) -> Value:
+        return self._binary("and", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self._binary("or", other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self._binary("xor", other)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self._binary("shl", other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self._binary("shr", other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._binary("lt", other, BOOL)
+
+    def __le__(self, other: Operand) -> Value:
+        return self._binary("le", other, BOOL)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.like(other) < self
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.like(other) <= self
+
+    def equals(self, other: Operand) -> Value:
+        return self._binary("eq", other, BOOL)
+
+    def differs(self, other: Operand) -> Value:
+        return self._binary("ne", other, BOOL)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def cast(self, type: DType) -> Value:
+        if type is self.type:
+            return self
+        return self.differs(0) if type is BOOL else Value("cast", type, (self,))
+
+    def bitcast(self, type: DType) -> Value:
+        assert type.bits == self.type.bits, f"{self.type} has not the width of {type}"
+        return self if type is self.type else Value("bitcast", type, (self,))
+
+
+def const(number: float, type: DType) -> Value:
+    """A constant. Integers wrap into the type's range; the back end rounds floats."""
+    if type is BOOL:
+        return Value("const", type, attr=bool(number))
+    if type.kind == "float":
+        return Value("const", type, attr=float(number))
+    lowest = -(1 << type.bits - 1) if type.kind == "int" else 0
+    return Value("const", type, attr=(int(number) - lowest) % (1 << type.bits) + lowest)
+
+
+def leaf(name: Any, type: DType) -> Value:
+    return Value("leaf", type, attr=name)
+
+
+def scalar(index: int, type: DType) -> Value:
+    """A number passed by value, in the low bits of a word: changing it compiles nothing."""
+    return Value("scalar", UINT64, attr=index).cast(type.unsigned).bitcast(type)
+
+
+def intrinsic(name: Any, type: DType, *args: Value) -> Value:
+    return Value("intrinsic", type, args, name)
+
+
+def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    typed = if_true if isinstance(if_true, Value) else if_false
+    assert isinstance(typed, Value), "one branch must have a type"
+    a, b = typed.like(if_true), typed.like(if_false)
+    if a is b or (a.op == b.op == "const" and repr(a.attr) == repr(b.attr)):
+        return a
+    return Value("select", typed.type, (condition, a, b))
+
+
+def fma(a: Value, b: Operand, c: Operand) -> Value:
+    return Value("fma", a.type, (a, a.like(b), a.like(c)))
+
+
+def isnan(x: Value) -> Value:
+    return x.differs(x)

@@ -1,0 +1,48 @@
+"""Real or complex numbers as tuples of one or two nodes."""
+
+from __future__ import annotations
+
+from scanforge._dtypes import DType
+from scanforge._expr.elementary import divide
+from scanforge._expr.graph import Value, const, fma, where
+
+Number = tuple[Value, ...]
+
+
+def constant(real: float, dtype: DType) -> Number:
+    parts = (real, 0) if dtype.kind == "complex" else (real,)
+    return tuple(const(part, dtype.part) for part in parts)
+
+
+def choose(condition: Value, if_true: Number, if_false: Number) -> Number:
+    return tuple(where(condition, a, b) for a, b in zip(if_true, if_false, strict=True))
+
+
+def zero_where(condition: Value, z: Number) -> Number:
+    return tuple(where(condition, 0, part) for part in z)
+
+
+def is_zero(z: Number) -> Value:
+    return z[0].equals(0) if len(z) == 1 else z[0].equals(0) & z[1].equals(0)
+
+
+def conjugate(z: Number) -> Number:
+    return z if len(z) == 1 else (z[0], -z[1])
+
+
+def multiply(a: Number, b: Number) -> Number:
+    if len(a) == 1:
+        return (a[0] * b[0],)
+    return fma(a[0], b[0], -(a[1] * b[1])), fma(a[0], b[1], a[1] * b[0])
+
+
+def squared_magnitude(z: Number) -> Value:
+    return fma(z[0], z[0], z[1] * z[1])
+
+
+def quotient(a: Number, b: Number) -> Number:
+    """a / b, for b of moderate size."""
+    if len(a) == 1:
+        return (divide(a[0], b[0]),)
+    scale = divide(b[0].like(1), squared_magnitude(b))
+    return multiply(a, (b[0] * scale, -b[1] * scale))

@@ -1,0 +1,112 @@
+"""What a back end is asked to run.
+
+Programs are immutable and hashable, and their `repr` names everything that their code depends
+on. Their methods build expression graphs from the nodes that the back end passes in.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from scanforge._dtypes import FLOAT32, FLOAT64, DType
+from scanforge._expr.graph import Value
+
+State = tuple[Value, ...]
+# One array element as stored: one node for each part of its Storage.
+Element = tuple[Value, ...]
+
+
+class Storage(NamedTuple):
+    """An array element in memory: `parts` adjacent integers, float32s or float64s."""
+
+    type: DType
+    parts: int = 1
+
+    @property
+    def itemsize(self) -> int:
+        return self.type.itemsize * self.parts
+
+
+class Operands(NamedTuple):
+    """A program's arguments, in the order of a launch's words: addresses, then scalars.
+
+    Line operands have one element for each line of a scan. An output may be the very same array
+    as an input; nothing else overlaps an output.
+    """
+
+    inputs: tuple[Storage, ...]
+    outputs: tuple[Storage, ...]
+    line_inputs: tuple[Storage, ...] = ()
+    line_outputs: tuple[Storage, ...] = ()
+    scalars: int = 0
+
+    @property
+    def arrays(self) -> tuple[Storage, ...]:
+        return self.inputs + self.outputs + self.line_inputs + self.line_outputs
+
+
+class MapProgram(ABC):
+    """An elementwise function."""
+
+    @property
+    @abstractmethod
+    def operands(self) -> Operands: ...
+
+    @property
+    def vetoes(self) -> bool:
+        """Whether the only output is one shared byte, to which nothing but a 0 may be written."""
+        return False
+
+    @abstractmethod
+    def apply(self, inputs: Sequence[Element]) -> Sequence[Element]: ...
+
+
+class ScanProgram(ABC):
+    """A scan. Earlier and later mean scan order, so only the back end looks at `reverse`."""
+
+    @property
+    @abstractmethod
+    def operands(self) -> Operands: ...
+
+    @property
+    @abstractmethod
+    def reverse(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def heavy(self) -> bool:
+        """Whether `combine` costs much more than an addition."""
+
+    @abstractmethod
+    def identity(self) -> State:
+        """Constants that change no result when combined on either side; pads ragged edges."""
+
+    @abstractmethod
+    def start(self, line_inputs: Sequence[Element]) -> State:
+        """The state before a line's first element."""
+
+    @abstractmethod
+    def lift(self, inputs: Sequence[Element]) -> State: ...
+
+    @abstractmethod
+    def combine(self, earlier: State, later: State) -> State:
+        """Associative but not commutative. It also takes states that `widen` returned."""
+
+    @abstractmethod
+    def emit(self, before: State, after: State, inputs: Sequence[Element]) -> Sequence[Element]:
+        """The outputs at one position, from the states without and with its element."""
+
+    @abstractmethod
+    def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
+        """The line outputs, from the very state that `emit` saw after the last element."""
+
+
+def widen(state: State) -> State:
+    """A state in float64, for carries: a float32 one drifts over a long chain of combines."""
+    return tuple(part.cast(FLOAT64) if part.type is FLOAT32 else part for part in state)
+
+
+def narrow(state: State, like: State) -> State:
+    return tuple(part.cast(model.type) for part, model in zip(state, like, strict=True))

@@ -1,0 +1,78 @@
+"""Reduces shapes and strides to the few loops that a kernel runs. Strides are in bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+Strides = tuple[int, ...]
+
+
+class Dim(NamedTuple):
+    """One loop: its trip count, and each array operand's stride, which may be 0 or negative."""
+
+    size: int
+    strides: Strides
+
+
+class ScanLayout(NamedTuple):
+    """Lines along `axis`, one for each index of `batch` (slowest first) and of `lanes`.
+
+    `lanes` is the dimension that runs fastest in memory, or has size 1 where that is the axis.
+    The order of combination may depend on the sizes of `axis` and `lanes`, never on `batch`.
+    No size is 0. Line operands have stride 0 along the axis.
+    """
+
+    batch: tuple[Dim, ...]
+    axis: Dim
+    lanes: Dim
+
+
+def memory_order(shape: Shape, strides: Strides) -> tuple[int, ...]:
+    """The dimensions from slowest to fastest. Those of size 1 or stride 0 keep their place."""
+    moving = [d for d, size in enumerate(shape) if size > 1 and strides[d]]
+    ranked = iter(sorted(moving, key=lambda d: -abs(strides[d])))
+    return tuple(next(ranked) if d in moving else d for d in range(len(shape)))
+
+
+def dense_strides(shape: Shape, order: Sequence[int], itemsize: int) -> Strides:
+    strides = [0] * len(shape)
+    for d in reversed(order):
+        strides[d] = itemsize
+        itemsize *= max(shape[d], 1)
+    return tuple(strides)
+
+
+def broadcast_strides(shape: Shape, strides: Strides, target: Shape) -> Strides:
+    own = (stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True))
+    return (0,) * (len(target) - len(shape)) + tuple(own)
+
+
+def merged_dims(shape: Shape, strides: Sequence[Strides], order: Iterable[int]) -> tuple[Dim, ...]:
+    """The loops over the dimensions in `order`, with neighbours joined where all operands allow."""
+    dims: list[Dim] = []
+    for d in order:
+        if shape[d] == 1:
+            continue
+        dim = Dim(shape[d], tuple(operand[d] for operand in strides))
+        if dims and dims[-1].strides == tuple(dim.size * stride for stride in dim.strides):
+            dim = Dim(dims.pop().size * dim.size, dim.strides)
+        dims.append(dim)
+    return tuple(dims)
+
+
+def map_layout(shape: Shape, strides: Sequence[Strides], order: Sequence[int]) -> tuple[Dim, ...]:
+    """At least one loop, slowest first."""
+    return merged_dims(shape, strides, order) or (Dim(1, (0,) * len(strides)),)
+
+
+def scan_layout(
+    shape: Shape, strides: Sequence[Strides], order: Sequence[int], axis: int
+) -> ScanLayout:
+    # An axis of length 1 has no place in memory; put it first, so that lanes do the work.
+    place = order.index(axis) if shape[axis] > 1 else 0
+    outer = merged_dims(shape, strides, order[:place])
+    *inner, lanes = map_layout(shape, strides, [d for d in order[place:] if d != axis])
+    along = Dim(shape[axis], tuple(operand[axis] for operand in strides))
+    return ScanLayout((*outer, *inner), along, lanes)

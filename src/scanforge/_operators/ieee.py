@@ -1,0 +1,139 @@
+"""The IEEE functions. All work on integer bits, so no hardware can flush or trap."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import reduce
+from operator import or_
+
+from scanforge._dtypes import BOOL, INT64, UINT64, DType
+from scanforge._expr.conversions import to_bits
+from scanforge._expr.graph import Value, const, where
+from scanforge._expr.program import Element
+from scanforge._operators.elementwise import Function, Input
+from scanforge._operators.encoding import Encoding
+
+
+def _sign_bit(bits: Value) -> int:
+    return 1 << bits.type.bits - 1
+
+
+def _magnitude(bits: Value) -> Value:
+    return bits & _sign_bit(bits) - 1
+
+
+def _is_nan(bits: Value, dtype: DType) -> Value:
+    format = dtype.format
+    if not format.has_negative_zero:
+        return bits.equals(format.nan)
+    return _magnitude(bits) > format.largest_finite + format.has_inf
+
+
+def _is_inf(bits: Value, dtype: DType) -> Value:
+    if not dtype.format.has_inf:
+        return const(False, BOOL)
+    return _magnitude(bits).equals(dtype.format.largest_finite + 1)
+
+
+def _is_not_finite(bits: Value, dtype: DType) -> Value:
+    if not dtype.format.has_inf:
+        return _is_nan(bits, dtype)
+    return _magnitude(bits) > dtype.format.largest_finite
+
+
+class Predicate(Function):
+    @abstractmethod
+    def decide(self, parts: tuple[Value, ...]) -> Value: ...
+
+    def apply(self, output: Encoding, *inputs: Input) -> Element:
+        ((encoding, element),) = inputs
+        # Integers have no part that could be special.
+        parts = encoding.read_bits(element) if self.dtype.is_inexact else ()
+        return output.write((self.decide(parts),))
+
+
+def _any(conditions: list[Value]) -> Value:
+    return reduce(or_, conditions) if conditions else const(False, BOOL)
+
+
+class IsNan(Predicate):
+    def decide(self, parts: tuple[Value, ...]) -> Value:
+        return _any([_is_nan(bits, self.dtype.part) for bits in parts])
+
+
+class IsInf(Predicate):
+    def decide(self, parts: tuple[Value, ...]) -> Value:
+        return _any([_is_inf(bits, self.dtype.part) for bits in parts])
+
+
+class IsFinite(Predicate):
+    def decide(self, parts: tuple[Value, ...]) -> Value:
+        return ~_any([_is_not_finite(bits, self.dtype.part) for bits in parts])
+
+
+class AllFinite(IsFinite):
+    vetoes = True
+
+
+class FloatPair(Function):
+    """A function of two real floats."""
+
+    def bits(self, argument: Input) -> Value:
+        encoding, element = argument
+        if encoding.dtype is self.dtype:
+            return encoding.read_bits(element)[0]
+        return to_bits(encoding.read(element, self.dtype)[0], self.dtype)
+
+    def either_is_nan(self, a: Value, b: Value) -> Value:
+        return _is_nan(a, self.dtype) | _is_nan(b, self.dtype)
+
+
+def _rank(bits: Value) -> Value:
+    """The float's place on the number line, with both zeros at the sign bit's value."""
+    zero = _sign_bit(bits)
+    return where(bits >= zero, zero - _magnitude(bits), bits + zero)
+
+
+def _distance(a: Value, b: Value) -> Value:
+    return where(a < b, b - a, a - b)
+
+
+class NextAfter(FloatPair):
+    """One step; a third argument, of at least 1, is a number of steps."""
+
+    def apply(self, output: Encoding, *inputs: Input) -> Element:
+        x, toward = self.bits(inputs[0]), self.bits(inputs[1])
+        if len(inputs) == 2:
+            moved, arrived = self._step(x, toward)
+        else:
+            moved, arrived = self._leap(x, toward, inputs[2][1][0])
+        format = self.dtype.format
+        if not format.has_negative_zero:
+            moved = where(moved.equals(_sign_bit(x)), 0, moved)
+        result = where(self.either_is_nan(x, toward), format.nan, where(arrived, toward, moved))
+        return output.write_bits((result,))
+
+    def _step(self, x: Value, toward: Value) -> tuple[Value, Value]:
+        sign = _sign_bit(x)
+        # With x's sign taken out, a `toward` on the other side of zero has its sign bit set.
+        relative = toward ^ (x & sign)
+        grows = (relative > _magnitude(x)) & (relative < sign)
+        moved = where(_magnitude(x).equals(0), toward & sign | 1, where(grows, x + 1, x - 1))
+        return moved, x.equals(toward) | _magnitude(x | toward).equals(0)
+
+    def _leap(self, x: Value, toward: Value, steps: Value) -> tuple[Value, Value]:
+        zero = _sign_bit(x)
+        here, there = _rank(x), _rank(toward)
+        rank = where(here < there, here + steps, here - steps)
+        # Stepping onto zero keeps the sign of x; only a further call would return `toward`.
+        moved = where(rank > zero, rank - zero, where(rank < zero, zero - rank | zero, x & zero))
+        return moved, steps > _distance(here, there)
+
+
+class UlpDistance(FloatPair):
+    def apply(self, output: Encoding, *inputs: Input) -> Element:
+        x, y = self.bits(inputs[0]), self.bits(inputs[1])
+        steps = _distance(_rank(x), _rank(y)).cast(UINT64)
+        largest = (1 << output.dtype.bits - 1) - 1
+        saturated = where(self.either_is_nan(x, y) | (steps > largest), largest, steps)
+        return output.write((saturated.bitcast(INT64),))
