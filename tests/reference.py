@@ -1,0 +1,325 @@
+"""Expected values and the promised error bounds, in NumPy. Nothing here calls a library's scan."""
+
+import math
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+
+SCANS = ("cumsum", "logcumsumexp")
+IDENTITY = {"cumsum": 0, "logcumsumexp": -np.inf}
+
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+FLOAT16 = ("float16", "bfloat16")
+FLOATS = (*FLOAT16, "float32", "float64")
+COMPLEXES = ("complex64", "complex128")
+INEXACT = (*FLOATS, *COMPLEXES)
+
+INT64_MAX = 2**63 - 1
+
+quietly = np.errstate(all="ignore")
+
+
+# Inputs
+
+
+def sample(shape, dtype="float32", seed=0):
+    """Normal floats, integers from the type's whole range, or bools that are mostly false."""
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.name == "bool":
+        return np.asarray(rng.random(shape) < 0.1)
+    if dtype.name in INTEGERS:
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    values = rng.standard_normal(shape)
+    if dtype.name in COMPLEXES:
+        values = values + 1j * rng.standard_normal(shape)
+    return np.asarray(values).astype(dtype)
+
+
+def garbage(shape, dtype):
+    """All bits set: NaN in most floats, and not even a valid bool."""
+    values = np.empty(shape, dtype)
+    values.reshape(-1).view(np.uint8)[:] = 0xFF
+    return values
+
+
+def from_bits(bits, dtype):
+    return np.array(bits, f"uint{8 * np.dtype(dtype).itemsize}").view(dtype)
+
+
+def every_value(dtype):
+    """Each bit pattern of an 8- or 16-bit type."""
+    return from_bits(np.arange(256 ** np.dtype(dtype).itemsize), dtype)
+
+
+def edge_values(dtype):
+    """The bit patterns around zero, the smallest normal, one, infinity and NaN, in both signs."""
+    info = ml_dtypes.finfo(dtype)
+    sign = 1 << info.bits - 1
+    marks = np.array([0, info.smallest_normal, 1, info.max], dtype).view(f"uint{info.bits}")
+    near = {(int(mark) + step) % sign for mark in marks for step in range(-2, 4)}
+    return from_bits([bits | top for top in (0, sign) for bits in sorted(near)], dtype)
+
+
+# Exact comparisons
+
+
+@quietly
+def assert_identical(actual, expected):
+    """The same type, shape and bits, except that any NaN matches any other."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype.name in COMPLEXES:
+        assert_identical(actual.real, expected.real)
+        assert_identical(actual.imag, expected.imag)
+        return
+    bits = f"uint{8 * actual.itemsize}"
+    both_nan = (actual != actual) & (expected != expected)
+    _assert_all((actual.view(bits) == expected.view(bits)) | both_nan, actual, expected)
+
+
+def _assert_all(good, actual, expected, bound=0):
+    if not good.all():
+        at = np.unravel_index(np.argmin(good), good.shape)
+        raise AssertionError(
+            f"{np.count_nonzero(~good)} of {good.size} elements are wrong; the first, at "
+            f"{tuple(map(int, at))}, is {actual[at]!r} and should be {expected[at]!r} "
+            f"to within {np.broadcast_to(bound, good.shape)[at]!r}"
+        )
+
+
+# Scans
+
+
+def state_type(scan, dtype):
+    name = np.dtype(dtype).name
+    if name in FLOAT16:
+        return np.dtype("float32")
+    if scan == "cumsum" and name in INEXACT:
+        return np.promote_types(name, "float64")
+    return np.dtype(name)
+
+
+def running(combine, *terms):
+    """The inclusive scan of a tuple of arrays along axis 0, as a plain loop.
+
+    A long line is cut into blocks that are looped over side by side. That is fast enough for
+    millions of elements, and rounding errors grow only with the root of the length.
+    """
+    length = len(terms[0])
+    if length <= 256:
+        states = [term.copy() for term in terms]
+        for i in range(1, length):
+            combined = combine([s[i - 1 : i] for s in states], [s[i : i + 1] for s in states])
+            for state, value in zip(states, combined, strict=True):
+                state[i : i + 1] = value
+        return states
+
+    size = min(math.isqrt(length), 256)
+    count = -(-length // size)
+
+    def side_by_side(term):
+        padded = np.concatenate([term, term[: count * size - length]])
+        return padded.reshape(count, size, *term.shape[1:]).swapaxes(0, 1)
+
+    blocks = running(combine, *map(side_by_side, terms))
+    carries = running(combine, *(block[-1] for block in blocks))
+    combined = combine([carry[None, :-1] for carry in carries], [block[:, 1:] for block in blocks])
+    for block, value in zip(blocks, combined, strict=True):
+        block[:, 1:] = value
+    rest = terms[0].shape[1:]
+    return [block.swapaxes(0, 1).reshape(count * size, *rest)[:length] for block in blocks]
+
+
+def running_sum(terms):
+    """Along axis 0 and in the type of `terms`, so integers wrap and bools are ORed."""
+    return running(lambda earlier, later: [earlier[0] + later[0]], terms)[0]
+
+
+def running_max(terms):
+    return running(lambda earlier, later: [np.maximum(earlier[0], later[0])], terms)[0]
+
+
+def precise_type(dtype):
+    """A type in which the reference's own rounding is far below the bounds for `dtype`."""
+    name = np.dtype(dtype).name
+    if name in COMPLEXES:
+        return np.clongdouble if name == "complex128" else np.complex128
+    return np.longdouble if name == "float64" else np.float64
+
+
+def ulp(values, dtype):
+    """The spacing of `dtype` at `values`."""
+    info = ml_dtypes.finfo(dtype)
+    magnitudes = np.maximum(np.abs(values).astype(np.float64), float(info.smallest_normal))
+    return np.ldexp(float(info.eps), np.frexp(magnitudes)[1] - 1)
+
+
+class ExactSum:
+    """The running sums of `terms` along axis 0, as the yardstick for results of type `dtype`."""
+
+    def __init__(self, terms, dtype):
+        self.dtype = dtype
+        self.values = running_sum(terms)
+        if dtype.name in INEXACT:
+            parts = (terms.real, terms.imag) if dtype.name in COMPLEXES else (terms,)
+            self.magnitudes = [running_sum(np.abs(part).astype(np.float64)) for part in parts]
+
+    def check(self, actual, rows):
+        exact = self.values[rows]
+        if self.dtype.name not in INEXACT:
+            assert_identical(actual, exact)
+            return
+        bits = ml_dtypes.finfo(self.dtype).bits
+        share = {16: 2.0**-18, 32: 2.0**-36, 64: 2.0**-40}[bits]
+        for part, magnitudes in zip((np.real, np.imag), self.magnitudes, strict=False):
+            bound = share * magnitudes[rows]
+            if bits < 64:
+                bound = bound + ulp(part(exact), actual.dtype)
+            _assert_within(part(actual), part(exact), bound)
+
+
+class ExactLogSumExp:
+    """The same for logcumsumexp. Complex terms with a real part of +inf are not covered."""
+
+    def __init__(self, terms, dtype):
+        is_complex = dtype.name in COMPLEXES
+        ones = np.ones_like(terms.real)
+        if is_complex:
+            phases = np.where(terms.real == -np.inf, 0, terms.imag)
+            units = np.cos(phases) + 1j * np.sin(phases)
+            top, total, magnitude, self.leading_phase = running(
+                self._combine_complex, terms.real, units, ones, phases
+            )
+        else:
+            top, total = running(self._combine, terms, ones)
+        self.values = top + np.log(total)
+        self.scale = np.maximum(1, np.maximum(np.abs(self.values), np.abs(top)))
+        if is_complex:
+            self.scale = np.maximum(self.scale, running_max(np.abs(phases)))
+            self.scale *= 2 * magnitude / np.abs(total)
+
+    @staticmethod
+    def _combine(earlier, later):
+        """States (top, *sums) stand for exp(top) * sums."""
+        rises = later[0] > earlier[0]
+        ratio = np.exp(np.where(earlier[0] == later[0], 0, -np.abs(earlier[0] - later[0])))
+        pairs = zip(earlier[1:], later[1:], strict=True)
+        sums = [np.where(rises, a * ratio + b, a + b * ratio) for a, b in pairs]
+        return [np.maximum(earlier[0], later[0]), *sums]
+
+    def _combine_complex(self, earlier, later):
+        phase = np.where(later[0] > earlier[0], later[-1], earlier[-1])
+        return [*self._combine(earlier[:-1], later[:-1]), phase]
+
+    def check(self, actual, rows):
+        exact, info = self.values[rows], ml_dtypes.finfo(actual.dtype)
+        bound = (1 if info.bits == 16 else 16) * float(info.eps) * self.scale[rows]
+        _assert_within(actual.real, exact.real, bound)
+        if actual.dtype.name in COMPLEXES:
+            phase, meaningless = actual.imag.astype(exact.imag.dtype), exact.real == -np.inf
+            pi = np.arccos(phase.dtype.type(-1))
+            nearest = exact.imag + 2 * pi * np.round((phase - exact.imag) / (2 * pi))
+            right = np.abs(phase - nearest) <= bound
+            right &= np.abs(phase - self.leading_phase[rows]) <= pi + bound
+            right |= meaningless | (np.isnan(phase) & np.isnan(exact.imag))
+            _assert_all(right, phase, self.leading_phase[rows] + self._turn(rows), bound)
+
+    def _turn(self, rows):
+        return np.angle(np.exp(1j * (self.values[rows].imag - self.leading_phase[rows])))
+
+
+def _assert_within(actual, exact, bound):
+    """Within `bound` of `exact`, or else its nearest value, which covers inf and overflow."""
+    good = (np.abs(actual.astype(exact.dtype) - exact) <= bound) & np.isfinite(exact)
+    if not good.all():
+        rounded = exact.astype(np.float64).astype(actual.dtype)
+        good = good | (actual == rounded) | (np.isnan(exact) & (actual != actual))
+    _assert_all(np.asarray(good), actual, exact, bound)
+
+
+@quietly
+def assert_scan(
+    scan,
+    result,
+    x,
+    axis=None,
+    *,
+    dtype=None,
+    reverse=False,
+    exclusive=False,
+    include_initial=False,
+    initial=None,
+    return_final=False,
+):
+    """`result` is what the scan named `scan` may return for these arguments.
+
+    The type that an integer `x` widens to depends on the library, and is taken on trust.
+    """
+    values, final = result if return_final else (result, None)
+    dtype = np.dtype(dtype or (x.dtype if x.dtype.name in INEXACT else values.dtype))
+    if axis is None:
+        x, axis = x.reshape(-1), 0
+    shape = list(x.shape)
+    shape[axis] += include_initial
+    assert (values.dtype, values.shape) == (dtype, tuple(shape))
+
+    def in_scan_order(array):
+        return np.moveaxis(array, axis, 0)[:: -1 if reverse else 1]
+
+    state = state_type(scan, dtype)
+    x = in_scan_order(x).astype(dtype)
+    terms = np.empty(
+        (1 + len(x), *x.shape[1:]), precise_type(dtype) if dtype.name in INEXACT else dtype
+    )
+    terms[0] = np.asarray(IDENTITY[scan] if initial is None else initial).astype(state)
+    terms[1:] = x
+
+    exact = (ExactSum if scan == "cumsum" else ExactLogSumExp)(terms, dtype)
+    rows = slice(None) if include_initial else slice(-1) if exclusive else slice(1, None)
+    exact.check(in_scan_order(values), rows)
+    if return_final:
+        assert (final.dtype, final.shape) == (state, x.shape[1:])
+        exact.check(final[None], slice(-1, None))
+
+
+# IEEE functions
+
+
+@cache
+@quietly
+def number_line(dtype):
+    """The values of an 8- or 16-bit float type in rising order, with one zero and no NaN."""
+    values = every_value(dtype).astype(np.float64)
+    return np.unique(values[~np.isnan(values)])
+
+
+@quietly
+def nextafter(x, toward, steps=1):
+    """For two arrays of one type: the C library's function, or a look-up on the number line."""
+    dtype = x.dtype
+    x, toward = np.broadcast_arrays(x, toward)
+    for _ in range(steps):
+        if dtype.itemsize >= 4:
+            x = np.nextafter(x, toward)
+            continue
+        line, here, there = number_line(dtype), x.astype(np.float64), toward.astype(np.float64)
+        place = np.searchsorted(line, here) + (there > here) - (there < here)
+        moved = line.take(place, mode="clip")
+        moved = np.where(moved == 0, np.copysign(0, here), moved)
+        moved = np.where(here == there, there, moved)
+        x = np.where(np.isnan(here) | np.isnan(there), np.nan, moved).astype(dtype)
+    return np.asarray(x)
+
+
+@quietly
+def ulp_distance(x, y):
+    def place(values):
+        if values.itemsize < 4:
+            return np.searchsorted(number_line(values.dtype), values.astype(np.float64))
+        # Python integers, which cannot overflow.
+        magnitudes = np.abs(values).view(f"int{8 * values.itemsize}").astype(object)
+        return np.where(values < 0, -magnitudes, magnitudes)
+
+    distance = np.minimum(np.abs(place(x) - place(y)), INT64_MAX)
+    return np.where((x != x) | (y != y), INT64_MAX, distance).astype(np.int64)

@@ -1,0 +1,121 @@
+"""Where a test runs. Tests are written in NumPy; a target carries their arrays there and back."""
+
+import numpy as np
+import reference
+import torch
+
+import scanforge as sf
+
+_ALIGNMENT = 16
+
+
+def _replica(values):
+    """A buffer that holds `values` with the same strides and alignment, and their offset in it.
+
+    The gaps between the elements are garbage, so that reading one shows.
+    """
+    spans = [max(n - 1, 0) * step for n, step in zip(values.shape, values.strides, strict=True)]
+    before = -sum(span for span in spans if span < 0)
+    offset = before + (values.ctypes.data - before) % _ALIGNMENT
+    size = offset + sum(span for span in spans if span > 0) + values.itemsize
+    buffer = reference.garbage(size + -size % _ALIGNMENT, np.uint8)
+    np.ndarray(values.shape, values.dtype, buffer, offset, values.strides)[...] = values
+    return buffer, offset
+
+
+class Target:
+    """An array library on a device."""
+
+    name: str
+
+    def array(self, values, *, writable=False):
+        """A copy of a NumPy array in this library, with the same strides and alignment."""
+        raise NotImplementedError
+
+    def numpy(self, array):
+        """An array as NumPy. Fails unless it belongs to this library and device."""
+        raise NotImplementedError
+
+    def dtype(self, name):
+        raise NotImplementedError
+
+    def strides(self, array):
+        """In elements."""
+        raise NotImplementedError
+
+    def garbage(self, shape, dtype):
+        """An array for `out`, in which an unwritten element shows."""
+        return self.array(reference.garbage(shape, dtype), writable=True)
+
+    def run(self, function, *args, **options):
+        """Calls `function` here, with NumPy arrays in and out. Fails if it changes an input."""
+        inputs = []
+
+        def carried(value):
+            if not isinstance(value, np.ndarray):
+                return value
+            inputs.append((self.array(value), value))
+            return inputs[-1][0]
+
+        result = function(*map(carried, args), **{k: carried(v) for k, v in options.items()})
+        for array, values in inputs:
+            assert self.numpy(array).tobytes() == values.tobytes(), "an input was written to"
+        return tuple(map(self.numpy, result)) if isinstance(result, tuple) else self.numpy(result)
+
+    def check_scan(self, scan, x, axis=None, **options):
+        """Runs the scan named `scan`, holds it to its error bound and returns its result."""
+        result = self.run(getattr(sf, scan), x, axis, **options)
+        reference.assert_scan(scan, result, x, axis, **options)
+        return result
+
+
+class NumPyTarget(Target):
+    name = "numpy"
+
+    def array(self, values, *, writable=False):
+        buffer, offset = _replica(values)
+        array = np.ndarray(values.shape, values.dtype, buffer, offset, values.strides)
+        array.flags.writeable = writable
+        return array
+
+    def numpy(self, array):
+        assert isinstance(array, np.ndarray | np.generic)
+        return np.asarray(array)
+
+    def dtype(self, name):
+        return np.dtype(name)
+
+    def strides(self, array):
+        return tuple(stride // array.itemsize for stride in array.strides)
+
+
+class TorchTarget(Target):
+    """Data moves as plain integers, since PyTorch has few operations on some of the types."""
+
+    def __init__(self, name):
+        self.name = name
+        self.device = "cuda" if name == "cuda" else "cpu"
+
+    def array(self, values, *, writable=False):
+        buffer, offset = _replica(values)
+        flat = torch.from_numpy(buffer).to(self.device).view(self.dtype(values.dtype.name))
+        strides = [stride // values.itemsize for stride in values.strides]
+        return flat.as_strided(values.shape, strides, offset // values.itemsize).detach()
+
+    def variable(self, values):
+        """A leaf that records its gradient."""
+        return self.array(values).clone().requires_grad_()
+
+    def numpy(self, array):
+        assert isinstance(array, torch.Tensor)
+        assert array.device.type == self.device
+        plain = array.detach().resolve_conj().resolve_neg()
+        if not plain.is_complex():
+            plain = plain.view(self.dtype(f"int{8 * plain.element_size()}"))
+        return plain.cpu().numpy().view(str(array.dtype).removeprefix("torch."))
+
+    def dtype(self, name):
+        return getattr(torch, name)
+
+    def strides(self, array):
+        return array.stride()
