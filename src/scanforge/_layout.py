@@ -76,3 +76,11 @@ def scan_layout(
     *inner, lanes = map_layout(shape, strides, [d for d in order[place:] if d != axis])
     along = Dim(shape[axis], tuple(operand[axis] for operand in strides))
     return ScanLayout((*outer, *inner), along, lanes)
+
+
+def with_item(items: tuple[int, ...], index: int, item: int) -> tuple[int, ...]:
+    return (*items[:index], item, *items[index:])
+
+
+def without_item(items: tuple[int, ...], index: int) -> tuple[int, ...]:
+    return items[:index] + items[index + 1 :]

@@ -99,7 +99,7 @@ def _distance(a: Value, b: Value) -> Value:
 
 
 class NextAfter(FloatPair):
-    """One step; a third argument, of at least 1, is a number of steps."""
+    """One step, or as many as a third argument says."""
 
     def apply(self, output: Encoding, *inputs: Input) -> Element:
         x, toward = self.bits(inputs[0]), self.bits(inputs[1])
@@ -111,6 +111,8 @@ class NextAfter(FloatPair):
         if not format.has_negative_zero:
             moved = where(moved.equals(_sign_bit(x)), 0, moved)
         result = where(self.either_is_nan(x, toward), format.nan, where(arrived, toward, moved))
+        if len(inputs) == 3:
+            result = where(inputs[2][1][0].equals(0), x, result)
         return output.write_bits((result,))
 
     def _step(self, x: Value, toward: Value) -> tuple[Value, Value]:

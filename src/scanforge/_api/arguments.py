@@ -1,0 +1,123 @@
+"""Checks that all public functions share."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from scanforge._dtypes import DType
+from scanforge._engine.arrays import CPU, Array, Device, Spec
+from scanforge._engine.overlap import overlaps_itself
+from scanforge._frameworks import NUMPY, framework_of
+from scanforge._frameworks.base import Framework
+from scanforge._layout import Shape
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+
+
+class Home:
+    """The library and device of a call: those of its first array, or else NumPy's."""
+
+    __slots__ = ("device", "framework", "name")
+
+    def __init__(self, arguments: Iterable[tuple[str, object]]):
+        self.framework: Framework = NUMPY
+        self.device: Device = CPU
+        self.name = ""
+        for name, value in arguments:
+            framework = framework_of(value)
+            if framework:
+                self.framework, self.name = framework, name
+                self.device = framework.describe(value, name).device
+                break
+
+    def array(self, value: Any, name: str, *, exact: bool = False) -> tuple[Array, Spec]:
+        """`value` as an array here. Only Python's own data is ever converted or moved."""
+        framework = framework_of(value)
+        if framework is None:
+            value = _as_ndarray(original := value, name)
+            framework = NUMPY
+            NUMPY.describe(value, name)
+            if not _is_pandas(original):
+                framework = self.framework
+                value = framework.from_host(value, self.device, exact=exact)
+        if framework is not self.framework:
+            raise TypeError(
+                f"{name} is a {framework.name} array but {self.name} is a {self.framework.name} "
+                "array; convert one of them"
+            )
+        spec = framework.describe(value, name)
+        if spec.device != self.device:
+            raise ValueError(
+                f"{name} is on {spec.device} but {self.name} is on {self.device}; move one of them"
+            )
+        return value, spec
+
+    def output(self, out: object, shape: Shape, dtype: DType) -> tuple[Array, Spec]:
+        """The `out` argument, checked."""
+        if framework_of(out) is None:
+            raise TypeError(f"out must be a {self.framework.name} array, not {type_name(out)}")
+        out, spec = self.array(out, "out")
+        if spec.dtype is not dtype:
+            raise TypeError(f"out has dtype {spec.dtype}, but the result has dtype {dtype}")
+        if spec.shape != shape:
+            raise ValueError(f"out has shape {spec.shape}, but the result has shape {shape}")
+        reason = self.framework.why_immutable(out)
+        if reason:
+            raise ValueError(f"out is {reason}; pass a writable array")
+        if overlaps_itself(spec):
+            raise ValueError("out has elements that overlap each other; pass a dense array")
+        return out, spec
+
+    def refuse_gradient_into_out(self, *values: object) -> None:
+        if self.framework.records_gradient(*values):
+            raise ValueError(
+                "out cannot be used while a gradient is being recorded; "
+                "drop out, or turn gradients off"
+            )
+
+
+def _is_pandas(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.Index | pandas.DataFrame)
+
+
+def _as_ndarray(value: Any, name: str) -> Any:
+    if "sparse" in type(value).__module__ or "Sparse" in type(getattr(value, "dtype", 0)).__name__:
+        raise TypeError(f"{name} is a sparse array ({type_name(value)}); pass a dense one")
+    if not (
+        isinstance(value, (*PYTHON_NUMBERS, np.generic, list, tuple, range)) or _is_pandas(value)
+    ):
+        raise TypeError(
+            f"{name} must be a NumPy array, a PyTorch tensor, a number or a list of numbers, "
+            f"not {type_name(value)}"
+        )
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular list of numbers: {error}") from None
+
+
+def type_name(value: object) -> str:
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
+    return kind.__name__ if package == "builtins" else f"{package}.{kind.__name__}"
+
+
+def integer(value: Any, name: str) -> int:
+    if not isinstance(value, bool | np.bool_):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an integer, not {type_name(value)} {value!r}")
+
+
+def flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {type_name(value)} {value!r}")
+    return bool(value)

@@ -1,0 +1,56 @@
+"""The public tests for NaN and infinity."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from scanforge._api.arguments import PYTHON_NUMBERS, Home
+from scanforge._dtypes import BOOL
+from scanforge._engine import elementwise
+from scanforge._frameworks import framework_of, untraced
+from scanforge._operators.ieee import AllFinite, IsFinite, IsInf, IsNan, Predicate
+
+
+def isnan(x: Any, /, *, out: Any = None) -> Any:
+    """Which elements are NaN, as a bool array. A complex number is if either part is."""
+    return _test(IsNan, x, out)
+
+
+def isinf(x: Any, /, *, out: Any = None) -> Any:
+    """Which elements are infinite, as a bool array. A complex number is if either part is."""
+    return _test(IsInf, x, out)
+
+
+def isfinite(x: Any, /, *, out: Any = None) -> Any:
+    """Which elements are neither NaN nor infinite, as a bool array."""
+    return _test(IsFinite, x, out)
+
+
+@untraced
+def all_finite(arrays: Any, /) -> Any:
+    """Whether every element of an array, or of a list or tuple of arrays, is finite.
+
+    The answer is a 0-d bool array on the arrays' device, so the call never waits for a GPU.
+    """
+    if isinstance(arrays, list | tuple) and not all(isinstance(a, PYTHON_NUMBERS) for a in arrays):
+        named = [(f"arrays[{index}]", array) for index, array in enumerate(arrays)]
+    else:
+        named = [("arrays", arrays)]
+    home = Home(named)
+    checked = [home.array(array, name, exact=True) for name, array in named]
+    return elementwise.holds_everywhere(AllFinite, checked, home.framework, home.device)
+
+
+@untraced
+def _test(predicate: type[Predicate], x: Any, out: Any) -> Any:
+    framework = framework_of(x)
+    if framework and out is None:
+        spec = framework.describe(x, "x")
+    else:
+        home = Home((("x", x), ("out", out)))
+        x, spec = home.array(x, "x", exact=True)
+    if out is None:
+        return elementwise.apply(predicate(spec.dtype), BOOL, ((x, spec),))
+    elementwise.apply_into(*home.output(out, spec.shape, BOOL), predicate(spec.dtype), ((x, spec),))
+    home.framework.mark_written(out)
+    return out

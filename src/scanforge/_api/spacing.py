@@ -1,0 +1,100 @@
+"""The public functions that step along the floats."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from scanforge._api.arguments import PYTHON_NUMBERS, Home, integer
+from scanforge._derivatives.nextafter import NextAfterRule
+from scanforge._dtypes import FLOAT64, INT64, DType
+from scanforge._engine import elementwise
+from scanforge._engine.arrays import CACHE_SIZE, Argument, Scalar, Spec
+from scanforge._engine.scalars import to_scalar
+from scanforge._frameworks import NUMPY, untraced
+from scanforge._frameworks.base import Framework
+from scanforge._layout import Shape
+from scanforge._operators.ieee import NextAfter, UlpDistance
+
+
+@untraced
+def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any:
+    """The float next to `x` in the direction of `toward`, exact in every real float type.
+
+    The arguments broadcast, and a Python number takes the other argument's type. `steps=n` gives
+    what n calls would. The slope is 1 in `x` and 0 in `toward`.
+    """
+    steps = integer(steps, "steps")
+    if steps < 0:
+        raise ValueError(f"steps must be 0 or more, not {steps}; `toward` sets the direction")
+    home = Home((("x", x), ("toward", toward), ("out", out)))
+    arguments, dtype, shape = _float_pair(home, {"x": x, "toward": toward})
+    if steps != 1:
+        count = Scalar(dtype.unsigned, (min(steps, (1 << dtype.bits) - 1),))
+        arguments.append((count, count.dtype))
+    if out is not None:
+        target = home.output(out, shape, dtype)
+        home.refuse_gradient_into_out(x, toward, out)
+        elementwise.apply_into(*target, NextAfter(dtype), arguments)
+        home.framework.mark_written(out)
+        return out
+    if home.framework.records_gradient(x, toward):
+        rule = NextAfterRule(dtype, (_shape(arguments[0][1]), _shape(arguments[1][1]), shape))
+        return home.framework.differentiate(rule, *(value for value, _ in arguments))[0]
+    return elementwise.apply(NextAfter(dtype), dtype, arguments)
+
+
+@untraced
+def ulp_distance(x: Any, y: Any, /) -> Any:
+    """How many `nextafter` steps lie between `x` and `y`, as a saturating int64 array.
+
+    The two zeros are 0 apart. A NaN gives the largest int64.
+    """
+    arguments, dtype, _ = _float_pair(Home((("x", x), ("y", y))), {"x": x, "y": y})
+    return elementwise.apply(UlpDistance(dtype), INT64, arguments)
+
+
+def _float_pair(home: Home, values: dict[str, Any]) -> tuple[list[Argument], DType, Shape]:
+    """The two arguments, their common type and their common shape."""
+    arrays, numbers = {}, {}
+    for name, value in values.items():
+        if isinstance(value, np.generic) and home.framework is not NUMPY:
+            value = value.item()
+        if not isinstance(value, PYTHON_NUMBERS) or isinstance(value, np.generic):
+            arrays[name] = home.array(value, name)
+        elif isinstance(value, complex):
+            raise TypeError(f"{name} must be a real float, not the complex number {value}")
+        else:
+            numbers[name] = value
+    if not arrays:
+        bits = np.array(to_scalar(numbers.pop("x"), FLOAT64).words[0], np.uint64)
+        arrays["x"] = home.array(bits.view(np.float64)[()], "x")
+    dtype, shape = _common(home.framework, *((name, spec) for name, (_, spec) in arrays.items()))
+    arguments: list[Argument] = [
+        arrays.get(name) or (to_scalar(numbers[name], dtype), dtype) for name in values
+    ]
+    return arguments, dtype, shape
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _common(framework: Framework, *arrays: tuple[str, Spec]) -> tuple[DType, Shape]:
+    first, last = arrays[0][1], arrays[-1][1]
+    types = " and ".join(f"{name} has dtype {spec.dtype}" for name, spec in arrays)
+    dtype: DType | None = first.dtype
+    if first.dtype is not last.dtype:
+        if first.dtype.is_float8 or last.dtype.is_float8:
+            raise TypeError(f"{types}; float8 types must match, so cast one of them")
+        dtype = framework.promote(first, last)
+    if dtype is None or dtype.kind != "float":
+        raise TypeError(f"{types}, but real floats are needed; cast to one such as float32")
+    try:
+        return dtype, np.broadcast_shapes(first.shape, last.shape)
+    except ValueError:
+        shapes = " and ".join(f"{name} has shape {spec.shape}" for name, spec in arrays)
+        raise ValueError(f"{shapes}, which do not broadcast") from None
+
+
+def _shape(kind: Spec | DType) -> Shape:
+    return kind.shape if isinstance(kind, Spec) else ()

@@ -1,0 +1,1 @@
+"""Derivatives of any order, written once for all array libraries."""

@@ -1,0 +1,38 @@
+"""The derivative of nextafter: 1 in `x`, 0 in `toward`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._derivatives.scan import sum_to
+from scanforge._dtypes import DType, at_least_float32
+from scanforge._engine import elementwise
+from scanforge._engine.arrays import Library
+from scanforge._layout import Shape
+from scanforge._operators.ieee import NextAfter
+
+
+@dataclass(frozen=True)
+class NextAfterRule(Rule):
+    """From (x, toward) and perhaps the steps. The shapes are those of x, toward and the result."""
+
+    dtype: DType
+    shapes: tuple[Shape, Shape, Shape]
+
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
+        arguments = [library.argument(value) for value in inputs]
+        return (elementwise.apply(NextAfter(self.dtype), self.dtype, arguments),)
+
+    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+        (g,) = cotangents
+        if self.shapes[0] != self.shapes[2]:
+            wide = at_least_float32(self.dtype)
+            g = sum_to(ops, ops.cast(g, wide), self.shapes[0], wide)
+        return (g, ops.zeros(self.shapes[1], self.dtype, g), None)[: len(inputs)]
+
+    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+        dx, dtoward = tangents[:2]
+        if dx is None:
+            return (ops.zeros(self.shapes[2], self.dtype, dtoward),)
+        return (ops.broadcast(dx, self.shapes[2]),)

@@ -1,0 +1,1 @@
+"""Binds programs to arrays: plans a call once, then allocates and launches."""

@@ -1,0 +1,102 @@
+"""What the engine knows of an array, and what it needs from an array library."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from scanforge._dtypes import DType
+from scanforge._layout import Shape, Strides
+from scanforge._operators.encoding import Encoding, Source
+
+Array = Any
+# How many descriptions and plans each cache keeps. Kernels are cached apart from them.
+CACHE_SIZE = 1024
+
+
+class Device(NamedTuple):
+    kind: str  # "cpu", "cuda" or "hip"
+    number: int = 0
+
+    def __str__(self) -> str:
+        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.number}"
+
+
+CPU = Device("cpu")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Spec:
+    """All about an array but its address. Libraries reuse specs, so plans key on identity."""
+
+    library: Library
+    device: Device
+    encoding: Encoding
+    shape: Shape
+    strides: Strides
+
+    @property
+    def dtype(self) -> DType:
+        return self.encoding.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Scalar(NamedTuple):
+    """A number that goes to the kernel by value: the bits of each of its parts."""
+
+    dtype: DType
+    words: tuple[int, ...]
+
+
+# An array with its spec, or a Scalar with its type.
+Argument = tuple[Any, "Spec | DType"]
+
+
+def source_of(kind: Spec | DType) -> Source:
+    return Source(kind.encoding) if isinstance(kind, Spec) else Source(Encoding(kind), True)
+
+
+def words_of(arguments: Sequence[Argument]) -> tuple[list[int], list[int]]:
+    """The arrays' addresses, and the scalars' words."""
+    addresses: list[int] = []
+    scalars: list[int] = []
+    for value, kind in arguments:
+        if type(kind) is Spec:
+            addresses.append(kind.library.address(value))
+        else:
+            scalars += value.words
+    return addresses, scalars
+
+
+class Library(ABC):
+    """An array library's memory."""
+
+    name: str
+    # The shape of the scan of a 0-d array.
+    scanned_scalar_shape: Shape
+
+    @abstractmethod
+    def describe(self, array: Array, name: str) -> Spec:
+        """Raises TypeError, naming the argument, for an array that kernels cannot take."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int: ...
+
+    @abstractmethod
+    def allocator(
+        self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
+    ) -> Callable[[], Array]:
+        """Makes uninitialised dense arrays; `order` lists their dimensions slowest first."""
+
+    def stream(self, device: Device) -> int:
+        """The handle of the caller's current stream."""
+        return 0
+
+    def argument(self, value: Array | Scalar) -> Argument:
+        return value, value.dtype if isinstance(value, Scalar) else self.describe(value, "array")

@@ -1,0 +1,41 @@
+"""Finds a device's back end and runs its launches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from scanforge._backends.base import Backend, Launch
+from scanforge._dtypes import UINT8
+from scanforge._engine.arrays import Device, Library
+
+Runner = Callable[[Sequence[int]], None]
+
+
+@functools.cache
+def backend_for(device: Device) -> Backend:
+    if device.kind == "cpu":
+        from scanforge._backends.cpu import CpuBackend
+
+        return CpuBackend()
+    from scanforge._backends.gpu import gpu_backend
+
+    return gpu_backend(device.kind, device.number)
+
+
+def runner(launch: Launch, library: Library, device: Device) -> Runner:
+    """Runs `launch` on the caller's stream, with scratch memory from the caller's library."""
+    run, stream, address = launch.run, library.stream, library.address
+    if not launch.scratch_bytes:
+        return lambda words: run(words, stream(device))
+    allocate = library.allocator((launch.scratch_bytes,), (0,), UINT8, device)
+
+    def run_with_scratch(words: Sequence[int]) -> None:
+        scratch = allocate()  # freed on return, which is safe: allocators reuse in stream order
+        run([*words, address(scratch)], stream(device))
+
+    return run_with_scratch
+
+
+def do_nothing(words: Sequence[int]) -> None:
+    """The runner for arrays without elements."""

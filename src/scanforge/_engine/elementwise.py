@@ -1,0 +1,108 @@
+"""Runs elementwise functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from scanforge._dtypes import BOOL, DType
+from scanforge._engine import devices
+from scanforge._engine.arrays import (
+    CACHE_SIZE,
+    Argument,
+    Array,
+    Device,
+    Library,
+    Scalar,
+    Spec,
+    source_of,
+    words_of,
+)
+from scanforge._engine.overlap import would_clobber
+from scanforge._expr.program import MapProgram
+from scanforge._layout import (
+    Shape,
+    Strides,
+    broadcast_strides,
+    dense_strides,
+    map_layout,
+    memory_order,
+)
+from scanforge._operators.elementwise import Cast, Function, Map
+from scanforge._operators.encoding import Encoding
+
+
+def map_runner(
+    program: MapProgram,
+    like: Spec,
+    shape: Shape,
+    strides: Sequence[Strides],
+    order: Sequence[int],
+) -> devices.Runner:
+    """Runs `program` over `shape`, in the library and on the device of `like`."""
+    if 0 in shape:
+        return devices.do_nothing
+    launch = devices.backend_for(like.device).map(program, map_layout(shape, strides, order))
+    return devices.runner(launch, like.library, like.device)
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _plan(
+    function: Function, result: DType, out: Spec | None, *kinds: Spec | DType
+) -> tuple[Library, Callable[[], Array], devices.Runner]:
+    arrays = [kind for kind in kinds if isinstance(kind, Spec)]
+    shape = np.broadcast_shapes(*(spec.shape for spec in [*arrays, out] if spec))
+    strides = [broadcast_strides(spec.shape, spec.strides, shape) for spec in arrays]
+    leader = max(arrays, key=lambda spec: spec.size) if arrays else out
+    assert leader, "some operand must be an array"
+    guide = out if out and not function.vetoes else leader
+    order = memory_order(shape, broadcast_strides(guide.shape, guide.strides, shape))
+    if out:
+        strides.append(broadcast_strides(out.shape, out.strides, shape))
+    else:
+        strides.append(dense_strides(shape, order, result.itemsize))
+    program = Map(function, tuple(map(source_of, kinds)), out.encoding if out else Encoding(result))
+    allocate = leader.library.allocator(shape, order, result, leader.device)
+    return leader.library, allocate, map_runner(program, leader, shape, strides, order)
+
+
+def apply(function: Function, result: DType, arguments: Sequence[Argument]) -> Array:
+    """A new array of type `result`, in the memory order of the largest argument."""
+    library, allocate, run = _plan(function, result, None, *[kind for _, kind in arguments])
+    output = allocate()
+    addresses, scalars = words_of(arguments)
+    run([*addresses, library.address(output), *scalars])
+    return output
+
+
+def copy(array: Array, spec: Spec) -> Array:
+    """A dense copy. `spec` is `framework_of(array).describe(array, name)`."""
+    return apply(Cast(spec.dtype), spec.dtype, [(array, spec)])
+
+
+def apply_into(out: Array, spec: Spec, function: Function, arguments: Sequence[Argument]) -> None:
+    library = spec.library
+    if would_clobber(out, spec, arguments, in_place=True):
+        arguments = [library.argument(apply(function, spec.dtype, arguments))]
+        function = Cast(spec.dtype)
+    run = _plan(function, spec.dtype, spec, *[kind for _, kind in arguments])[2]
+    addresses, scalars = words_of(arguments)
+    run([*addresses, library.address(out), *scalars])
+
+
+def holds_everywhere(
+    predicate: Callable[[DType], Function],
+    arrays: Sequence[tuple[Array, Spec]],
+    library: Library,
+    device: Device,
+) -> Array:
+    """A 0-d array: whether no element of any array is vetoed by `predicate`."""
+    verdict = library.allocator((), (), BOOL, device)()
+    spec = library.describe(verdict, "verdict")
+    apply_into(verdict, spec, Cast(BOOL), [(Scalar(BOOL, (1,)), BOOL)])
+    for array in arrays:
+        if array[1].dtype.is_inexact:
+            apply_into(verdict, spec, predicate(array[1].dtype), [array])
+    return verdict

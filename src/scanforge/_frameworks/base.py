@@ -1,0 +1,44 @@
+"""What the public functions need from an array library, beyond its memory."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy.typing as npt
+
+from scanforge._derivatives.rule import Arrays, Rule
+from scanforge._dtypes import DType
+from scanforge._engine.arrays import Array, Device, Library, Spec
+
+
+class Framework(Library):
+    @abstractmethod
+    def to_dtype(self, dtype: object) -> DType | None:
+        """Our type for one of the library's own, or for its name."""
+
+    @abstractmethod
+    def default_float(self) -> DType: ...
+
+    @abstractmethod
+    def integer_sum_type(self, dtype: DType) -> DType: ...
+
+    @abstractmethod
+    def promote(self, a: Spec, b: Spec) -> DType | None: ...
+
+    @abstractmethod
+    def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
+        """An array of what were Python numbers: unless `exact`, in the library's default types."""
+
+    @abstractmethod
+    def why_immutable(self, array: Array) -> str | None: ...
+
+    def mark_written(self, array: Array) -> None:
+        """Called after a kernel wrote to the caller's array."""
+
+    def records_gradient(self, *values: object) -> bool:
+        return False
+
+    def differentiate(self, rule: Rule, *inputs: Array) -> Arrays:
+        """Runs `rule` so that the library can take its derivatives."""
+        return rule.run(self, inputs)

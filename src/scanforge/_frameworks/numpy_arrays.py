@@ -1,0 +1,105 @@
+"""NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from scanforge._dtypes import BY_NAME, FLOAT64, INT64, UINT64, DType
+from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
+from scanforge._engine.scalars import numpy_dtype
+from scanforge._frameworks.base import Framework
+from scanforge._layout import Shape, Strides
+from scanforge._operators.encoding import Encoding
+
+_read_pointer = ctypes.c_size_t.from_address
+# The data pointer follows the object header; compiled extensions rely on that too. Reading it
+# there takes a tenth of the time of `array.ctypes.data`.
+_DATA_OFFSET = object.__basicsize__
+
+
+def _our_dtype(dtype: np.dtype[Any]) -> DType | None:
+    return None if dtype.type in (np.longdouble, np.clongdouble) else BY_NAME.get(dtype.name)
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _spec(dtype: np.dtype[Any], shape: Shape, strides: Strides) -> Spec | None:
+    ours = _our_dtype(dtype)
+    if ours is None:
+        return None
+    return Spec(NUMPY, CPU, Encoding(ours, swapped=not dtype.isnative), shape, strides)
+
+
+class NumPy(Framework):
+    name = "NumPy"
+    scanned_scalar_shape = (1,)
+
+    def describe(self, array: Array, name: str) -> Spec:
+        if type(array) is not np.ndarray:
+            masked = sys.modules.get("numpy.ma")
+            if masked and isinstance(array, masked.MaskedArray):
+                raise TypeError(
+                    f"{name} is a NumPy masked array, whose mask would be ignored; "
+                    f"pass {name}.filled(value)"
+                )
+        spec = _spec(array.dtype, array.shape, array.strides)
+        if spec is None:
+            raise TypeError(
+                f"{name} has dtype {array.dtype.type.__name__.rstrip('_')}, which is not "
+                "supported; convert it to bool, an integer, or a float or complex of at most "
+                "64 bits a part"
+            )
+        return spec
+
+    def address(self, array: Array) -> int:
+        return _read_pointer(id(array) + _DATA_OFFSET).value
+
+    def allocator(
+        self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
+    ) -> Callable[[], Array]:
+        allocate = functools.partial(np.empty, tuple(shape[d] for d in order), numpy_dtype(dtype))
+        if list(order) == sorted(order):
+            return allocate
+        back = tuple(order.index(d) for d in range(len(order)))
+        return lambda: allocate().transpose(back)
+
+    def to_dtype(self, dtype: Any) -> DType | None:
+        if isinstance(dtype, str) and dtype in BY_NAME:
+            return BY_NAME[dtype]
+        try:
+            theirs = np.dtype(dtype)
+        except (TypeError, ValueError):
+            return None
+        return _our_dtype(theirs) if theirs.isnative else None
+
+    def default_float(self) -> DType:
+        return FLOAT64
+
+    def integer_sum_type(self, dtype: DType) -> DType:
+        return UINT64 if dtype.kind == "uint" else INT64
+
+    def promote(self, a: Spec, b: Spec) -> DType | None:
+        try:
+            types = np.add.resolve_dtypes((numpy_dtype(a.dtype), numpy_dtype(b.dtype), None))
+        except TypeError:
+            return None
+        return _our_dtype(types[-1])
+
+    def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
+        return values
+
+    def why_immutable(self, array: Array) -> str | None:
+        return None if array.flags.writeable else "read-only"
+
+
+NUMPY = NumPy()
+
+_probe = np.empty(1)
+if NUMPY.address(_probe) != _probe.ctypes.data:
+    raise ImportError(f"scanforge does not know the array layout of NumPy {np.__version__}")

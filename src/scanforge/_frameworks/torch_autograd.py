@@ -1,0 +1,99 @@
+"""Gives PyTorch's autograd our derivative rules."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._dtypes import DType
+from scanforge._engine.arrays import Array
+from scanforge._frameworks.base import Framework
+from scanforge._layout import Shape
+
+
+class TorchCalculus(Calculus):
+    def __init__(self, framework: Framework):
+        self.framework = framework
+
+    def apply(self, rule: Rule, *inputs: Array) -> Arrays:
+        if not self.framework.records_gradient(*inputs):
+            return rule.run(self.framework, inputs)
+        outputs: Arrays = Scanforge.apply(self, rule, *inputs)  # type: ignore[no-untyped-call]
+        return outputs
+
+    def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
+        return torch.zeros((), dtype=getattr(torch, dtype.name), device=like.device).expand(shape)
+
+    def broadcast(self, array: Array, shape: Shape) -> Array:
+        return array.expand(shape)
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return _cast(array, getattr(torch, dtype.name))
+
+    def concatenate(self, arrays: Arrays, axis: int) -> Array:
+        return torch.cat(list(arrays), axis)
+
+
+class Scanforge(torch.autograd.Function):
+    """Runs a rule. Its name is what users see as a result's `grad_fn`."""
+
+    @staticmethod
+    def forward(ctx: Any, ops: TorchCalculus, rule: Rule, *inputs: Array) -> tuple[Array, ...]:
+        outputs = tuple(rule.run(ops.framework, inputs))
+        ctx.set_materialize_grads(False)
+        ctx.ops, ctx.rule = ops, rule
+        ctx.input_types = [x.dtype if isinstance(x, torch.Tensor) else None for x in inputs]
+        ctx.output_models = [(y.shape, y.dtype, y.device) for y in outputs]
+        ctx.scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
+        kept = [x if rule.needs_inputs and isinstance(x, torch.Tensor) else None for x in inputs]
+        kept += [y if rule.needs_outputs else None for y in outputs]
+        ctx.save_for_backward(*kept)
+        ctx.save_for_forward(*kept)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> tuple[Array, ...]:
+        if all(g is None for g in cotangents):
+            return (None,) * len(ctx.needs_input_grad)
+        # PyTorch wants the conjugate transpose: the plain one, at the conjugate point.
+        saved = [None if x is None else x.conj() for x in ctx.saved_tensors]
+        gradients = ctx.rule.vjp(ctx.ops, *_operands(ctx, saved), _with_memory(cotangents))
+        wanted = zip(gradients, ctx.input_types, ctx.needs_input_grad[2:], strict=True)
+        return (
+            None,
+            None,
+            *(_cast(g, t) if need and g is not None else None for g, t, need in wanted),
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Array) -> tuple[Array, ...]:
+        operands = _operands(ctx, ctx.saved_tensors)
+        results = ctx.rule.jvp(ctx.ops, *operands, _with_memory(tangents[2:]))
+        return tuple(
+            torch.zeros(shape, dtype=dtype, device=device)
+            if dy is None
+            else _own(dy, dtype, tangents).reshape(shape)
+            for dy, (shape, dtype, device) in zip(results, ctx.output_models, strict=True)
+        )
+
+
+def _operands(ctx: Any, saved: Arrays) -> tuple[Arrays, Arrays]:
+    inputs = [s if x is None else x for s, x in zip(ctx.scalars, saved, strict=False)]
+    return inputs, saved[len(inputs) :]
+
+
+def _with_memory(derivatives: Arrays) -> Arrays:
+    """Autograd has a kind of zero tensor without memory, which a kernel could not read."""
+    return [d.clone() if d is not None and d._is_zerotensor() else d for d in derivatives]
+
+
+def _cast(array: Array, dtype: torch.dtype) -> Array:
+    return (array.real if array.is_complex() and not dtype.is_complex else array).to(dtype)
+
+
+def _own(tangent: Array, dtype: torch.dtype, given: Arrays) -> Array:
+    """A result's tangent, in memory of its own: in-place operations on the result update it."""
+    shared = tangent._is_view() or any(tangent is other for other in given)
+    return _cast(tangent.clone() if shared else tangent, dtype)

@@ -1,0 +1,152 @@
+"""PyTorch tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy.typing as npt
+import torch
+from torch.autograd import forward_ad
+
+from scanforge._derivatives.rule import Arrays, Rule
+from scanforge._dtypes import BY_NAME, INT64, DType
+from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
+from scanforge._frameworks.base import Framework
+from scanforge._frameworks.torch_autograd import TorchCalculus
+from scanforge._layout import Shape, dense_strides
+from scanforge._operators.encoding import Encoding
+
+_OURS: dict[object, DType] = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
+_PYTHON_TYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+
+
+def _torch_device(device: Device) -> torch.device:
+    return torch.device("cpu") if device == CPU else torch.device("cuda", device.number)
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _spec(
+    dtype: torch.dtype,
+    device: torch.device,
+    shape: Shape,
+    strides: Shape,
+    conjugated: bool,
+    negated: bool,
+) -> Spec | str:
+    """A tensor's spec, or what is wrong with it."""
+    ours = _OURS.get(dtype)
+    if ours is None:
+        return f"has dtype {dtype}, which is not supported; use one of {', '.join(BY_NAME)}"
+    if device.type not in ("cpu", "cuda"):
+        return f"is on the {device.type} device; move it to cpu or cuda"
+    place = (
+        CPU
+        if device.type == "cpu"
+        else Device("hip" if torch.version.hip else "cuda", device.index)
+    )
+    encoding = Encoding(ours, conjugated=conjugated, negated=negated)
+    return Spec(TORCH, place, encoding, tuple(shape), tuple(s * ours.itemsize for s in strides))
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    ad: Any = forward_ad
+    return bool(ad._current_level >= 0 and ad.unpack_dual(tensor).tangent is not None)
+
+
+class Torch(Framework):
+    name = "PyTorch"
+    scanned_scalar_shape = ()
+
+    def __init__(self) -> None:
+        self._calculus = TorchCalculus(self)
+
+    def describe(self, array: Array, name: str) -> Spec:
+        if array.layout is not torch.strided or array.is_nested:
+            kind = "nested" if array.is_nested else str(array.layout).removeprefix("torch.")
+            raise TypeError(f"{name} is a {kind} tensor; pass a dense one")
+        if type(array).__torch_dispatch__ is not _PLAIN_DISPATCH:
+            raise TypeError(
+                f"{name} is a {type(array).__name__}, which is not plain memory; "
+                "pass an ordinary tensor"
+            )
+        spec = _spec(
+            array.dtype, array.device, array.shape, array.stride(), array.is_conj(), array.is_neg()
+        )
+        if isinstance(spec, str):
+            raise TypeError(f"{name} {spec}")
+        return spec
+
+    def address(self, array: Array) -> int:
+        try:
+            address: int = array.data_ptr()
+        except RuntimeError:
+            address = 0
+        if not address and array.numel():
+            raise TypeError(
+                "a tensor has no memory behind it, as happens under torch.func transforms and "
+                "after its storage is freed; pass an ordinary tensor"
+            )
+        return address
+
+    def allocator(
+        self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
+    ) -> Callable[[], Array]:
+        return functools.partial(
+            torch.empty_strided,
+            shape,
+            dense_strides(shape, order, 1),
+            dtype=getattr(torch, dtype.name),
+            device=_torch_device(device),
+        )
+
+    def stream(self, device: Device) -> int:
+        return 0 if device is CPU else torch._C._cuda_getCurrentRawStream(device.number)
+
+    def to_dtype(self, dtype: Any) -> DType | None:
+        if isinstance(dtype, str | type):
+            return BY_NAME.get(dtype if isinstance(dtype, str) else _PYTHON_TYPES.get(dtype, ""))
+        return _OURS.get(dtype) if isinstance(dtype, torch.dtype) else None
+
+    def default_float(self) -> DType:
+        return _OURS[torch.get_default_dtype()]
+
+    def integer_sum_type(self, dtype: DType) -> DType:
+        return INT64
+
+    def promote(self, a: Spec, b: Spec) -> DType | None:
+        models = [
+            torch.empty(spec.shape, dtype=getattr(torch, spec.dtype.name), device="meta")
+            for spec in (a, b)
+        ]
+        try:
+            return _OURS.get(torch.result_type(models[0], models[1]))
+        except RuntimeError:
+            return None
+
+    def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
+        return torch.tensor(values if exact else values.tolist(), device=_torch_device(device))
+
+    def why_immutable(self, array: Array) -> str | None:
+        if array.is_inference() and not torch.is_inference_mode_enabled():
+            return "an inference tensor, outside inference mode"
+        return None
+
+    def mark_written(self, array: Array) -> None:
+        torch.autograd.graph.increment_version(array)
+
+    def records_gradient(self, *values: object) -> bool:
+        for value in values:
+            if isinstance(value, torch.Tensor) and (
+                (value.requires_grad and torch.is_grad_enabled()) or _has_tangent(value)
+            ):
+                return True
+        return False
+
+    def differentiate(self, rule: Rule, *inputs: Array) -> Arrays:
+        return self._calculus.apply(rule, *inputs)
+
+
+TORCH = Torch()
