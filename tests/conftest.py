@@ -1,11 +1,12 @@
 """One test body runs on every target that its fixture names.
 
-`target`        NumPy, PyTorch on the CPU and, where there is a GPU, CUDA
-`torch_target`  the same without NumPy
-`cpu_target`    the same without CUDA, for tests that would compile many kernels
+`target`         NumPy, PyTorch on the CPU and, where there is a GPU, CUDA
+`torch_target`   the same without NumPy, for gradients
+`kernel_target`  one target for each back end, for tests in which the library plays no part
+`cpu_target`     NumPy and PyTorch on the CPU, for tests that would compile many kernels
 
-Without a GPU, a test marked `interpreted` also runs the GPU kernels in Triton's interpreter. That
-takes up to a second for each call, so only small tests carry the mark.
+Without a GPU, a test or parameter marked `interpreted` also runs the GPU kernels in Triton's
+interpreter. That takes up to a second for each call, so only small tests carry the mark.
 """
 
 import pytest
@@ -17,40 +18,42 @@ pytest.register_assert_rewrite("reference", "targets")
 
 from targets import NumPyTarget, TorchTarget  # noqa: E402
 
+GPU = "cuda" if torch.cuda.is_available() else "interpreter"
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "interpreted: also runs in Triton's interpreter")
 
 
-def pytest_generate_tests(metafunc):
-    if torch.cuda.is_available():
-        gpu = ["cuda"]
-    else:
-        gpu = ["interpreter"] if metafunc.definition.get_closest_marker("interpreted") else []
-    for fixture, names in {
-        "target": ["numpy", "torch", *gpu],
-        "torch_target": ["torch", *gpu],
-        "cpu_target": ["numpy", "torch"],
-    }.items():
-        if fixture in metafunc.fixturenames:
-            metafunc.parametrize(fixture, names, indirect=True)
+def pytest_collection_modifyitems(items):
+    def is_wanted(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        targets = [value for name, value in parameters.items() if name.endswith("target")]
+        return "interpreter" not in targets or item.get_closest_marker("interpreted")
+
+    items[:] = filter(is_wanted, items)
 
 
-def _enter_target(request):
-    if request.param == "numpy":
-        yield NumPyTarget()
-    elif request.param == "interpreter":
-        import gpu_interpreter
+def _target_fixture(name, targets):
+    @pytest.fixture(name=name, params=targets)
+    def fixture(request):
+        if request.param == "numpy":
+            yield NumPyTarget()
+        elif request.param == "interpreter":
+            import gpu_interpreter
 
-        with gpu_interpreter.interpreting():
+            with gpu_interpreter.interpreting():
+                yield TorchTarget(request.param)
+        else:
             yield TorchTarget(request.param)
-    else:
-        yield TorchTarget(request.param)
+
+    return fixture
 
 
-target = pytest.fixture(_enter_target, name="target")
-torch_target = pytest.fixture(_enter_target, name="torch_target")
-cpu_target = pytest.fixture(_enter_target, name="cpu_target")
+target = _target_fixture("target", ["numpy", "torch", GPU])
+torch_target = _target_fixture("torch_target", ["torch", GPU])
+kernel_target = _target_fixture("kernel_target", ["numpy", GPU])
+cpu_target = _target_fixture("cpu_target", ["numpy", "torch"])
 
 
 @pytest.fixture

@@ -62,6 +62,26 @@ def edge_values(dtype):
     return from_bits([bits | top for top in (0, sign) for bits in sorted(near)], dtype)
 
 
+def telling_pairs(dtype):
+    """Two arrays: all pairs of 8-bit values; for wider types, many values against special ones.
+
+    Those are every 16-bit value, or edge values and random bits, against the edge values (in 16
+    bits: a few of them), themselves, their neighbours and their negatives.
+    """
+    size = np.dtype(dtype).itemsize
+    bits = f"uint{8 * size}"
+    if size == 1:
+        return tuple(array.reshape(-1) for array in np.meshgrid(*[every_value(dtype)] * 2))
+    if size == 2:
+        x, fixed = every_value(dtype), np.array([0, -0.0, 1, np.inf, -np.inf, np.nan], dtype)
+    else:
+        fixed = edge_values(dtype)
+        x = np.concatenate([fixed, sample(1024 - len(fixed), bits).view(dtype)])
+    related = [x, *(x.view(bits) ^ flip for flip in (1, 1 << 8 * size - 1))]
+    others = np.concatenate([np.repeat(fixed, len(x)), *(each.view(dtype) for each in related)])
+    return np.resize(x, others.shape), others
+
+
 # Exact comparisons
 
 
@@ -76,6 +96,16 @@ def assert_identical(actual, expected):
     bits = f"uint{8 * actual.itemsize}"
     both_nan = (actual != actual) & (expected != expected)
     _assert_all((actual.view(bits) == expected.view(bits)) | both_nan, actual, expected)
+
+
+@quietly
+def assert_close(actual, expected, eps=16):
+    """Within `eps` epsilons of the type of `actual`, relative to each expected part."""
+    expected = np.asarray(expected, precise_type(actual.dtype))
+    assert actual.shape == expected.shape
+    for part in (np.real, np.imag):
+        bound = eps * float(ml_dtypes.finfo(actual.dtype).eps) * np.abs(part(expected))
+        _assert_within(part(actual), part(expected), bound)
 
 
 def _assert_all(good, actual, expected, bound=0):

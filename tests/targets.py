@@ -1,12 +1,34 @@
 """Where a test runs. Tests are written in NumPy; a target carries their arrays there and back."""
 
 import numpy as np
+import pytest
 import reference
 import torch
+from torch.autograd import forward_ad
 
 import scanforge as sf
 
+# Tests that do not care about size share these shapes, and so their compiled kernels.
+LENGTH = 37
+ROWS = (3, LENGTH)  # scanned along axis 1
+COLUMNS = (LENGTH, 5)  # scanned along axis 0
+LONG = 300_007  # a line of many blocks on either back end
+
 _ALIGNMENT = 16
+
+
+def interpreted(*values, id=None):
+    """A parameter set that also runs in Triton's interpreter."""
+    return pytest.param(*values, marks=pytest.mark.interpreted, id=id)
+
+
+def describe(parameter):
+    """Test ids for dictionaries of options, shapes and functions."""
+    if isinstance(parameter, dict):
+        return "+".join(parameter) or "plain"
+    if isinstance(parameter, tuple):
+        return "x".join(map(str, parameter)) or "0d"
+    return None
 
 
 def _replica(values):
@@ -68,6 +90,23 @@ class Target:
         reference.assert_scan(scan, result, x, axis, **options)
         return result
 
+    def scan_line(self, scan, line, arrangement):
+        """The scan of a short line, by the route through the kernels that `arrangement` names.
+
+        "row" or "column"; "reversed" for the mirror image, scanned from its end; "spread" to put
+        so many identities between the elements that each lies in a block of its own.
+        """
+        length = LONG if "spread" in arrangement else LENGTH
+        places = np.arange(len(line)) * (length // len(line) if "spread" in arrangement else 1)
+        axis, reverse = int("row" in arrangement), "reversed" in arrangement
+        if reverse:
+            places = length - 1 - places
+        shape = (ROWS[0], length) if axis else (length, COLUMNS[1])
+        x = np.full(shape, reference.IDENTITY[scan], line.dtype)
+        np.moveaxis(x, axis, 0)[places, 1] = line
+        result = self.run(getattr(sf, scan), x, axis, reverse=reverse)
+        return np.moveaxis(result, axis, 0)[places, 1]
+
 
 class NumPyTarget(Target):
     name = "numpy"
@@ -105,6 +144,19 @@ class TorchTarget(Target):
     def variable(self, values):
         """A leaf that records its gradient."""
         return self.array(values).clone().requires_grad_()
+
+    def gradient(self, function, x, cotangent=None):
+        """By reverse mode, of the sum of the results unless a cotangent is given."""
+        leaf = self.variable(x)
+        y = function(leaf)
+        cotangent = torch.ones_like(y) if cotangent is None else self.array(cotangent)
+        return self.numpy(torch.autograd.grad(y, leaf, cotangent)[0])
+
+    def tangent(self, function, x, direction):
+        """By forward mode."""
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(self.array(x).clone(), self.array(direction).clone())
+            return self.numpy(forward_ad.unpack_dual(function(dual)).tangent)
 
     def numpy(self, array):
         assert isinstance(array, torch.Tensor)

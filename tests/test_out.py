@@ -1,0 +1,190 @@
+"""Writing into `out`, whatever its strides and whatever it overlaps."""
+
+import numpy as np
+import pytest
+import reference
+import torch
+from reference import SCANS, assert_identical, assert_scan, garbage, sample
+from targets import COLUMNS, LENGTH, LONG, ROWS, describe, interpreted
+
+import scanforge as sf
+
+WRITERS = {
+    "cumsum": (lambda x, out: sf.cumsum(x, 1, out=out), "float32"),
+    "logcumsumexp": (lambda x, out: sf.logcumsumexp(x, 1, out=out), "float32"),
+    "nextafter": (lambda x, out: sf.nextafter(x, 9, out=out), "float32"),
+    "isnan": (lambda x, out: sf.isnan(x, out=out), "bool"),
+    "isinf": (lambda x, out: sf.isinf(x, out=out), "bool"),
+    "isfinite": (lambda x, out: sf.isfinite(x, out=out), "bool"),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_out_is_filled_and_returned(target, name):
+    write, dtype = WRITERS[name]
+    x, out = target.array(sample(ROWS)), target.garbage(ROWS, dtype)
+    assert write(x, out) is out
+    assert_identical(target.numpy(out), target.numpy(write(x, None)))
+
+
+@pytest.mark.parametrize("name", [interpreted("cumsum"), "nextafter", interpreted("isfinite")])
+@pytest.mark.parametrize(
+    "window", [np.s_[1:4, 3 : 3 + LENGTH], np.s_[::2, 1 : 2 * LENGTH : 2]], ids=["inset", "stepped"]
+)
+def test_nothing_around_a_strided_out_is_written(target, name, window):
+    write, dtype = WRITERS[name]
+    x, expected = target.array(sample(ROWS)), garbage((5, 2 * LENGTH), dtype)
+    canvas = target.array(expected, writable=True)
+    write(x, canvas[window])
+    expected[window] = target.numpy(write(x, None))
+    assert target.numpy(canvas).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_out_may_have_another_memory_order(target, axis):
+    x, out = sample(ROWS), target.garbage(ROWS[::-1], "float32").T
+    sf.cumsum(target.array(x), axis, out=out)
+    assert_scan("cumsum", target.numpy(out), x, axis)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda out: out[::-1, ::-1],
+        lambda out: out.view(out.dtype.newbyteorder()),
+        lambda out: np.ndarray(out.shape, out.dtype, garbage(out.nbytes + 1, "uint8"), 1),
+    ],
+    ids=["reversed", "byte-swapped", "unaligned"],
+)
+def test_out_may_be_a_view_that_only_numpy_has(view):
+    x, out = sample(ROWS), view(garbage(ROWS, "float32"))
+    sf.cumsum(x, 1, out=out)
+    assert_scan("cumsum", out.astype("float32"), x, 1)
+
+
+def test_out_may_be_lazily_conjugated(torch_target):
+    x, out = sample(ROWS, "complex64"), torch_target.garbage(ROWS, "complex64").conj()
+    sf.cumsum(torch_target.array(x), 1, out=out)
+    assert_scan("cumsum", torch_target.numpy(out), x, 1)
+
+
+@pytest.mark.parametrize("axis", [1, None])
+def test_out_takes_the_values_and_not_the_final_value(target, axis):
+    x, options = sample((5, 7)).T, {"include_initial": True, "return_final": True}
+    out = target.garbage((7, 6) if axis else (36,), "float32")
+    values, final = sf.cumsum(target.array(x), axis, out=out, **options)
+    assert values is out
+    assert_scan("cumsum", (target.numpy(out), target.numpy(final)), x, axis, **options)
+
+
+def test_an_empty_out_is_returned(target):
+    out = target.garbage((3, 0), "float32")
+    assert sf.cumsum(target.array(sample((3, 0))), 1, out=out) is out
+
+
+@pytest.mark.parametrize("scan", SCANS)
+@pytest.mark.parametrize(
+    ("shape", "axis", "options"),
+    [
+        interpreted(ROWS, 1, {"exclusive": True}),
+        interpreted(COLUMNS, 0, {"reverse": True}),
+        ((2**20,), 0, {}),
+        ((3, LONG), 1, {"reverse": True, "exclusive": True, "initial": 1.5, "return_final": True}),
+        ((LONG, 5), 0, {}),
+    ],
+    ids=describe,
+)
+def test_a_scan_in_place(kernel_target, scan, shape, axis, options):
+    values = sample(shape)
+    x = kernel_target.array(values, writable=True)
+    result = getattr(sf, scan)(x, axis, out=x, **options)
+    final = (kernel_target.numpy(result[1]),) if "return_final" in options else ()
+    written = kernel_target.numpy(x)
+    assert_scan(scan, (written, *final) if final else written, values, axis, **options)
+
+
+# Each takes a square array to an input and an output.
+OVERLAPS = {
+    "same": lambda a: (a, a[:]),
+    "one ahead": lambda a: (a[:, :-1], a[:, 1:]),
+    "one behind": lambda a: (a[:, 1:], a[:, :-1]),
+    "next row": lambda a: (a[:-1], a[1:]),
+    "transposed": lambda a: (a, a.T),
+    "same start, wider steps": lambda a: (a[:, : a.shape[1] // 2], a[:, :-1:2]),
+    "interleaved": lambda a: (a[:, :-1:2], a[:, 1::2]),
+}
+
+
+@pytest.mark.parametrize("overlap", OVERLAPS)
+@pytest.mark.parametrize("name", ["cumsum", "nextafter"])
+def test_out_may_overlap_the_input_in_any_way(target, name, overlap):
+    write, _ = WRITERS[name]
+    values = sample((401, 401))
+    x, out = OVERLAPS[overlap](target.array(values, writable=True))
+    write(x, out)
+    original = OVERLAPS[overlap](values)[0]
+    if name == "cumsum":
+        assert_scan(name, target.numpy(out), original, 1)
+    else:
+        assert_identical(target.numpy(out), np.nextafter(original, 9))
+
+
+def test_out_may_be_the_input_reversed():
+    values = sample(LONG)
+    x = values.copy()
+    assert_scan("cumsum", sf.cumsum(x, out=x[::-1]), values)
+
+
+def test_out_may_be_the_memory_of_a_permuted_input_that_is_flattened(target):
+    values = sample((401, 401))
+    x = target.array(values, writable=True)
+    assert_scan("cumsum", target.numpy(sf.cumsum(x.T, out=x.reshape(-1))), values.T)
+
+
+@pytest.mark.parametrize("window", [np.s_[:, 1:], np.s_[:, :-1]], ids=["tail", "head"])
+def test_a_longer_out_may_contain_the_input(target, window):
+    values = sample((3, LENGTH + 1))
+    out = target.array(values, writable=True)
+    sf.cumsum(out[window], 1, include_initial=True, out=out)
+    assert_scan("cumsum", target.numpy(out), values[window], 1, include_initial=True)
+
+
+def test_out_may_overlap_initial(target):
+    values = sample((401, 401))
+    x = target.array(values, writable=True)
+    _, final = sf.cumsum(x, 1, initial=x[0], return_final=True, out=x)
+    result = target.numpy(x), target.numpy(final)
+    assert_scan("cumsum", result, values, 1, initial=values[0], return_final=True)
+
+
+def test_out_may_overlap_a_broadcast_toward(target):
+    values = sample((401, 401))
+    x = target.array(values, writable=True)
+    sf.nextafter(x, x[0][:, None], out=x)
+    assert_identical(target.numpy(x), reference.nextafter(values, values[0][:, None]))
+
+
+def test_the_flags_may_overwrite_the_floats_that_they_describe(target):
+    values = np.where(sample(LONG) > 0, np.nan, np.float32(1))
+    x = target.array(values, writable=True)
+    flags = sf.isnan(x, out=x.view(target.dtype("bool"))[-LONG:])
+    assert_identical(target.numpy(flags), np.isnan(values))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_writing_out_bumps_its_version_counter_and_no_other(torch_target, name):
+    write, dtype = WRITERS[name]
+    x, out = torch_target.array(sample(ROWS)), torch_target.garbage(ROWS, dtype)
+    x_version, out_version = x._version, out._version
+    write(x, out)
+    assert x._version == x_version
+    assert out._version > out_version
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_out_is_allowed_where_no_gradient_is_recorded(torch_target, mode):
+    values = sample(ROWS)
+    x = torch_target.variable(values)
+    with mode():
+        out = sf.cumsum(x, 1, out=torch.empty_like(x))
+    assert_scan("cumsum", torch_target.numpy(out), values, 1)

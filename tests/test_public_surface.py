@@ -1,0 +1,63 @@
+"""The exported names, their signatures, and what importing them costs."""
+
+import inspect
+import os
+import subprocess
+import sys
+
+import pytest
+from reference import SCANS
+
+import scanforge as sf
+
+OPTIONS = "dim dtype reverse exclusive include_initial initial return_final out"
+
+# Positional-only, either way, and keyword-only parameters.
+SIGNATURES = {
+    **dict.fromkeys(SCANS, ("x", "axis", OPTIONS)),
+    **dict.fromkeys(["isnan", "isinf", "isfinite"], ("x", "", "out")),
+    "all_finite": ("arrays", "", ""),
+    "nextafter": ("x toward", "", "steps out"),
+    "ulp_distance": ("x y", "", ""),
+}
+
+
+def modules_after(code):
+    """The top-level modules that a fresh interpreter holds after running `code`."""
+    script = f"import sys; {code}; print(*sys.modules)"
+    environment = os.environ | {"PYTHONPATH": os.path.dirname(sf.__path__[0])}
+    output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    return {name.partition(".")[0] for name in output.split()}
+
+
+def test_exactly_the_promised_names_are_exported():
+    promised = {*SIGNATURES, "get_num_threads", "set_num_threads"}
+    assert set(sf.__all__) - {"__version__"} == promised
+    assert {name for name in dir(sf) if not name.startswith("_")} == promised
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_parameters_are_real_and_typed(name):
+    parameters = inspect.signature(getattr(sf, name)).parameters.values()
+    kind = inspect.Parameter
+    kinds = (kind.POSITIONAL_ONLY, kind.POSITIONAL_OR_KEYWORD, kind.KEYWORD_ONLY)
+    expected = {
+        parameter: kind
+        for kind, names in zip(kinds, SIGNATURES[name], strict=True)
+        for parameter in names.split()
+    }
+    assert {parameter.name: parameter.kind for parameter in parameters} == expected
+    assert all(parameter.annotation is not parameter.empty for parameter in parameters)
+
+
+def test_every_function_is_documented():
+    assert [name for name in sf.__all__ if not getattr(sf, name).__doc__] == []
+
+
+def test_importing_loads_no_compiler_and_no_framework():
+    assert not modules_after("import scanforge") & {"torch", "triton", "llvmlite"}
+
+
+def test_a_numpy_call_loads_no_other_array_library():
+    modules = modules_after("import scanforge; scanforge.cumsum([1.0, 2.0])")
+    assert not modules & {"torch", "triton", "pandas", "scipy"}

@@ -1,0 +1,117 @@
+"""The bits of a result depend on neither the run, the number of threads nor the batch."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from reference import SCANS, assert_identical, sample
+from targets import LENGTH, LONG, TorchTarget, describe
+
+import scanforge as sf
+
+# Sums are tested in float64: a narrower result would round a change of order away.
+OPERATIONS = [("cumsum", "float64"), ("logcumsumexp", "float32"), ("logcumsumexp", "complex64")]
+SCHEDULES = [((2**20 + 3,), 0), ((3, LONG), 1), ((500, 1001), 1), ((LONG, 5), 0), ((700, 900), 0)]
+
+
+def assert_all_identical(results):
+    first, *others = results
+    for other in others:
+        assert_identical(other, first)
+
+
+def with_each_thread_count(set_threads, call):
+    for count in (1, 2, 7):
+        set_threads(count)
+        yield call()
+
+
+def scan_gradient(target, scan, axis, x):
+    return target.gradient(partial(getattr(sf, scan), axis=axis), x, np.cos(x))
+
+
+@pytest.mark.parametrize(("scan", "dtype"), OPERATIONS)
+@pytest.mark.parametrize(("shape", "axis"), SCHEDULES, ids=describe)
+def test_with_any_number_of_threads(set_threads, scan, dtype, shape, axis):
+    call = partial(getattr(sf, scan), sample(shape, dtype), axis)
+    assert_all_identical(with_each_thread_count(set_threads, call))
+
+
+@pytest.mark.parametrize(("scan", "dtype"), OPERATIONS[:2])
+def test_final_values_with_any_number_of_threads(set_threads, scan, dtype):
+    x, options = sample((3, LONG), dtype), {"reverse": True, "initial": 1.5, "return_final": True}
+    finals = with_each_thread_count(set_threads, lambda: getattr(sf, scan)(x, 1, **options)[1])
+    assert_all_identical(finals)
+
+
+@pytest.mark.parametrize(("scan", "dtype"), OPERATIONS[:2])
+@pytest.mark.parametrize(("shape", "axis"), SCHEDULES, ids=describe)
+def test_gradients_with_any_number_of_threads(set_threads, scan, dtype, shape, axis):
+    call = partial(scan_gradient, TorchTarget("torch"), scan, axis, sample(shape, dtype))
+    assert_all_identical(with_each_thread_count(set_threads, call))
+
+
+@pytest.mark.parametrize(("scan", "dtype"), OPERATIONS[:2])
+def test_the_gradient_of_a_shared_initial_with_any_number_of_threads(set_threads, scan, dtype):
+    target = TorchTarget("torch")
+    x = target.array(sample((LONG, 3), dtype))
+
+    def gradient():
+        return target.gradient(lambda s: getattr(sf, scan)(x, 1, initial=s), sample((), dtype))
+
+    assert_all_identical(with_each_thread_count(set_threads, gradient))
+
+
+@pytest.mark.parametrize("scan", SCANS)
+def test_in_fifty_runs(kernel_target, scan):
+    x = kernel_target.array(np.sin(np.arange(900_001.0)))
+    assert len({kernel_target.numpy(getattr(sf, scan)(x)).tobytes() for _ in range(50)}) == 1
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((LONG,), 0), ((LONG, 5), 0)], ids=describe)
+def test_gradients_in_ten_runs(torch_target, shape, axis):
+    x = sample(shape)
+    assert_all_identical(scan_gradient(torch_target, "logcumsumexp", axis, x) for _ in range(10))
+
+
+@pytest.mark.parametrize(("scan", "dtype"), OPERATIONS[:2])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (5000, LENGTH),
+        (2000, 1001),
+        (300, 4096),
+        (9, LONG),
+        (2000, *(LENGTH, 5)),
+        (300, 1001, 5),
+        (3, LONG, 5),
+    ],
+    ids=describe,
+)
+def test_alone_and_in_a_batch(kernel_target, scan, dtype, shape):
+    x, function = sample(shape, dtype), getattr(sf, scan)
+    batch = kernel_target.run(function, x, 1)
+    for i in (0, 1, len(x) - 1):
+        assert_identical(kernel_target.run(function, x[i].copy(), 0), batch[i])
+
+
+@pytest.mark.parametrize("shape", [(2000, LENGTH), (9, LONG), (300, LENGTH, 5)], ids=describe)
+def test_gradients_alone_and_in_a_batch(torch_target, shape):
+    x = sample(shape)
+    batch = scan_gradient(torch_target, "logcumsumexp", 1, x)
+    assert_identical(scan_gradient(torch_target, "logcumsumexp", 0, x[-2]), batch[-2])
+
+
+@pytest.mark.parametrize(("scan", "dtype"), OPERATIONS[:2])
+@pytest.mark.parametrize("length", [4096, 2**18])
+def test_at_any_address(kernel_target, scan, dtype, length):
+    shifted = sample(length + 1, dtype)[1:]
+    results = [kernel_target.run(getattr(sf, scan), x) for x in (shifted, shifted.copy())]
+    assert_all_identical(results)
+
+
+@pytest.mark.parametrize(("scan", "dtype"), OPERATIONS[:2])
+def test_with_and_without_a_recorded_gradient(torch_target, scan, dtype):
+    x = sample(LONG, dtype)
+    inputs = torch_target.array(x), torch_target.variable(x)
+    assert_all_identical(torch_target.numpy(getattr(sf, scan)(each)) for each in inputs)
