@@ -1,0 +1,269 @@
+"""Functions, control flow and 64-bit scalars. Addresses are plain integers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar, Union
+
+from scanforge._backends.cpu.target import Target
+
+WORD = 8
+Integer = Union["Word", int]
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+# Without "no-builtins" LLVM turns loops into calls to a C library that nothing links in.
+_ATTRIBUTES = 'nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+
+
+class Word:
+    """A run-time integer or truth value. Python's operators write the code that computes more."""
+
+    __slots__ = ("code", "name", "type")
+
+    def __init__(self, code: Function, name: str, type: str = "i64"):
+        self.code = code
+        self.name = name
+        self.type = type
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __bool__(self) -> bool:
+        raise TypeError("known only at run time; use Function.when")
+
+    def _apply(self, instruction: str, other: Integer, type: str | None = None) -> Word:
+        name = self.code.assign(f"{instruction} {self.type} {self}, {other}")
+        return Word(self.code, name, type or self.type)
+
+    def __add__(self, other: Integer) -> Word:
+        return self._apply("add", other)
+
+    def __sub__(self, other: Integer) -> Word:
+        return self._apply("sub", other)
+
+    def __mul__(self, other: Integer) -> Word:
+        return self._apply("mul", other)
+
+    def __neg__(self) -> Word:
+        return self * -1
+
+    def __floordiv__(self, other: Integer) -> Word:
+        return self._apply("udiv", other)
+
+    def __mod__(self, other: Integer) -> Word:
+        return self._apply("urem", other)
+
+    def __and__(self, other: Integer) -> Word:
+        return self._apply("and", other)
+
+    def __or__(self, other: Integer) -> Word:
+        return self._apply("or", other)
+
+    def __invert__(self) -> Word:
+        return self._apply("xor", -1)
+
+    def __lt__(self, other: Integer) -> Word:
+        return self._apply("icmp slt", other, "i1")
+
+    def __gt__(self, other: Integer) -> Word:
+        return self._apply("icmp sgt", other, "i1")
+
+    def __ge__(self, other: Integer) -> Word:
+        return self._apply("icmp sge", other, "i1")
+
+    def equals(self, other: Integer) -> Word:
+        return self._apply("icmp eq", other, "i1")
+
+    def differs(self, other: Integer) -> Word:
+        return self._apply("icmp ne", other, "i1")
+
+    def choose(self, if_true: Integer, if_false: Integer) -> Word:
+        return self.code.word(f"select i1 {self}, i64 {if_true}, i64 {if_false}")
+
+    def at_most(self, limit: Integer) -> Word:
+        return (self < limit).choose(self, limit)
+
+    def bit_count(self) -> Word:
+        return Word(self.code, self.code.intrinsic("i64", "ctpop.i64", f"i64 {self}"))
+
+    def trailing_zeros(self) -> Word:
+        return (~self & self - 1).bit_count()
+
+
+class Variable:
+    """A mutable local, which LLVM keeps in registers."""
+
+    def __init__(self, code: Function, type: str):
+        self._code = code
+        self._type = type
+        self._slot = code.allocate(type)
+
+    def read(self) -> str:
+        return self._code.assign(f"load {self._type}, ptr {self._slot}")
+
+    def get(self) -> Word:
+        return Word(self._code, self.read())
+
+    def set(self, value: Integer | str) -> None:
+        self._code.write(f"store {self._type} {value}, ptr {self._slot}")
+
+
+class Module:
+    def __init__(self, target: Target):
+        self.target = target
+        self.declarations: dict[str, str] = {}
+        self.functions: list[Function] = []
+
+    def __str__(self) -> str:
+        return "\n".join([*self.declarations.values(), *map(str, self.functions)])
+
+
+class Function:
+    """A function of words that returns a word: 0, unless it calls `leave`."""
+
+    def __init__(self, module: Module, name: str, arity: int):
+        self.module = module
+        self.target = module.target
+        self.symbol = name
+        self.arguments = [Word(self, f"%argument{i}") for i in range(arity)]
+        self._numbers = itertools.count()
+        self._locals: list[str] = []
+        self._lines: list[str] = []
+        module.functions.append(self)
+
+    def __str__(self) -> str:
+        parameters = ", ".join(f"i64 {argument}" for argument in self.arguments)
+        head = f"define hidden i64 @{self.symbol}({parameters}) noinline {_ATTRIBUTES} {{"
+        return "\n".join([head, *self._locals, *self._lines, "ret i64 0", "}"])
+
+    def write(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def assign(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self.write(f"{name} = {instruction}")
+        return name
+
+    def word(self, instruction: str) -> Word:
+        return Word(self, self.assign(instruction))
+
+    def constant(self, value: Integer) -> Word:
+        return Word(self, str(value))
+
+    def allocate(self, type: str) -> str:
+        name = f"%local{next(self._numbers)}"
+        self._locals.append(f"{name} = alloca {type}")
+        return name
+
+    def variable(self, initial: Integer) -> Variable:
+        variable = Variable(self, "i64")
+        variable.set(initial)
+        return variable
+
+    def stack_memory(self, size: int) -> Word:
+        return self.word(f"ptrtoint ptr {self.allocate(f'[{size} x i8], align 64')} to i64")
+
+    def pointer(self, address: Word) -> str:
+        return "ptr " + self.assign(f"inttoptr i64 {address} to ptr")
+
+    def read_memory(self, type: str, address: Word) -> str:
+        return self.assign(f"load {type}, {self.pointer(address)}, align 1")
+
+    def write_memory(self, type: str, address: Word, value: Integer | str) -> None:
+        self.write(f"store {type} {value}, {self.pointer(address)}, align 1")
+
+    def load(self, address: Word) -> Word:
+        return Word(self, self.read_memory("i64", address))
+
+    def store(self, address: Word, *values: Integer) -> None:
+        for i, value in enumerate(values):
+            self.write_memory("i64", address + i * WORD, value)
+
+    def prefetch(self, address: Word) -> None:
+        """A hint, which never faults, whatever the address."""
+        self.intrinsic("void", "prefetch.p0", self.pointer(address), "i32 0", "i32 3", "i32 1")
+
+    def intrinsic(self, result: str, name: str, *arguments: str) -> str:
+        """Call `llvm.<name>`. Each argument is a type and a value."""
+        types = ", ".join(_type_of(argument) for argument in arguments)
+        self.module.declarations[name] = f"declare {result} @llvm.{name}({types})"
+        call = f"call {result} @llvm.{name}({', '.join(arguments)})"
+        if result != "void":
+            return self.assign(call)
+        self.write(call)
+        return ""
+
+    def call(self, callee: Function | Word, *arguments: Integer) -> Word:
+        name = f"ptr @{callee.symbol}" if isinstance(callee, Function) else self.pointer(callee)
+        listed = ", ".join(f"i64 {argument}" for argument in arguments)
+        return self.word(f"call i64 {name.removeprefix('ptr ')}({listed})")
+
+    def leave(self, result: int = 0) -> None:
+        self.write(f"ret i64 {result}")
+        self.write(f"{self._label()}:")
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Entered around each branch and loop body."""
+        yield
+
+    @contextmanager
+    def when(self, condition: Word) -> Iterator[None]:
+        body, after = self._label(), self._label()
+        self.write(f"br i1 {condition}, label %{body}, label %{after}\n{body}:")
+        with self.scope():
+            yield
+        self.write(f"br label %{after}\n{after}:")
+
+    def either(self, condition: Word, usual: Callable[[], None], rare: Callable[[], None]) -> None:
+        first, second, after = self._label(), self._label(), self._label()
+        expected = self.intrinsic("i1", "expect.i1", f"i1 {condition}", "i1 true")
+        self.write(f"br i1 {expected}, label %{first}, label %{second}")
+        for label, write_body in (first, usual), (second, rare):
+            self.write(f"{label}:")
+            with self.scope():
+                write_body()
+            self.write(f"br label %{after}")
+        self.write(f"{after}:")
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Word]) -> Iterator[None]:
+        head = self._label()
+        self.write(f"br label %{head}\n{head}:")
+        with self.when(condition()):
+            yield
+            self.write(f"br label %{head}\n{self._label()}:")
+
+    @contextmanager
+    def loop(self, start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Word]:
+        counter = self.variable(start)
+        with self.repeat_while(lambda: counter.get() < stop):
+            index = counter.get()
+            yield index
+            counter.set(index + step)
+
+    def _label(self) -> str:
+        return f"label{next(self._numbers)}"
+
+
+class Reader:
+    """Reads consecutive words. A named tuple lays out a record for Python and the code alike."""
+
+    def __init__(self, address: Word):
+        self.address = address
+
+    def words(self, count: int) -> Sequence[Word]:
+        words = [self.address.code.load(self.address + i * WORD) for i in range(count)]
+        self.address += count * WORD
+        return words
+
+    def record(self, layout: type[Record]) -> Record:
+        make: Any = layout
+        record: Record = make(*self.words(len(make._fields)))
+        return record
+
+
+def _type_of(argument: str) -> str:
+    return argument[: argument.index(">") + 1] if argument[0] == "<" else argument.split()[0]

@@ -1,0 +1,154 @@
+"""Turns expression graphs into vector instructions."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterable, Sequence
+
+from scanforge._backends.cpu.codegen.ir import Function, Module, Variable, Word
+from scanforge._dtypes import BOOL, FLOAT32, DType
+from scanforge._expr.emitter import Emitter
+from scanforge._expr.graph import Value, leaf
+from scanforge._expr.program import State
+
+_FLOAT_OPS = {
+    "add": "fadd",
+    "sub": "fsub",
+    "mul": "fmul",
+    "div": "fdiv",
+    "lt": "fcmp olt",
+    "le": "fcmp ole",
+    "eq": "fcmp oeq",
+    "ne": "fcmp une",
+}
+_UNSIGNED_OPS = {
+    **{op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")},
+    "shr": "lshr",
+    "lt": "icmp ult",
+    "le": "icmp ule",
+    "eq": "icmp eq",
+    "ne": "icmp ne",
+}
+_SIGNED_OPS = {**_UNSIGNED_OPS, "shr": "ashr", "lt": "icmp slt", "le": "icmp sle"}
+_OPS = {"float": _FLOAT_OPS, "int": _SIGNED_OPS, "uint": _UNSIGNED_OPS, "bool": _UNSIGNED_OPS}
+
+
+def lane_type(type: DType) -> str:
+    if type.kind == "float":
+        return "float" if type is FLOAT32 else "double"
+    return "i1" if type is BOOL else f"i{type.bits}"
+
+
+def mangled(type: DType, count: int) -> str:
+    """A vector type as it is spelled in the name of an intrinsic."""
+    return f"v{count}{'f' if type.kind == 'float' else 'i'}{type.bits}"
+
+
+def literal(lane: str, values: Iterable[int]) -> str:
+    return f"<{', '.join(f'{lane} {value}' for value in values)}>"
+
+
+def shuffle(code: Function, type: str, a: str, b: str, picks: Sequence[int]) -> str:
+    """The lanes numbered `picks` of `a` followed by `b`."""
+    mask = f"<{len(picks)} x i32> {literal('i32', picks)}"
+    return code.assign(f"shufflevector {type} {a}, {type} {b}, {mask}")
+
+
+def splat(code: Function, lane: str, scalar: str, count: int) -> str:
+    single = code.assign(f"insertelement <1 x {lane}> poison, {lane} {scalar}, i32 0")
+    return shuffle(code, f"<1 x {lane}>", single, "poison", [0] * count)
+
+
+class VectorFunction(Emitter, Function):
+    """A function in which every node of a graph is a vector of `width` lanes.
+
+    The `attr` of an intrinsic node writes its code, given this function and the arguments' names.
+    """
+
+    def __init__(self, module: Module, name: str, arity: int, width: int):
+        Function.__init__(self, module, name, arity)
+        Emitter.__init__(self)
+        self.width = width
+        self.scalars: Sequence[Word] = ()
+
+    def vector(self, type: DType) -> str:
+        return f"<{self.width} x {lane_type(type)}>"
+
+    def permute(self, state: State, picks: Sequence[int], second: State | None = None) -> State:
+        """The lanes numbered `picks` of `state` followed by `second`."""
+        return tuple(
+            leaf(shuffle(self, self.vector(a.type), self.name(a), self.name(b), picks), a.type)
+            for a, b in zip(state, second or state, strict=True)
+        )
+
+    def write_node(self, node: Value, args: Sequence[str]) -> str:
+        type = self.vector(node.type)
+        typed = [f"{self.vector(a.type)} {name}" for a, name in zip(node.args, args, strict=True)]
+        match node.op:
+            case "leaf":
+                return str(node.attr)
+            case "const":
+                return f"splat ({lane_type(node.type)} {_number(node.attr, node.type)})"
+            case "scalar":
+                return splat(self, "i64", self.scalars[node.attr].name, self.width)
+            case "intrinsic":
+                return str(node.attr(self, *args))
+            case "neg":
+                return self.assign(f"fneg {typed[0]}")
+            case "fma" if not self.target.has_fma:
+                product = self.assign(f"fmul {typed[0]}, {args[1]}")
+                return self.assign(f"fadd {type} {product}, {args[2]}")
+            case "abs" | "fma":
+                name = "fabs" if node.op == "abs" else "fma"
+                return self.intrinsic(type, f"{name}.{mangled(node.type, self.width)}", *typed)
+            case "select":
+                return self.assign(f"select {', '.join(typed)}")
+            case "bitcast":
+                return self.assign(f"bitcast {typed[0]} to {type}")
+            case "cast":
+                instruction = _conversion(node.args[0].type, node.type)
+                result = self.assign(f"{instruction} {typed[0]} to {type}")
+                can_overflow = instruction in ("fptosi", "fptoui")
+            case _:
+                result = self.assign(
+                    f"{_OPS[node.args[0].type.kind][node.op]} {typed[0]}, {args[1]}"
+                )
+                can_overflow = node.op in ("shl", "shr") and node.args[1].op != "const"
+        # Out of range, LLVM's result is poison, which would spread to lanes that ignore it.
+        return self.assign(f"freeze {type} {result}") if can_overflow else result
+
+
+class StateVariable:
+    """A state that a loop carries in registers."""
+
+    def __init__(self, code: VectorFunction, initial: State):
+        self._code = code
+        self._parts = [(Variable(code, code.vector(part.type)), part.type) for part in initial]
+        self.set(initial)
+
+    def get(self) -> State:
+        return tuple(leaf(variable.read(), type) for variable, type in self._parts)
+
+    def set(self, state: State) -> None:
+        for (variable, _), part in zip(self._parts, state, strict=True):
+            variable.set(self._code.name(part))
+
+
+def _number(value: float, type: DType) -> str:
+    if type.kind != "float":
+        return str(int(value))
+    rounded = ctypes.c_float(value).value if type is FLOAT32 else value
+    return "0x" + struct.pack(">d", rounded).hex()
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if source.kind == target.kind == "float":
+        return "fpext" if target.bits > source.bits else "fptrunc"
+    if source.kind == "float":
+        return "fptosi" if target.kind == "int" else "fptoui"
+    if target.kind == "float":
+        return "sitofp" if source.kind == "int" else "uitofp"
+    if source is BOOL or target.bits > source.bits:
+        return "sext" if source.kind == "int" else "zext"
+    return "trunc" if target.bits < source.bits else "bitcast"

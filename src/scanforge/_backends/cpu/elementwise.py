@@ -1,0 +1,181 @@
+"""The kernel of an elementwise program. Its items are windows of rows and lanes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Generic, NamedTuple, TypeVar
+
+from scanforge._backends.base import Launch
+from scanforge._backends.cpu import nest, planning, target, tuning, windows
+from scanforge._backends.cpu.codegen import instructions
+from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
+from scanforge._backends.cpu.codegen.memory import Extent
+from scanforge._backends.cpu.codegen.vectors import VectorFunction
+from scanforge._backends.cpu.runtime import compiler, pool
+from scanforge._backends.cpu.windows import Access, Window
+from scanforge._dtypes import BOOL
+from scanforge._expr.overrides import overriding
+from scanforge._expr.program import MapProgram, Operands
+from scanforge._layout import Dim
+
+T = TypeVar("T", int, Word)
+
+
+class _Tiling(NamedTuple, Generic[T]):
+    rows: T
+    lanes: T
+    window_rows: T
+    window_lanes: T
+    # Whether rows are so short that a window is better treated as one long row.
+    gapless: T
+
+
+class _Kernel(NamedTuple):
+    address: int
+    width: int
+    operands: Operands
+    # The operands that have an element at every position: all but a vetoed byte.
+    windowed: int
+
+
+def launch(program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
+    kernel = _kernel(program)
+    operands = kernel.operands
+    cost = math.prod(dim.size for dim in dims) * planning.element_bytes(operands)
+    plan = functools.partial(_plan, kernel, dims, cost)
+    words = len(operands.arrays) + operands.scalars
+    return pool.shared().launch(plan, words, planning.useful_threads(cost))
+
+
+@functools.cache
+def _kernel(program: MapProgram) -> _Kernel:
+    operands, host = program.operands, target.host()
+    address = compiler.load(build(program, host))["kernel"]
+    windowed = len(operands.inputs if program.vetoes else operands.arrays)
+    return _Kernel(address, _width(operands, host), operands, windowed)
+
+
+def _width(operands: Operands, host: target.Target) -> int:
+    """Enough to fill a register with the narrowest operand, but at most four with the widest."""
+    sizes = [storage.itemsize for storage in operands.arrays]
+    return host.vector_bytes // max(min(*sizes, 8), max(sizes) // 4)
+
+
+def _plan(kernel: _Kernel, dims: tuple[Dim, ...], cost: int, threads: int) -> list[int]:
+    operands = kernel.operands
+    storages = operands.arrays[: kernel.windowed]
+    *outer, lanes = dims
+    across = _transposed_dim(outer, lanes)
+    rows = outer.pop(-1 if across is None else across) if outer else Dim(1, lanes.strides)
+    strides = list(zip(rows.strides, lanes.strides, strict=True))[: kernel.windowed]
+
+    gapless = rows.size > 1 and lanes.size < kernel.width
+    in_place = all(
+        windows.is_direct(storage.itemsize, pair, (rows.size, lanes.size), gapless)
+        for storage, pair in zip(storages, strides, strict=True)
+    )
+    budget = tuning.BYTES_PER_TURN if in_place else tuning.TILE_BYTES
+    elements = budget // planning.element_bytes(operands)
+    window_rows = 1
+    if across is not None:
+        window_rows, elements = min(rows.size, tuning.TRANSPOSED_ROWS), 2 * elements
+    window_lanes = min(lanes.size, planning.round_up(elements // window_rows + 1, kernel.width))
+    window_rows = min(rows.size, max(window_rows, elements // window_lanes))
+
+    scratch, shape = planning.Scratch(), (window_rows, window_lanes)
+    accesses = [
+        windows.plan_access(storage, i < len(operands.inputs), pair, shape, scratch, gapless)
+        for i, (storage, pair) in enumerate(zip(storages, strides, strict=True))
+    ]
+    loops = [
+        *(nest.tiled(dim, 1, (0, 0)) for dim in outer),
+        nest.tiled(rows, window_rows, (1, 0)),
+        nest.tiled(lanes, window_lanes, (0, 1)),
+    ]
+    return [
+        *planning.plan_job(kernel.address, loops, cost, threads, scratch),
+        *_Tiling(rows.size, lanes.size, window_rows, window_lanes, int(gapless)),
+        *(word for access in accesses for word in access),
+        *nest.describe(loops),
+    ]
+
+
+def _transposed_dim(outer: list[Dim], lanes: Dim) -> int | None:
+    """An outer dimension along which some operand runs faster than it does along the lanes."""
+    faster = [
+        (abs(stride), index)
+        for index, dim in enumerate(outer)
+        for stride, lane_stride in zip(dim.strides, lanes.strides, strict=True)
+        if 0 < abs(stride) < abs(lane_stride)
+    ]
+    return min(faster)[1] if faster else None
+
+
+def build(program: MapProgram, host: target.Target) -> Module:
+    module, operands = Module(host), program.operands
+    code = VectorFunction(module, "kernel", 6, _width(operands, host))
+    plan, words = map(Reader, code.arguments[:2])
+    scratch, _, first, stop = code.arguments[2:]
+    storages = operands.inputs if program.vetoes else operands.arrays
+    tiling = plan.record(_Tiling)
+    accesses = [plan.record(Access) for _ in storages]
+    origin = [*words.words(len(operands.arrays)), code.constant(0), code.constant(0)]
+    code.scalars = words.words(operands.scalars)
+
+    with overriding(instructions.overrides(host)), nest.walk(plan, origin, first, stop) as (_, at):
+        *corners, row, lane = at
+        rows = tiling.window_rows.at_most(tiling.rows - row)
+        lanes = tiling.window_lanes.at_most(tiling.lanes - lane)
+        described = zip(storages, accesses, corners, strict=False)
+        found = [Window(code, s, access, scratch, corner) for s, access, corner in described]
+        inputs, outputs = found[: len(operands.inputs)], found[len(operands.inputs) :]
+        with windows.opened(inputs, outputs, rows, lanes):
+            gapless = tiling.gapless.differs(0)
+            shape = gapless.choose(1, rows), gapless.choose(rows * lanes, lanes)
+            if program.vetoes:
+                _write_veto(code, program, inputs, corners[-1], *shape)
+            else:
+                _write_map(code, program, inputs, outputs, *shape)
+    return module
+
+
+def _write_map(
+    code: VectorFunction,
+    program: MapProgram,
+    inputs: list[Window],
+    outputs: list[Window],
+    rows: Word,
+    lanes: Word,
+) -> None:
+    with code.loop(0, rows) as row, code.loop(0, lanes, code.width) as lane:
+        extent = Extent(lanes - lane, range(code.width))
+        results = program.apply(windows.load_all(inputs, row, lane, extent))
+        windows.store_all(outputs, row, lane, extent, results)
+
+
+def _write_veto(
+    code: VectorFunction,
+    program: MapProgram,
+    inputs: list[Window],
+    verdict: Word,
+    rows: Word,
+    lanes: Word,
+) -> None:
+    with code.loop(0, rows) as row, code.loop(0, lanes, code.width) as lane:
+        extent = Extent(lanes - lane, range(code.width))
+        ((result,),) = program.apply(windows.load_all(inputs, row, lane, extent))
+        bits = f"i{code.width}"
+        against = code.assign(
+            f"bitcast {code.vector(BOOL)} {code.name(result.equals(0))} to {bits}"
+        )
+        votes = Word(code, against, bits)
+        with code.when(votes.differs(0)):
+            # Lanes past the end have no vote.
+            zeros = code.intrinsic(bits, f"cttz.{bits}", f"{bits} {votes}", "i1 true")
+            earliest = Word(code, zeros, bits)
+            if code.width < 64:
+                earliest = code.word(f"zext {bits} {zeros} to i64")
+            with code.when(earliest < extent.limit):
+                code.write(f"store atomic i8 0, {code.pointer(verdict)} monotonic, align 1")
+                code.leave()

@@ -1,0 +1,1 @@
+"""Compiles, loads and runs the generated code."""

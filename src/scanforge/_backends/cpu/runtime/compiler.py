@@ -1,0 +1,74 @@
+"""From IR to the addresses of its functions, through the disk cache."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import llvmlite
+
+from scanforge._backends import disk_cache
+from scanforge._backends.cpu.codegen.ir import Module
+from scanforge._backends.cpu.runtime import elf
+from scanforge._backends.cpu.target import Target
+
+# Part of the cache key, with everything else that shapes the machine code.
+_OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
+
+# A child must not inherit LLVM in the middle of another thread's compilation.
+_llvm_lock = threading.RLock()
+os.register_at_fork(
+    before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
+)
+
+
+def load(module: Module) -> Mapping[str, int]:
+    """Each function's address. Code stays loaded for good: a worker may be in it at exit."""
+    text, target = str(module), module.target
+    description = f"{llvmlite.__version__} {sys.platform} {target} {_OPTIONS}\n{text}"
+    code = disk_cache.cached(description, lambda: compile_object(text, target))
+    return elf.load(code) or _load_with_llvm(code, module)
+
+
+def compile_object(text: str, target: Target) -> bytes:
+    with _llvm_lock:
+        llvm = _llvm()
+        machine = _machine(target)
+        module = llvm.parse_assembly(text)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=_OPTIONS["opt"])
+        # The vectors are explicit, so these would only cost time.
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        return bytes(machine.emit_object(module))
+
+
+def _load_with_llvm(code: bytes, module: Module) -> Mapping[str, int]:
+    with _llvm_lock:
+        llvm = _llvm()
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(module.target))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        addresses = {f.symbol: engine.get_function_address(f.symbol) for f in module.functions}
+        engine.detach()  # so that it is never freed
+        return addresses
+
+
+def _llvm() -> Any:
+    from llvmlite import binding  # slow, and not needed for a cached kernel
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding
+
+
+def _machine(target: Target) -> Any:
+    llvm = _llvm()
+    system = llvm.get_process_triple().partition("-")[2]
+    family = llvm.Target.from_triple(f"{target.architecture}-{system}")
+    return family.create_target_machine(cpu=target.processor, **_OPTIONS)

@@ -1,0 +1,82 @@
+"""The thread pool. Its workers are native threads that never enter Python."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import struct
+import threading
+from collections.abc import Callable, Sequence
+
+from scanforge._backends.base import Launch
+from scanforge._backends.cpu import target
+from scanforge._backends.cpu.runtime import compiler, pool_code, system
+from scanforge._backends.cpu.threads import get_num_threads
+
+MAX_THREADS = 1024
+
+_Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)
+_SERVICES = pool_code.Services(
+    system.ACQUIRE_LOCK, system.RELEASE_LOCK, system.SCHED_YIELD, system.MALLOC, system.FREE
+)
+
+
+class Pool:
+    def __init__(self) -> None:
+        functions = compiler.load(pool_code.build(target.host()))
+        self._serve = functions["serve"]
+        self._run = _Run(functions["run"])
+        # Never freed: the workers outlive the interpreter.
+        self._size = pool_code.mailbox_address(0, MAX_THREADS)
+        memory: int = system.libc.calloc(1, self._size + pool_code.SPACING)
+        self._address = memory + -memory % pool_code.SPACING
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def launch(self, plan: Callable[[int], Sequence[int]], words: int, useful: int) -> Launch:
+        """`plan(threads)` is a `Job` and the kernel's own words. `useful` caps the threads."""
+        native, address, pack = self._run, self._address, struct.Struct(f"{words}Q").pack
+        useful = min(useful, MAX_THREADS)
+        plans: dict[int, bytes] = {}
+
+        def run(words: Sequence[int], stream: int) -> None:
+            threads = 1 if useful == 1 else min(useful, get_num_threads())
+            if threads not in plans:
+                plans[threads] = _packed(plan(threads))
+            if threads > self._threads:
+                self._grow(threads)
+            if native(address, plans[threads], pack(*words)):
+                raise MemoryError("no memory for a kernel's working space")
+
+        return Launch(run)
+
+    def _reset(self) -> None:
+        """Have no workers, as after a fork."""
+        self._threads = 1
+        self._growing = threading.Lock()
+        ctypes.memset(self._address, 0, self._size)
+        _write(self._address, _SERVICES)
+
+    def _grow(self, threads: int) -> None:
+        """A worker that fails to start is only slow: the others take its share."""
+        with self._growing:
+            for thread in range(self._threads, threads):
+                self._threads = thread + 1  # first, so that Ctrl-C cannot start one twice
+                mailbox = pool_code.mailbox_address(self._address, thread)
+                _write(mailbox, pool_code.Mailbox(0, system.new_lock(), self._address, thread))
+                system.start_thread(self._serve, mailbox)
+
+
+@functools.cache
+def shared() -> Pool:
+    return Pool()
+
+
+def _packed(words: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(words)}q", *words)
+
+
+def _write(address: int, words: Sequence[int]) -> None:
+    content = _packed(words)
+    ctypes.memmove(address, content, len(content))

@@ -1,0 +1,191 @@
+"""Chooses a scan's schedule, which fixes its bits, and then its division among threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+from scanforge._backends.base import Launch
+from scanforge._backends.cpu import nest, planning, target, tuning, windows
+from scanforge._backends.cpu.codegen.ir import WORD
+from scanforge._backends.cpu.codegen.memory import state_bytes
+from scanforge._backends.cpu.planning import ceil_div, round_up
+from scanforge._backends.cpu.runtime import compiler, pool, system
+from scanforge._backends.cpu.runtime.pool_code import SPACING
+from scanforge._backends.cpu.scans import carries, kernel
+from scanforge._backends.cpu.scans.columns import Columns
+from scanforge._backends.cpu.scans.packed import Packed
+from scanforge._backends.cpu.scans.runs import Runs
+from scanforge._backends.cpu.scans.schedule import Schedule
+from scanforge._expr.program import Operands, ScanProgram
+from scanforge._layout import Dim, ScanLayout
+
+
+class _Traits(NamedTuple):
+    """What planning needs to know of a program."""
+
+    operands: Operands
+    width: int
+    state_bytes: int
+    element_cost: int
+
+
+def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
+    traits = _traits(program)
+    schedule = choose_schedule(traits.width, program.heavy, layout.axis.size, layout.lanes.size)
+    dims = (*layout.batch, layout.axis, layout.lanes)
+    cost = math.prod(dim.size for dim in dims) * traits.element_cost
+    planner = _Planner(traits, schedule, _kernel(program, schedule), layout, cost)
+    words = len(traits.operands.arrays) + traits.operands.scalars
+    return pool.shared().launch(planner.plan, words, planning.useful_threads(cost))
+
+
+def vector_width(program: ScanProgram, host: target.Target) -> int:
+    """One register for each part of a state; two for a lone 64-bit part, which has them spare."""
+    state = program.identity()
+    widest = max(part.type.itemsize for part in state)
+    return host.vector_bytes // (min(widest, 4) if len(state) == 1 else widest)
+
+
+def choose_schedule(width: int, heavy: bool, length: int, lanes: int) -> Schedule:
+    is_short = length <= tuning.LONGEST_SHORT_HEAVY_LINE if heavy else length * lanes < width
+    if is_short or not _is_narrow(width, lanes):
+        return Columns(width)
+    return Runs(width) if heavy and lanes == 1 else Packed(width, lanes)
+
+
+def _is_narrow(width: int, lanes: int) -> bool:
+    return lanes <= min(width // 2, tuning.MOST_PACKED_LANES)
+
+
+@functools.cache
+def _traits(program: ScanProgram) -> _Traits:
+    operands = program.operands
+    cost = planning.element_bytes(operands) * (tuning.HEAVY_COST if program.heavy else 1)
+    width = vector_width(program, target.host())
+    return _Traits(operands, width, state_bytes(program.identity(), 1), cost)
+
+
+@functools.cache
+def _kernel(program: ScanProgram, schedule: Schedule) -> int:
+    return compiler.load(kernel.build(program, schedule, target.host()))["kernel"]
+
+
+class _Planner:
+    def __init__(
+        self, traits: _Traits, schedule: Schedule, address: int, layout: ScanLayout, cost: int
+    ):
+        self.traits = traits
+        self.schedule = schedule
+        self.address = address
+        self.cost = cost
+        self.axis = layout.axis
+        self.chunks = ceil_div(self.axis.size, schedule.chunk_size)
+        self.chunk_size = min(self.axis.size, schedule.chunk_size)
+        self.dims = [*layout.batch, layout.lanes]
+        self.lanes = self.dims[self._lane_dim()]
+        self.batch = math.prod(dim.size for dim in self.dims) // self.lanes.size
+
+    def _lane_dim(self) -> int:
+        """Columns compute alike in every lane, so short lines may take theirs from the batch."""
+        width, last = self.traits.width, len(self.dims) - 1
+        if not isinstance(self.schedule, Columns) or not _is_narrow(width, self.dims[-1].size):
+            return last
+        return max(range(last, -1, -1), key=lambda d: min(self.dims[d].size, width))
+
+    def plan(self, threads: int) -> list[int]:
+        operands, width = self.traits.operands, self.traits.width
+        group_lanes, chunks_per_block = self._divide(threads)
+        blocks = ceil_div(self.chunks, chunks_per_block)
+        slot_bytes = round_up(round_up(group_lanes, width) * self.traits.state_bytes, SPACING)
+        scratch = planning.Scratch()
+        line_stack = scratch.reserve(carries.stack_slots(self.chunks) * slot_bytes)
+        block_slots = carries.stack_slots(chunks_per_block) if blocks > 1 else 0
+        block_stack = scratch.reserve(block_slots * slot_bytes)
+        accesses = self._accesses(group_lanes, scratch)
+
+        lane_dim = self._lane_dim()
+        loops = [
+            nest.tiled(dim, group_lanes, (1, 0)) if d == lane_dim else nest.tiled(dim, 1, (0, 0))
+            for d, dim in enumerate(self.dims)
+        ]
+        loops.append(Dim(blocks, (0,) * len(operands.arrays) + (0, 1)))
+        job = planning.plan_job(self.address, loops, self.cost, threads, scratch)
+        flag_bytes = round_up(job.items * WORD, SPACING) if blocks > 1 else 0
+        if blocks > 1:
+            job = job._replace(
+                ranges=1,
+                items_per_turn=1,
+                shared_bytes=flag_bytes + job.items * slot_bytes,
+                shared_bytes_to_clear=flag_bytes,
+            )
+        if blocks > 1 or (self.batch < threads and lane_dim == len(self.dims) - 1):
+            job = planning.with_premapped_output(job, operands, [*self.dims, self.axis])
+        plan = kernel.ScanPlan(
+            length=self.axis.size,
+            lanes=self.lanes.size,
+            group_lanes=group_lanes,
+            chunks=self.chunks,
+            blocks=blocks,
+            chunks_per_block=chunks_per_block,
+            slot_bytes=slot_bytes,
+            line_stack=line_stack,
+            block_stack=block_stack,
+            published=flag_bytes,
+            sched_yield=system.SCHED_YIELD,
+        )
+        return [
+            *job,
+            *plan,
+            *(word for access in accesses for word in access),
+            *nest.describe(loops),
+        ]
+
+    def _divide(self, threads: int) -> tuple[int, int]:
+        """The lanes of a group and the chunks of a block. Neither changes any result."""
+        traits, lanes = self.traits, self.lanes.size
+        element_bytes = planning.element_bytes(traits.operands)
+        widest = narrowest = lanes
+        if isinstance(self.schedule, Columns):
+            widest = tuning.STRIP_STATE_BYTES // traits.state_bytes
+            if self._is_tiled():
+                widest = min(widest, tuning.TILE_BYTES // (self.chunk_size * element_bytes))
+            narrowest = min(widest, tuning.NARROWEST_STRIP_BYTES // element_bytes)
+
+        strips = range(ceil_div(lanes, max(widest, 1)), ceil_div(lanes, max(narrowest, 1)) + 1)
+        for count in strips[: 2 * threads]:
+            group_lanes = self._strip_lanes(count)
+            groups = self.batch * ceil_div(lanes, group_lanes)
+            if round_up(groups, threads) <= groups * tuning.SHARING_COST:
+                return group_lanes, self.chunks
+
+        group_lanes = self._strip_lanes(strips[-1])
+        chunk_bytes = self.chunk_size * group_lanes * element_bytes
+        # A block should also be small enough for every thread to get a few.
+        all_chunks = self.chunks * self.batch * ceil_div(lanes, group_lanes)
+        fitting = max(min(tuning.BLOCK_BYTES // chunk_bytes, all_chunks // (4 * threads)), 1)
+        return group_lanes, 1 << fitting.bit_length() - 1
+
+    def _strip_lanes(self, strips: int) -> int:
+        return min(self.lanes.size, round_up(ceil_div(self.lanes.size, strips), self.traits.width))
+
+    def _is_tiled(self) -> bool:
+        storages = self.traits.operands.inputs + self.traits.operands.outputs
+        return any(s.itemsize != n for s, n in zip(storages, self.lanes.strides, strict=False))
+
+    def _accesses(self, group_lanes: int, scratch: planning.Scratch) -> list[windows.Access[int]]:
+        operands = self.traits.operands
+        strides = zip(self.axis.strides, self.lanes.strides, strict=True)
+        chunk, line = (self.chunk_size, group_lanes), (1, group_lanes)
+        kinds = (
+            (operands.inputs, True, self.schedule.plan_access, chunk),
+            (operands.outputs, False, self.schedule.plan_access, chunk),
+            (operands.line_inputs, True, windows.plan_access, line),
+            (operands.line_outputs, False, windows.plan_access, line),
+        )
+        return [
+            plan_access(storage, is_input, next(strides), shape, scratch)
+            for storages, is_input, plan_access, shape in kinds
+            for storage in storages
+        ]

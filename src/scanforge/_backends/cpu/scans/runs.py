@@ -1,0 +1,106 @@
+"""For one line and a heavy operator: each lane walks its own run of a chunk.
+
+That takes two combines for an element, where log steps take up to six.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from scanforge._backends.cpu import tuning, windows
+from scanforge._backends.cpu.codegen.ir import Word
+from scanforge._backends.cpu.codegen.memory import Extent, store_state
+from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
+from scanforge._backends.cpu.planning import Scratch
+from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
+from scanforge._backends.cpu.windows import Window
+from scanforge._expr.program import State, Storage
+
+
+class Runs(Schedule):
+    """A window's lanes are the runs and its rows the steps, so it always passes through a tile."""
+
+    @property
+    def chunk_size(self) -> int:
+        return self.width * tuning.CHAIN_LENGTH
+
+    def plan_access(
+        self,
+        storage: Storage,
+        is_input: bool,
+        strides: tuple[int, int],
+        shape: tuple[int, int],
+        scratch: Scratch,
+    ) -> windows.Access[int]:
+        steps, stride = tuning.CHAIN_LENGTH, strides[0]
+        strides, shape = (stride, stride * steps), (steps, self.width)
+        return windows.plan_access(storage, is_input, strides, shape, scratch)
+
+    def spread(self, code: VectorFunction, state: State) -> State:
+        return code.permute(state, [0] * self.width)
+
+    def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
+        code, program, width = group.code, group.program, self.width
+        # A short last chunk has shorter runs. What lies past its end reaches no output.
+        steps = (chunk.size + (width - 1)) // width
+        everything = Extent(code.constant(width), range(width))
+        inputs = [_as_runs(group, window, chunk, steps) for window in group.inputs]
+        outputs = [_as_runs(group, window, chunk, steps) for window in group.outputs]
+        prefixes = code.stack_memory((tuning.CHAIN_LENGTH + 1) * group.state_bytes)
+
+        def prefix(count: Word) -> Word:
+            return prefixes + count * group.state_bytes
+
+        _move(inputs, chunk, steps)
+        running = StateVariable(code, program.identity())
+        store_state(code, prefixes, program.identity())
+        with code.loop(0, steps) as step:
+            _prefetch(inputs, chunk.size + step * width)
+            elements = windows.load_all(inputs, step, 0, everything)
+            running.set(program.combine(running.get(), program.lift(elements)))
+            if chunk.carry is not None:
+                store_state(code, prefix(step + 1), running.get())
+        totals = scan_lanes(group, running.get(), [[lane] for lane in range(width)])
+        store_state(code, chunk.total, code.permute(totals, [width - 1] * width))
+        if chunk.carry is None:
+            return lambda _: totals
+
+        earlier_runs = code.permute(totals, [width, *range(width - 1)], program.identity())
+        carries = StateVariable(code, program.combine(group.load(chunk.carry), earlier_runs))
+
+        def state_after(count: Word) -> State:
+            return program.combine(carries.get(), group.load(prefix(count)))
+
+        with code.loop(0, steps) as step:
+            _prefetch(outputs, step * width)
+            elements = windows.load_all(inputs, step, 0, everything)
+            results = program.emit(state_after(step), state_after(step + 1), elements)
+            windows.store_all(outputs, step, 0, everything, results)
+        _move(outputs, chunk, steps)
+        last = chunk.size - 1
+        return lambda _: group.from_lane(state_after(last % steps + 1), last // steps)
+
+
+def _as_runs(group: Group, window: Window, chunk: Chunk, steps: Word) -> Window:
+    stride, first = window.access.row_stride, chunk.begin
+    if group.program.reverse:
+        stride, first = -stride, group.length - 1 - first
+    access = window.access._replace(row_stride=stride, lane_stride=stride * steps)
+    corner = window.shifted(first, 0).corner
+    return Window(group.code, window.storage, access, window.scratch, corner)
+
+
+def _move(operands: Sequence[Window], chunk: Chunk, steps: Word) -> None:
+    whole_runs, rest = chunk.size // steps, chunk.size % steps
+    for window in operands:
+        window.move(steps, whole_runs)
+        with window.code.when(rest > 0):
+            window.move(rest, 1, first_lane=whole_runs)
+
+
+def _prefetch(operands: Sequence[Window], position: Word) -> None:
+    """Tiles move in bursts, which would stall unless the memory arrives during the arithmetic."""
+    for window in operands:
+        per_line = tuning.CACHE_LINE_BYTES // window.storage.itemsize
+        for ahead in range(0, window.code.width, per_line):
+            window.code.prefetch(window.corner + window.access.row_stride * (position + ahead))

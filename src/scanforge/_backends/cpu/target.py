@@ -1,0 +1,55 @@
+"""The instruction sets that kernels are compiled for."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+from typing import NamedTuple
+
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+
+class Target(NamedTuple):
+    """A family of processors. All of its members run the same code, and so give the same bits."""
+
+    name: str
+    architecture: str
+    processor: str
+    vector_bytes: int
+    has_fma: bool
+    converts_float16: bool
+    required_features: tuple[str, ...] = ()
+
+    @property
+    def is_x86(self) -> bool:
+        return self.architecture == "x86_64"
+
+
+AVX512 = Target("avx512", "x86_64", "x86-64-v4", 64, True, True, ("AVX512_SKX",))
+AVX2 = Target("avx2", "x86_64", "x86-64-v3", 32, True, True, ("AVX2", "FMA3", "F16C"))
+SSE2 = Target("sse2", "x86_64", "x86-64", 16, False, False)
+NEON = Target("neon", "aarch64", "generic", 16, True, True)
+
+
+def available() -> list[Target]:
+    """What this machine can run, best first."""
+    machine = platform.machine().lower()
+    if machine in ("aarch64", "arm64"):
+        return [NEON]
+    if machine not in ("x86_64", "amd64"):
+        raise RuntimeError(f"scanforge's CPU kernels need x86-64 or AArch64, not {machine}")
+    # NumPy has already asked the processor; asking LLVM would mean importing it.
+    return [t for t in (AVX512, AVX2, SSE2) if all(map(__cpu_features__.get, t.required_features))]
+
+
+@functools.cache
+def host() -> Target:
+    targets = {target.name: target for target in available()}
+    wanted = os.environ.get("SCANFORGE_CPU") or next(iter(targets))
+    if wanted.lower() not in targets:
+        raise ValueError(
+            f"SCANFORGE_CPU is {wanted!r}, but on this processor it can only be "
+            f"{' or '.join(map(repr, targets))}"
+        )
+    return targets[wanted.lower()]

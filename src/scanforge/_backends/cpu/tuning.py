@@ -1,0 +1,46 @@
+"""The back end's static sizes."""
+
+from __future__ import annotations
+
+KIB = 1024
+
+# These fix the order of combination: changing one changes the bits of results.
+
+# The longest chain of combines. Each link may round, and float32 states have no room for more.
+CHAIN_LENGTH = 32
+# Up to this many lines side by side share a vector with their own next elements.
+MOST_PACKED_LANES = 8
+# Up to this length a heavy operator gives each line of the batch a lane.
+LONGEST_SHORT_HEAVY_LINE = 128
+
+# These only move work around.
+
+CACHE_LINE_BYTES = 64
+HUGE_PAGE_BYTES = 2048 * KIB
+# Rows that lie a multiple of this apart compete for a few sets of the first-level cache.
+ALIASING_BYTES = 512
+
+# How many times longer a heavy operator takes than moving its operands.
+HEAVY_COST = 6
+# Less work than this does not repay waking a thread.
+BYTES_PER_THREAD = 512 * KIB
+# How much a thread takes from a counter at once.
+BYTES_PER_TURN = 128 * KIB
+
+# All the tiles of a window, which should stay in the first-level cache.
+TILE_BYTES = 16 * KIB
+# The rows of a window that is being transposed.
+TRANSPOSED_ROWS = 64
+# A block is read twice, so it should stay in the second-level cache.
+BLOCK_BYTES = 256 * KIB
+# The states of the lines that a thread walks side by side.
+STRIP_STATE_BYTES = 16 * KIB
+# Narrower strips than this make poor use of memory bandwidth.
+NARROWEST_STRIP_BYTES = 1 * KIB
+# Sharing lines among threads takes about this much longer than walking them.
+SHARING_COST = 1.3
+
+WAKE_FAN_OUT = 3
+# A spin takes 20 to 50 ns.
+SPINS_BEFORE_YIELD = 1000
+SPINS_BEFORE_SLEEP = 2500

@@ -1,0 +1,126 @@
+"""How a kernel reaches a window of rows and lanes in an operand: in place, or through a tile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, NamedTuple, TypeVar
+
+from scanforge._backends.cpu import movers, target, tuning
+from scanforge._backends.cpu.codegen.ir import Integer, Word
+from scanforge._backends.cpu.codegen.memory import Extent, load_elements, store_elements
+from scanforge._backends.cpu.codegen.vectors import VectorFunction
+from scanforge._backends.cpu.planning import Scratch
+from scanforge._expr.program import Element, Storage
+
+T = TypeVar("T", int, Word)
+
+
+class Access(NamedTuple, Generic[T]):
+    """An operand's part of a plan. `mover` is 0 if the operand is used in place."""
+
+    row_stride: T
+    lane_stride: T
+    mover: T
+    tile: T
+    # From one row to the next, wherever the kernel finds them.
+    pitch: T
+
+
+def plan_access(
+    storage: Storage,
+    is_input: bool,
+    strides: tuple[int, int],
+    shape: tuple[int, int],
+    scratch: Scratch,
+    gapless: bool = False,
+) -> Access[int]:
+    """For windows of at most `shape`. If `gapless`, each row must follow the last directly."""
+    (row_stride, lane_stride), (rows, lanes), itemsize = strides, shape, storage.itemsize
+    if is_direct(itemsize, strides, shape, gapless):
+        return Access(row_stride, lane_stride, 0, 0, lanes * itemsize if gapless else row_stride)
+    pitch = lanes * itemsize
+    if not gapless and pitch % tuning.ALIASING_BYTES == 0:
+        pitch += tuning.CACHE_LINE_BYTES
+    mover = movers.choose(itemsize, is_input, row_stride, lane_stride, rows)
+    tile = scratch.reserve(rows * pitch)
+    return Access(row_stride, lane_stride, movers.address(mover, target.host()), tile, pitch)
+
+
+def is_direct(
+    itemsize: int, strides: tuple[int, int], shape: tuple[int, int], gapless: bool = False
+) -> bool:
+    (row_stride, lane_stride), (rows, lanes) = strides, shape
+    rows_fit = not gapless or rows == 1 or row_stride == lanes * itemsize
+    return rows_fit and (lanes == 1 or lane_stride == itemsize)
+
+
+class Window:
+    """The part of one operand that starts at `corner`."""
+
+    def __init__(
+        self,
+        code: VectorFunction,
+        storage: Storage,
+        access: Access[Word],
+        scratch: Word,
+        corner: Word,
+    ):
+        self.code = code
+        self.storage = storage
+        self.access = access
+        self.scratch = scratch
+        self.corner = corner
+        self._is_tiled = access.mover.differs(0)
+        self._start = self._is_tiled.choose(scratch + access.tile, corner)
+
+    def shifted(self, rows: Integer, lanes: Integer) -> Window:
+        corner = self.corner + self.access.row_stride * rows + self.access.lane_stride * lanes
+        return Window(self.code, self.storage, self.access, self.scratch, corner)
+
+    def move(self, rows: Integer, lanes: Integer, first_lane: Integer = 0) -> None:
+        """Fill an input's tile, or empty an output's."""
+        access = self.access
+        with self.code.when(self._is_tiled):
+            array = self.corner + access.lane_stride * first_lane
+            strides = access.row_stride, access.lane_stride
+            tile = self.address(0, first_lane)
+            self.code.call(access.mover, array, *strides, tile, access.pitch, rows, lanes)
+
+    def address(self, row: Integer, lane: Integer) -> Word:
+        across = self.code.constant(self.storage.itemsize) * lane
+        return self._start + self.access.pitch * row + across
+
+    def load(self, row: Integer, lane: Integer, extent: Extent) -> Element:
+        return load_elements(self.code, self.storage, self.address(row, lane), extent)
+
+    def store(self, row: Integer, lane: Integer, extent: Extent, element: Element) -> None:
+        store_elements(self.code, self.storage, self.address(row, lane), extent, element)
+
+
+@contextmanager
+def opened(
+    inputs: Sequence[Window], outputs: Sequence[Window], rows: Integer, lanes: Integer
+) -> Iterator[None]:
+    for window in inputs:
+        window.move(rows, lanes)
+    yield
+    for window in outputs:
+        window.move(rows, lanes)
+
+
+def load_all(
+    windows: Sequence[Window], row: Integer, lane: Integer, extent: Extent
+) -> list[Element]:
+    return [window.load(row, lane, extent) for window in windows]
+
+
+def store_all(
+    windows: Sequence[Window],
+    row: Integer,
+    lane: Integer,
+    extent: Extent,
+    elements: Sequence[Element],
+) -> None:
+    for window, element in zip(windows, elements, strict=True):
+        window.store(row, lane, extent, element)
