@@ -1,0 +1,119 @@
+"""Chooses the kernels for a layout."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+from scanforge._backends.base import Backend, Launch
+from scanforge._backends.gpu import chain, elementwise, tuning, walk
+from scanforge._backends.gpu.dialects import Portable
+from scanforge._backends.gpu.elementwise import MapVariant
+from scanforge._backends.gpu.geometry import (
+    LANE,
+    STACK,
+    VECTOR_BYTES,
+    Access,
+    Geometry,
+    classify,
+)
+from scanforge._backends.gpu.routine import Routine, Run, Runtime
+from scanforge._backends.gpu.scan_tile import ScanVariant, stored_operands
+from scanforge._expr.overrides import overriding
+from scanforge._expr.program import MapProgram, ScanProgram
+from scanforge._layout import Dim, ScanLayout
+
+_MOST_PROGRAMS = 2**31 - 1
+
+
+@functools.cache
+def build_routine(variant: ScanVariant | MapVariant, dialect: Portable) -> Routine:
+    with overriding(dialect.overrides):
+        if isinstance(variant, MapVariant):
+            return elementwise.build(variant)
+        return (chain if variant.tile.chained else walk).build(variant, dialect)
+
+
+class GpuBackend(Backend):
+    def __init__(self, runtime: Runtime):
+        self._runtime = runtime
+
+    def map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
+        arrays = program.operands.arrays
+        named, transposes = elementwise.name_dims(program, dims)
+        widest = max(storage.itemsize for storage in arrays)
+        tile = tuning.map_tile(program, named[STACK].size, named[LANE].size, transposes)
+        # One vector length for all operands, so that no element changes threads.
+        accesses = tuple(
+            classify(operand, storage, named, tile.extents, VECTOR_BYTES // widest)
+            for operand, storage in enumerate(arrays)
+        )
+        variant = MapVariant(program, tile, len(named) - 2, accesses)
+        return self._launch(variant, elementwise.measure(named, tile))
+
+    def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch:
+        return self._scan(program, None, layout)
+
+    def round_trip(self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout) -> Launch:
+        return self._scan(back, outward, layout)
+
+    def _scan(
+        self, program: ScanProgram, outward: ScanProgram | None, layout: ScanLayout
+    ) -> Launch:
+        tile = tuning.scan_tile(program, outward is not None, layout.axis.size, layout.lanes.size)
+        geometry = (chain if tile.chained else walk).measure(layout, tile)
+        operands = stored_operands(program, outward)
+        accesses = []
+        for operand, storage in enumerate(operands.inputs + operands.outputs):
+            access = classify(
+                operand, storage, geometry.dims, tile.extents, VECTOR_BYTES // storage.itemsize
+            )
+            is_cut = access.contiguous and geometry.dims[access.contiguous].size % access.vector
+            accesses.append(Access(access.contiguous) if is_cut else access)
+        batch_rank = len(geometry.dims) - len(tile.extents)
+        return self._launch(
+            ScanVariant(program, outward, tile, batch_rank, tuple(accesses)), geometry
+        )
+
+    def _launch(self, variant: ScanVariant | MapVariant, geometry: Geometry) -> Launch:
+        """Addresses differ from call to call, so each call picks the kernel for its alignment."""
+        scratch = build_routine(variant, self._runtime.dialect).scratch
+        size = max(scratch.size(geometry), 1) if scratch else 0
+        vectored = [i for i, access in enumerate(variant.accesses) if access.vector > 1]
+        if not vectored:
+            return Launch(self._bind(variant, geometry), size)
+        unvectored = variant._replace(
+            accesses=tuple(Access(a.contiguous) for a in variant.accesses)
+        )
+        aligned = functools.cache(lambda: self._bind(variant, geometry))
+        unaligned = functools.cache(lambda: self._bind(unvectored, geometry))
+        addresses: Callable[[Sequence[int]], Sequence[int]]
+        addresses = operator.itemgetter(vectored[0], *vectored)
+
+        def run(words: Sequence[int], stream: int) -> None:
+            misaligned = functools.reduce(operator.or_, addresses(words)) % VECTOR_BYTES
+            (unaligned() if misaligned else aligned())(words, stream)
+
+        return Launch(run, size)
+
+    def _bind(self, variant: ScanVariant | MapVariant, geometry: Geometry) -> Run:
+        routine = build_routine(variant, self._runtime.dialect)
+        runs = []
+        if routine.scratch and routine.zeroed:
+            runs.append(self._runtime.zeroing(routine.scratch.size(geometry)))
+        for kernel, count in routine.stages:
+            programs = count(geometry)
+            if programs > _MOST_PROGRAMS:
+                raise ValueError("the array has too many elements for one GPU call; split it")
+            if programs:
+                parameters = [measure(geometry) for measure in kernel.measures]
+                runs.append(self._runtime.bind(kernel, programs, parameters))
+        if len(runs) == 1:
+            return runs[0]
+
+        def run_all(words: Sequence[int], stream: int) -> None:
+            for run in runs:
+                run(words, stream)
+
+        return run_all

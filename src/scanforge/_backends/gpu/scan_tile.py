@@ -1,0 +1,191 @@
+"""One tile of a scan: from memory to the threads' runs, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from scanforge._backends.gpu.geometry import AXIS, LANE, STACK, Access
+from scanforge._backends.gpu.source import Source, triton_type
+from scanforge._backends.gpu.teams import Teams
+from scanforge._backends.gpu.tuning import Tile
+from scanforge._backends.gpu.window import Window, to_parts, to_words
+from scanforge._dtypes import BOOL, INT32
+from scanforge._expr.graph import Value, const, leaf
+from scanforge._expr.numbers import choose
+from scanforge._expr.program import Element, Operands, ScanProgram, State
+
+# For each element of a thread's run, in memory order: its inputs.
+Run = list[list[Element]]
+
+
+class ScanVariant(NamedTuple):
+    """Everything that a scan's kernels depend on."""
+
+    program: ScanProgram
+    # The opposite scan whose outputs are the first inputs of `program`, in a round trip.
+    outward: ScanProgram | None
+    tile: Tile
+    batch_rank: int
+    accesses: tuple[Access, ...]
+
+    @property
+    def operands(self) -> Operands:
+        return stored_operands(self.program, self.outward)
+
+    def new_source(self, *, scratch: bool) -> tuple[Source, Teams]:
+        source = Source(len(self.operands.arrays), self.operands.scalars, scratch=scratch)
+        return source, Teams(source, self.tile.teams, self.tile.members)
+
+
+def stored_operands(program: ScanProgram, outward: ScanProgram | None) -> Operands:
+    unstored = len(outward.operands.outputs) if outward else 0
+    return program.operands._replace(inputs=program.operands.inputs[unstored:])
+
+
+class Lines:
+    """The lines that some teams work on, for the operands that have one element for each."""
+
+    def __init__(self, variant: ScanVariant, teams: Teams, window: Window):
+        self._operands, self._teams, self._window = variant.operands, teams, window
+        columns = variant.tile.columns
+        offsets = {STACK: teams.team >> columns.bit_length() - 1, LANE: teams.team & columns - 1}
+        self._offsets = {dim: offset for dim, offset in offsets.items() if dim in window.inside}
+        self._exists = const(True, BOOL)
+        for dim, offset in self._offsets.items():
+            self._exists = self._exists & (offset < leaf(window.inside[dim], INT32))
+
+    def start(self, program: ScanProgram) -> State:
+        return program.start(self._inputs(program))
+
+    def end(self, program: ScanProgram, state: State, holder: Value) -> None:
+        """Stores the line outputs from the threads where `holder` is true."""
+        source, shape = self._teams.source, self._teams.shape
+        first = len(self._operands.arrays) - len(self._operands.line_outputs)
+        mask = source.spread(holder & self._exists, shape)
+        for operand, element in enumerate(program.end(state, self._inputs(program)), first):
+            for pointers, part in zip(self._pointers(operand), element, strict=True):
+                source.line(f"tl.store({pointers}, {source.spread(part, shape)}, mask={mask})")
+
+    def _inputs(self, program: ScanProgram) -> list[Element]:
+        source = self._teams.source
+        first = len(self._operands.inputs + self._operands.outputs)
+        mask = source.spread(self._exists, self._teams.shape)
+        return [
+            tuple(
+                source.value(f"tl.load({pointers}, mask={mask})", storage.type)
+                for pointers in self._pointers(operand)
+            )
+            for operand, storage in enumerate(program.operands.line_inputs, first)
+        ]
+
+    def _pointers(self, operand: int) -> list[str]:
+        source, (type, parts) = self._teams.source, self._operands.arrays[operand]
+        offsets = {dim: source.name(offset) for dim, offset in self._offsets.items()}
+        address = f"tl.broadcast_to({self._window.address(operand, offsets)}, {self._teams.shape})"
+        pointers = source.let(f"{address}.to(tl.pointer_type({triton_type(type)}))")
+        return [f"{pointers} + {part}" for part in range(parts)]
+
+
+class ScanTile:
+    """A tile at `origin`. Team number `s * columns + c` has column c of layer s of the stack."""
+
+    def __init__(self, variant: ScanVariant, teams: Teams, origin: Mapping[str, str]):
+        self._variant, self._teams, self._source = variant, teams, teams.source
+        tile = self._tile = variant.tile
+        self._window = Window(self._source, tile.extents, origin)
+        self.lines = Lines(variant, teams, self._window)
+        self._first = teams.member * tile.run
+        if tile.chained:
+            self._first += (teams.team >> tile.columns.bit_length() - 1) * tile.piece
+        # How many elements of the line lie at or after the start of each thread's run.
+        self._left = leaf(self._window.inside[AXIS], INT32) - self._first
+
+    def read(self, program: ScanProgram, outward_carry: State | None, hint: str = "") -> Run:
+        """The inputs of `program`. With a carry, the first ones come from the outward scan."""
+        operands = self._variant.operands
+        count = len(operands.inputs if outward_carry else program.operands.inputs)
+        run: Run = [[] for _ in range(self._tile.run)]
+        for operand, storage in enumerate(operands.inputs[:count]):
+            words = self._window.load(operand, storage, self._variant.accesses[operand], hint=hint)
+            for inputs, *element in zip(run, *map(self._to_runs, words), strict=True):
+                inputs.append(to_parts(element, storage))
+        outward = self._variant.outward
+        if outward and outward_carry:
+            own = [inputs[: len(outward.operands.inputs)] for inputs in run]
+            passed, _ = self._scan(outward, own, outward_carry)
+            run = [first + rest for first, rest in zip(passed, run, strict=True)]
+        return run
+
+    def total(self, program: ScanProgram, run: Run) -> State:
+        """Each team's total, in its last member."""
+        return self._teams.total(program, self._lift(program, run), program.reverse)
+
+    def write(self, run: Run, carry: State, is_last_tile: str, hint: str = "") -> State:
+        """Scans and stores. Returns the state after each thread's run."""
+        program, operands = self._variant.program, self._variant.operands
+        outputs, state = self._scan(program, run, carry)
+        for index, storage in enumerate(operands.outputs):
+            operand = len(operands.inputs) + index
+            words = zip(*(to_words(element[index], storage) for element in outputs), strict=True)
+            tensors = [self._from_runs(word) for word in words]
+            self._window.store(
+                operand, storage, self._variant.accesses[operand], tensors, hint=hint
+            )
+        if operands.line_outputs:
+            state = tuple(leaf(self._source.name(part), part.type) for part in state)
+            with self._source.block(f"if {is_last_tile}"):
+                holds_end = (self._left > 0) & (self._left <= self._tile.run)
+                self.lines.end(
+                    program, state, self._first.equals(0) if program.reverse else holds_end
+                )
+        return state
+
+    def _lift(self, program: ScanProgram, run: Run) -> list[State]:
+        """In scan order, with the identity beyond the end of the line."""
+        states = [
+            choose(self._left > k, program.lift(inputs), program.identity())
+            for k, inputs in enumerate(run)
+        ]
+        return states[::-1] if program.reverse else states
+
+    def _scan(self, program: ScanProgram, run: Run, carry: State) -> tuple[Run, State]:
+        states = self._teams.scan(program, self._lift(program, run), program.reverse, carry)
+        order = slice(None, None, -1 if program.reverse else 1)
+        steps = zip(states, states[1:], run[order], strict=False)
+        return [list(program.emit(*step)) for step in steps][order], states[-1]
+
+    def _to_runs(self, loaded: Value) -> list[Value]:
+        """One tensor for each place in a run.
+
+        With that place as the slowest dimension, Triton makes one pass through shared memory and
+        the halving is only a renaming of registers.
+        """
+        tile, source = self._tile, self._source
+        box = f"tl.reshape({source.name(loaded)}, {[tile.stack, tile.members, tile.run, tile.columns]})"
+        rows = tile.run * tile.teams
+        names = [source.let(f"tl.reshape(tl.permute({box}, (2, 0, 3, 1)), {[rows, tile.members]})")]
+        while rows > tile.teams:
+            rows //= 2
+            wholes, names = names, []
+            for whole in wholes:
+                names += [source.fresh(), source.fresh()]
+                halves = f"tl.permute(tl.reshape({whole}, {[2, rows, tile.members]}), (1, 2, 0))"
+                source.line(f"{names[-2]}, {names[-1]} = tl.split({halves})")
+        return [leaf(name, loaded.type) for name in names]
+
+    def _from_runs(self, values: Sequence[Value]) -> Value:
+        tile, source = self._tile, self._source
+        names = [source.spread(value, self._teams.shape) for value in values]
+        rows = tile.teams
+        while len(names) > 1:
+            rows *= 2
+            names = [
+                source.let(
+                    f"tl.reshape(tl.permute(tl.join({a}, {b}), (2, 0, 1)), {[rows, tile.members]})"
+                )
+                for a, b in zip(names[::2], names[1::2], strict=True)
+            ]
+        box = f"tl.reshape({names[0]}, {[tile.run, tile.stack, tile.columns, tile.members]})"
+        tensor = f"tl.reshape(tl.permute({box}, (1, 3, 0, 2)), {self._window.shape})"
+        return source.value(tensor, values[0].type)

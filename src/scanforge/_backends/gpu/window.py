@@ -1,0 +1,123 @@
+"""Loads and stores the tile of each operand that a program works on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from scanforge._backends.gpu.geometry import Access
+from scanforge._backends.gpu.source import Source, triton_type
+from scanforge._dtypes import FLOAT32, UINT32, UINT64, DType
+from scanforge._expr.graph import Value, leaf
+from scanforge._expr.program import Element, Storage
+
+
+def word_type(storage: Storage) -> DType:
+    """What one load moves. A complex64 is one word, so that two of them make a vector."""
+    return UINT64 if storage == Storage(FLOAT32, 2) else storage.type
+
+
+def to_parts(words: Sequence[Value], storage: Storage) -> Element:
+    if word_type(storage) is storage.type:
+        return tuple(words)
+    return tuple(half.cast(UINT32).bitcast(FLOAT32) for half in (words[0], words[0] >> 32))
+
+
+def to_words(element: Element, storage: Storage) -> Sequence[Value]:
+    if word_type(storage) is storage.type:
+        return element
+    low, high = (part.bitcast(UINT32).cast(UINT64) for part in element)
+    return [low | high << 32]
+
+
+class Window:
+    """A tile of the given extents, whose first element has the index `origin` in each dimension."""
+
+    def __init__(self, source: Source, extents: Mapping[str, int], origin: Mapping[str, str]):
+        self.source, self.extents, self.origin = source, extents, origin
+        self.shape = list(extents.values())
+        # How much of the tile lies inside the array.
+        self.inside = {
+            dim: source.let(
+                f"tl.minimum({source.size(dim)} - {origin[dim]}, {extent}).to(tl.int32)", "inside"
+            )
+            for dim, extent in extents.items()
+            if extent > 1
+        }
+
+    def is_whole(self) -> str:
+        return " & ".join(f"({name} == {self.extents[dim]})" for dim, name in self.inside.items())
+
+    def address(self, operand: int, offsets: Mapping[str, str] | None = None) -> str:
+        """Of the element at `offsets` from the origin."""
+        terms = [f"array{operand}"]
+        for dim, index in (*self.origin.items(), *(offsets or {}).items()):
+            terms.append(f"{index}.to(tl.int64) * {self._stride(operand, dim, 1)}")
+        return self.source.let(" + ".join(terms), "address")
+
+    def mask(self, access: Access) -> str:
+        """Which elements lie inside. The size must be a multiple of the vector."""
+        conditions = []
+        for dim, inside in self.inside.items():
+            # Rounding changes nothing, but shows the compiler that no vector is cut.
+            grain = access.vector if dim == access.contiguous else 1
+            conditions.append(f"({self._range(dim)} < {inside} // {grain} * {grain})")
+        return self.source.let(" & ".join(conditions), "mask")
+
+    def load(
+        self, operand: int, storage: Storage, access: Access, *, masked: bool = True, hint: str = ""
+    ) -> list[Value]:
+        """One tensor for each word of an element. What lies outside the array is arbitrary."""
+        source, type = self.source, word_type(storage)
+        pointers, mask = self._reach(operand, storage, access, masked)
+        loaded = source.let(f"tl.load({pointers}, mask={mask}, eviction_policy={hint!r})", "loaded")
+        if type.itemsize == storage.itemsize:
+            return [leaf(loaded, type)]
+        names = source.fresh("real"), source.fresh("imag")
+        source.line(f"{', '.join(names)} = tl.split({loaded})")
+        return [leaf(name, type) for name in names]
+
+    def store(
+        self,
+        operand: int,
+        storage: Storage,
+        access: Access,
+        words: Sequence[Value],
+        *,
+        masked: bool = True,
+        hint: str = "",
+    ) -> None:
+        names = [self.source.spread(word, self.shape) for word in words]
+        value = names[0] if len(names) == 1 else f"tl.join({', '.join(names)})"
+        pointers, mask = self._reach(operand, storage, access, masked)
+        self.source.line(f"tl.store({pointers}, {value}, mask={mask}, eviction_policy={hint!r})")
+
+    def _reach(
+        self, operand: int, storage: Storage, access: Access, masked: bool
+    ) -> tuple[str, str]:
+        type = word_type(storage)
+        words = storage.itemsize // type.itemsize
+        alignment = access.vector * storage.itemsize
+        pointer = f"{self.address(operand)}.to(tl.pointer_type({triton_type(type)}))"
+        terms = [f"tl.multiple_of({pointer}, {alignment})"]
+        for dim in self.inside:
+            if dim == access.contiguous:
+                terms.append(f"{self._range(dim)} * {words}")
+            else:
+                step = f"{self._stride(operand, dim, alignment)} * {alignment // type.itemsize}"
+                terms.append(f"{self._range(dim)}.to(tl.int64) * ({step})")
+        pointers = self.source.let(" + ".join(terms), "pointers")
+        mask = self.mask(access) if masked else "None"
+        if words == 1:
+            return pointers, mask
+        mask = f"tl.expand_dims({mask}, -1)" if masked else mask
+        return f"tl.expand_dims({pointers}, -1) + tl.arange(0, {words})", mask
+
+    def _stride(self, operand: int, dim: str, unit: int) -> str:
+        return self.source.parameter(
+            f"array{operand}_{dim}_stride_in_{unit}s",
+            lambda geometry: geometry.dims[dim].strides[operand] // unit,
+        )
+
+    def _range(self, dim: str) -> str:
+        place = ", ".join(":" if other == dim else "None" for other in self.extents)
+        return f"tl.arange(0, {self.extents[dim]})[{place}]"
