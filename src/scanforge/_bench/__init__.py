@@ -1,0 +1,5 @@
+"""The benchmark behind `scanforge bench`.
+
+A new function needs a row in `functions`, a reference in `references` and a line in each peer that
+has it. A new peer is one class in `contenders`; a new set of shapes is one generator in `suites`.
+"""

@@ -1,0 +1,41 @@
+"""One thing to measure."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# An array of whichever library is at hand.
+Array = Any
+
+Shape = tuple[int, ...]
+View = Literal["dense", "transposed", "cropped", "stepped"]
+Method = Literal["throughput", "gradient", "latency", "startup"]
+
+
+@dataclass(frozen=True)
+class Case:
+    suite: str
+    function: str
+    dtype: str
+    name: str
+    shape: Shape
+    axis: int | None = None
+    options: tuple[tuple[str, str | bool], ...] = ()
+    view: View = "dense"
+    method: Method = "throughput"
+    # The name of the case in the same suite that this one is a variation of.
+    baseline: str | None = None
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The keyword arguments of scanforge's call."""
+        return dict(self.options) if self.axis is None else dict(self.options, axis=self.axis)
+
+    def __str__(self) -> str:
+        return f"{self.function} {self.dtype}, {self.name}"

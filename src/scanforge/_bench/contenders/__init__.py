@@ -1,0 +1,47 @@
+"""scanforge and its peers, behind one interface."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import NamedTuple
+
+from scanforge._bench.contenders.base import Contender
+from scanforge._bench.devices.base import Device
+
+
+class Peer(NamedTuple):
+    title: str
+    package: str
+    devices: tuple[str, ...]
+    # In the module `<package>_peers`, which is imported only when it is needed.
+    class_name: str
+
+
+PEERS = {
+    "numpy": Peer("NumPy", "numpy", ("cpu",), "NumPy"),
+    "torch": Peer("PyTorch", "torch", ("cpu", "cuda"), "Torch"),
+    "torch.compile": Peer("torch.compile", "torch", ("cuda",), "TorchCompile"),
+    "jax": Peer("JAX", "jax", ("cpu", "cuda"), "Jax"),
+    "cupy": Peer("CuPy", "cupy", ("cuda",), "CuPy"),
+    "cub": Peer("CUB", "cupy", ("cuda",), "Cub"),
+}
+
+
+def is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+def installed_peers(device: str) -> list[str]:
+    return [
+        name
+        for name, peer in PEERS.items()
+        if device in peer.devices and is_installed(peer.package)
+    ]
+
+
+def load_peer(name: str, device: Device) -> Contender:
+    peer = PEERS[name]
+    module = importlib.import_module(f"{__name__}.{peer.package}_peers")
+    contender: Contender = getattr(module, peer.class_name)(device)
+    return contender

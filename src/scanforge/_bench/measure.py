@@ -1,0 +1,161 @@
+"""Checking and timing one case for every contender."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from scanforge._bench import startup
+from scanforge._bench.cases import Array, Case
+from scanforge._bench.contenders import load_peer
+from scanforge._bench.contenders.base import Contender
+from scanforge._bench.contenders.ours import Scanforge
+from scanforge._bench.devices import open_device
+from scanforge._bench.devices.base import Stopwatch
+from scanforge._bench.expectation import Expectation
+from scanforge._bench.functions import FUNCTIONS
+from scanforge._bench.inputs import Inputs
+from scanforge._bench.results import OURS, Record, Timing, failure, is_ours, new_record
+from scanforge._bench.suites import SUITES
+from scanforge._bench.timing import back_to_back, median_seconds
+
+_OURS_ON_TENSORS = f"{OURS} on tensors"
+_FEWEST_REPEATS = 5
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    peers: tuple[str, ...]
+    # Seconds for one measurement; None takes the device's default.
+    budget: float | None = None
+
+
+class Bench:
+    def __init__(self, settings: Settings):
+        self._device = open_device(settings.device)
+        self._peers = settings.peers
+        self._budget = settings.budget or self._device.default_budget
+        self._inputs = Inputs(self._device)
+        self._contenders: dict[str, Contender] = {}
+        # A compiler can take seconds to fail, and once is enough.
+        self._failed_to_compile: dict[tuple[Case, str], Timing] = {}
+
+    def prepare(self, case: Case) -> None:
+        """Compiles for `case` and then holds no memory, as other processes are doing the same."""
+        if case.method == "startup":
+            return
+        for name in self._entrants(case):
+            try:
+                with _quiet(name):
+                    self._contender(name, case).prepare(case, self._inputs.of(case))
+            except Exception as error:  # `measure` reports it
+                if not is_ours(name) and "out of memory" not in str(error).lower():
+                    self._failed_to_compile[case, name] = _peer_failure(error)
+        with suppress(RuntimeError):  # the reference has kernels to load too
+            small = replace(case, shape=tuple(min(length, 4) for length in case.shape))
+            self._expect(small, self._inputs.of(small))
+        self._inputs.clear()
+        self._device.free_memory()
+
+    def measure(self, case: Case) -> Record:
+        record = new_record(case)
+        if case.method == "startup":
+            record["timings"] = startup.measure(self._device.name, case)
+            return record
+        inputs = self._inputs.of(case)
+        expectation = self._expect(case, inputs)
+        if case.method != "latency":
+            record["copy_seconds"] = self._copy_seconds(case, inputs)
+        for name in self._entrants(case):
+            try:
+                with _quiet(name):
+                    timing = self._failed_to_compile.get((case, name)) or self._check_and_time(
+                        name, case, inputs, expectation
+                    )
+            except Exception as error:
+                timing = failure(error) if is_ours(name) else _peer_failure(error)
+            if "seconds" in timing and "copy_seconds" in record:
+                timing["copies"] = round(timing["seconds"] / record["copy_seconds"], 4)
+            record["timings"][name] = timing
+        return record
+
+    def _entrants(self, case: Case) -> list[str]:
+        admitted = SUITES[case.suite].peers
+        peers = [name for name in self._peers if admitted is None or name in admitted]
+        # Only a small call can tell the cost of a tensor from that of a NumPy array.
+        if case.method == "latency" and self._device.name == "cpu" and "torch" in peers:
+            return [OURS, _OURS_ON_TENSORS, *peers]
+        return [OURS, *peers]
+
+    def _contender(self, name: str, case: Case) -> Contender:
+        if name == OURS and case.method == "gradient":
+            name = _OURS_ON_TENSORS
+        if name not in self._contenders:
+            if name == OURS:
+                self._contenders[name] = Scanforge(self._device)
+            elif name == _OURS_ON_TENSORS:
+                from scanforge._bench.contenders.torch_peers import ScanforgeOnTensors
+
+                self._contenders[name] = ScanforgeOnTensors(self._device)
+            else:
+                self._contenders[name] = load_peer(name, self._device)
+        return self._contenders[name]
+
+    def _expect(self, case: Case, inputs: Sequence[Array]) -> Expectation:
+        function = FUNCTIONS[case.function]
+        reference = function.gradient_reference if case.method == "gradient" else function.reference
+        assert reference is not None
+        return reference(self._device, case, *inputs)
+
+    def _copy_seconds(self, case: Case, inputs: Sequence[Array]) -> float:
+        if case.method == "gradient":
+            size = inputs[0].nbytes
+        else:  # a copy reads half the bytes that it moves and writes the other half
+            result_bytes = FUNCTIONS[case.function].result_bytes(case)
+            size = (sum(array.nbytes for array in inputs) + result_bytes) // 2
+        copy = self._device.copier(size)
+        copy()
+        return self._median(self._device.stopwatch(copy), _FEWEST_REPEATS)[0]
+
+    def _check_and_time(
+        self, name: str, case: Case, inputs: Sequence[Array], expectation: Expectation
+    ) -> Timing:
+        contender = self._contender(name, case)
+        call = contender.bind(case, inputs)
+        timing = Timing(status="ok")
+        if is_ours(name):
+            if mismatch := expectation.mismatch(contender.hand_back(call())):
+                return Timing(status="wrong", note=mismatch)
+        elif not expectation.is_roughly(contender.hand_back(call())):
+            timing["status"] = "inexact"
+
+        latency = case.method == "latency"
+        stopwatch = back_to_back(self._device, call) if latency else contender.stopwatch(call)
+        at_least = _FEWEST_REPEATS if is_ours(name) else 1
+        timing["seconds"], timing["repeats"] = self._median(stopwatch, at_least)
+        if case.method == "gradient" and (peak := self._device.peak_bytes(call)) is not None:
+            timing["extra_arrays"] = round(peak / inputs[0].nbytes - 2, 3)
+        return timing
+
+    def _median(self, stopwatch: Stopwatch, at_least: int) -> tuple[float, int]:
+        seconds, repeats = median_seconds(stopwatch, self._budget, at_least)
+        return round(seconds, 9), repeats
+
+
+def _peer_failure(error: Exception) -> Timing:
+    timing = failure(error)
+    if isinstance(error, NotImplementedError | TypeError) or "not implemented" in timing["note"]:
+        timing["status"] = "unsupported"
+    return timing
+
+
+@contextmanager
+def _quiet(contender: str) -> Iterator[None]:
+    """A peer's warnings would only tear the progress bar."""
+    with warnings.catch_warnings():
+        if not is_ours(contender):
+            warnings.simplefilter("ignore")
+        yield

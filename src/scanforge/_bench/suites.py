@@ -1,0 +1,196 @@
+"""The cases of each suite."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from scanforge._bench.cases import Case, Shape, View
+from scanforge._bench.functions import FUNCTIONS
+
+# At 2^26 elements: name -> shape and axis.
+GRID: dict[str, tuple[Shape, int]] = {
+    "flat": ((2**26,), 0),
+    "few rows": ((64, 2**20), 1),
+    "vocabulary": ((512, 131072), 1),
+    "rows": ((16384, 4096), 1),
+    "short rows": ((2**20, 64), 1),
+    "middle": ((16, 4096, 1024), 1),
+    "tall": ((2**20, 64), 0),
+}
+
+_PROGRAMS = (
+    Case("programs", "cumsum", "float32", "one vocabulary", (1, 32000), 1),
+    Case("programs", "cumsum", "float32", "vocabularies", (192, 131072), 1),
+    Case("programs", "cumsum", "float32", "oscillator phases", (16, 64000, 100), 1),
+    Case("programs", "cumsum", "float32", "chunks", (1, 32, 32, 64), 3),
+    Case("programs", "cumsum", "bfloat16", "gates", (8, 4096, 16, 128), 1, (("dtype", "float32"),)),
+    Case("programs", "cumsum", "float32", "narrow, down", (10**7, 3), 0),
+    Case("programs", "cumsum", "float32", "narrow, across", (10**7, 3), 1),
+    Case("programs", "logcumsumexp", "float32", "attention", (24, 1024, 32, 32), 1),
+    Case("programs", "logcumsumexp", "float32", "rankings", (64, 240), 1, (("reverse", True),)),
+    *(
+        Case("programs", "logcumsumexp", "float32", f"line of {length}", (length,), 0)
+        for length in (256, 4096, 65536, 10**6)
+    ),
+)
+
+_RANDOM_SHAPES = 200
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to run. An empty sequence leaves the choice to the suite."""
+
+    # The grid's arrays have 2^size elements.
+    size: int
+    functions: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    shapes: Sequence[str] = ()
+
+    def subjects(self, suite: str, *, scans_only: bool = True) -> Iterator[Case]:
+        """A case without a shape for each chosen function and type."""
+        for name, function in FUNCTIONS.items():
+            usual = function.usual_dtypes if suite in ("grid", "gradient") else ("float32",)
+            for dtype in function.dtypes:
+                if dtype in (self.dtypes or usual) and (function.is_scan or not scans_only):
+                    yield Case(suite, name, dtype, "", ())
+
+    def on_grid(self, subject: Case, name: str) -> Case:
+        shape, axis = GRID[name]
+        return replace(subject, name=name, shape=_shrunk(shape, 2**self.size), axis=axis)
+
+    def includes(self, case: Case) -> bool:
+        return (
+            (not self.functions or case.function in self.functions)
+            and (not self.dtypes or case.dtype in self.dtypes)
+            and (not self.shapes or case.name in self.shapes or case.baseline in self.shapes)
+        )
+
+
+def _shrunk(shape: Shape, elements: int) -> Shape:
+    """Halves the longest dimension until at most `elements` are left."""
+    lengths = list(shape)
+    while math.prod(lengths) > elements:
+        lengths[lengths.index(max(lengths))] //= 2
+    return tuple(lengths)
+
+
+def _grid(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("grid", scans_only=False):
+        if FUNCTIONS[subject.function].is_scan:
+            yield from (selection.on_grid(subject, name) for name in GRID)
+        else:  # to an elementwise function every dense array is flat
+            yield replace(selection.on_grid(subject, "flat"), axis=None)
+
+
+def _options(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("options"):
+        for name in GRID:
+            plain = selection.on_grid(subject, name)
+            yield plain
+            for option in ("reverse", "exclusive"):
+                options = ((option, True),)
+                yield replace(plain, name=f"{name}, {option}", options=options, baseline=name)
+
+
+def _layouts(selection: Selection) -> Iterator[Case]:
+    elements = 2**selection.size
+    views: tuple[View, ...] = ("cropped", "stepped")
+    for subject in selection.subjects("layouts"):
+        for odd, even in ((4097, 4096), (50257, 49152), (1000003, 2**20)):
+            rows = max(1, elements // even)
+            tidy = replace(subject, name=f"length {even}", shape=(rows, even), axis=1)
+            yield tidy
+            yield replace(tidy, name=f"length {odd}", shape=(rows, odd), baseline=tidy.name)
+        for axis, way in enumerate(("down", "across")):
+            shape = _shrunk((2**23, 4), 2 * elements)
+            tidy = replace(subject, name=f"4 wide, {way}", shape=shape, axis=axis)
+            yield tidy
+            shape = _shrunk((10**7, 3), 2 * elements)
+            yield replace(tidy, name=f"3 wide, {way}", shape=shape, baseline=tidy.name)
+        for name in ("rows", "middle"):
+            tidy = selection.on_grid(subject, name)
+            yield tidy
+            varied = replace(tidy, baseline=name)
+            yield replace(varied, name=f"{name}, odd", shape=tuple(n + 1 for n in tidy.shape))
+            yield replace(
+                varied,
+                name=f"{name}, transposed",
+                shape=tidy.shape[::-1],
+                axis=len(tidy.shape) - 1 - GRID[name][1],
+                view="transposed",
+            )
+            yield from (replace(varied, name=f"{name}, {view}", view=view) for view in views)
+
+
+def _programs(selection: Selection) -> Iterator[Case]:
+    # Each device's default size leaves these shapes as they are.
+    for case in _PROGRAMS:
+        yield replace(case, shape=_shrunk(case.shape, 8 * 2**selection.size))
+
+
+def _random(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("random"):
+        generator = random.Random(0)
+        for index in range(_RANDOM_SHAPES):
+            shape = _random_shape(generator, selection.size)
+            axis = generator.randrange(len(shape))
+            yield replace(subject, name=f"random {index}", shape=shape, axis=axis)
+
+
+def _random_shape(generator: random.Random, size: int) -> Shape:
+    """One to four dimensions of any proportions, with 2^(size - 4) to 2^size elements."""
+    while True:
+        exponent = generator.uniform(size - 4, size)
+        weights = [generator.expovariate(1) for _ in range(generator.choice((1, 2, 2, 3, 3, 4)))]
+        shape = tuple(max(2, round(2 ** (exponent * weight / sum(weights)))) for weight in weights)
+        if 2 ** (size - 4) <= math.prod(shape) <= 2**size:
+            return shape
+
+
+def _gradient(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("gradient"):
+        if FUNCTIONS[subject.function].gradient_reference:
+            for name in GRID:
+                yield replace(selection.on_grid(subject, name), method="gradient")
+
+
+def _latency(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("latency", scans_only=False):
+        axis = 0 if FUNCTIONS[subject.function].is_scan else None
+        for length in (100, 20_000, 10**6):
+            name = f"line of {length}"
+            yield replace(subject, name=name, shape=(length,), axis=axis, method="latency")
+
+
+def _startup(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("startup"):
+        yield replace(subject, name="new process", shape=(4096,), axis=0, method="startup")
+
+
+class Suite(NamedTuple):
+    cases: Callable[[Selection], Iterator[Case]]
+    summary: str
+    # The peers that take part; None admits all.
+    peers: tuple[str, ...] | None = ()
+
+
+SUITES = {
+    "grid": Suite(_grid, "Seven shapes that stand for the ways an axis can lie in memory", None),
+    "programs": Suite(_programs, "Shapes from real programs", None),
+    "options": Suite(_options, "Reversed and exclusive scans against plain ones"),
+    "layouts": Suite(_layouts, "Odd, narrow and strided arrays against their tidy neighbours"),
+    "random": Suite(_random, f"{_RANDOM_SHAPES} seeded random shapes"),
+    "gradient": Suite(_gradient, "Forward and backward together", ("torch",)),
+    "latency": Suite(_latency, "Small calls, the host's time included", ("numpy", "torch")),
+    "startup": Suite(_startup, "The import and the first call"),
+}
+
+
+def select(suites: Sequence[str], selection: Selection) -> list[Case]:
+    cases = (case for suite in suites for case in SUITES[suite].cases(selection))
+    return [case for case in cases if selection.includes(case)]

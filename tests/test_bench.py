@@ -1,0 +1,125 @@
+"""The benchmark's own parts: its shapes, its checks and its arithmetic."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from scanforge._bench import tables, timing
+from scanforge._bench.cases import Case
+from scanforge._bench.contenders.ours import public_call
+from scanforge._bench.devices import open_device
+from scanforge._bench.functions import FUNCTIONS
+from scanforge._bench.inputs import Inputs
+from scanforge._bench.results import new_record
+from scanforge._bench.suites import SUITES, Selection, select
+from scanforge._dtypes import BY_NAME
+
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+EVERY_TYPE = select(["grid"], Selection(12, dtypes=list(BY_NAME), shapes=["flat"]))
+OPTIONS = select(["options"], Selection(12, dtypes=["float32", "complex64"], shapes=["middle"]))
+
+
+def test_the_cpu_grid_has_its_longest_dimensions_quartered():
+    cases = select(["grid"], Selection(24, ["cumsum"], ["float32"]))
+    assert [(case.shape, case.axis) for case in cases] == [
+        ((2**24,), 0),
+        ((64, 2**18), 1),
+        ((512, 32768), 1),
+        ((4096, 4096), 1),
+        ((2**18, 64), 1),
+        ((16, 1024, 1024), 1),
+        ((2**18, 64), 0),
+    ]
+
+
+def test_random_shapes_are_repeatable_and_in_range():
+    cases = select(["random"], Selection(26, ["cumsum"]))
+    assert cases == select(["random"], Selection(26, ["cumsum"]))
+    assert len({case.shape for case in cases}) == 200
+    assert all(2**22 <= case.elements <= 2**26 for case in cases)
+    assert {len(case.shape) for case in cases} == {1, 2, 3, 4}
+
+
+def test_real_programs_keep_their_shapes_on_both_devices():
+    assert select(["programs"], Selection(24)) == select(["programs"], Selection(30))
+
+
+def test_names_are_unique_and_baselines_exist():
+    cases = select(list(SUITES), Selection(26))
+    names = {(case.suite, case.function, case.dtype, case.name) for case in cases}
+    assert len(names) == len(cases)
+    assert all((c.suite, c.function, c.dtype, c.baseline or c.name) in names for c in cases)
+
+
+def test_views_have_the_case_s_shape_and_are_not_dense():
+    inputs = Inputs(open_device("cpu"))
+    for case in select(["layouts"], Selection(14, ["cumsum"], shapes=["rows", "middle"])):
+        (x,) = inputs.of(case)
+        assert x.shape == case.shape
+        assert x.flags.c_contiguous == (case.view == "dense")
+
+
+@pytest.mark.parametrize("device_name", DEVICES)
+@pytest.mark.parametrize("case", EVERY_TYPE + OPTIONS, ids=str)
+def test_the_check_accepts_the_result_and_notices_one_wrong_element(case, device_name):
+    device, function = open_device(device_name), FUNCTIONS[case.function]
+    inputs = Inputs(device).of(case)
+    expectation = function.reference(device, case, *inputs)
+    result = public_call(case)(*inputs)
+    assert expectation.mismatch(result) is None
+    assert expectation.is_roughly(result)
+    assert result.nbytes == function.result_bytes(case)
+
+    result.reshape(-1).view(device.xp.uint8)[-1] ^= 1  # an exponent bit in most floats
+    assert expectation.mismatch(result).startswith("1 of")
+
+
+def test_nan_and_a_wrong_shape_never_pass():
+    device, case = open_device("cpu"), Case("grid", "cumsum", "float32", "rows", (2, 3), 1)
+    expectation = FUNCTIONS["cumsum"].reference(device, case, np.ones((2, 3), np.float32))
+    result = np.array([[1, 2, 3], [1, 2, np.nan]], np.float32)
+    assert expectation.mismatch(result).endswith("element 5 is nan, expected 3.0")
+    assert expectation.mismatch(result.T) == "shape (3, 2), expected (2, 3)"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "at_least", "repeats"),
+    [(0.125, 1, 9), (1, 1, 3), (5, 1, 1), (5, 5, 5), (0, 1, 200)],
+)
+def test_slow_calls_get_fewer_repeats(seconds, at_least, repeats, monkeypatch):
+    now = 0
+
+    def stopwatch():
+        nonlocal now
+        now += seconds
+        return seconds
+
+    monkeypatch.setattr(timing, "time", type("Clock", (), {"perf_counter": lambda: now}))
+    assert timing.median_seconds(stopwatch, 1, at_least) == (seconds, repeats)
+
+
+def with_copies(cases, figures):
+    return [
+        new_record(case) | {"timings": {"scanforge": {"status": "ok", "seconds": 1, "copies": n}}}
+        for case, n in zip(cases, itertools.cycle(figures))
+    ]
+
+
+def test_the_grid_table_ends_in_the_geometric_mean_and_the_worst():
+    cases = select(["grid"], Selection(26, ["cumsum"], ["float32"], ["flat", "tall"]))
+    (table,) = tables.tables(with_copies(cases, [1, 4]))
+    assert table.header[2:] == ["flat", "tall", "geomean", "worst"]
+    assert table.rows == [["cumsum float32", "scanforge", "1.00", "4.00", "2.00", "4.00"]]
+
+
+def test_variations_are_divided_by_their_baseline():
+    cases = select(["options"], Selection(26, ["cumsum"], shapes=["flat"]))
+    (table,) = tables.tables(with_copies(cases, [2, 3, 1]))
+    assert table.rows == [
+        ["flat, reverse", "flat", "3.00", "1.50"],
+        ["flat, exclusive", "flat", "1.00", "0.50"],
+        ["geomean", "", "", "0.87"],
+        ["worst", "", "", "1.50"],
+    ]
