@@ -1,0 +1,52 @@
+# Every target sets up what it needs in $(VENV). Pass options with ARGS, for example
+#   make test ARGS="-k cumsum"
+#   make bench ARGS="--function cumsum --dtype float32"
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# One PyTorch for everyone who works on the project. The package itself accepts others.
+TORCH ?= torch==2.13.0
+
+.PHONY: help demo test lint format bench benchmark-page
+.PRECIOUS: $(VENV)/.has-%
+
+help:
+	@echo "make demo            run the examples"
+	@echo "make test            run the tests"
+	@echo "make lint            check style and types"
+	@echo "make format          fix the style"
+	@echo "make bench           time scanforge beside its peers"
+	@echo "make benchmark-page  rebuild docs/benchmarks.md from the saved results"
+
+demo: $(VENV)/.has-examples
+	$(BIN)/python examples/cox_model.py
+	$(BIN)/python examples/ecg_resonator.py
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/.has-lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m scanforge bench $(ARGS)
+
+benchmark-page: $(VENV)/.has-examples
+	$(BIN)/python tools/render_benchmarks.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "scanforge needs Python 3.11 or later: make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+# Installs the project with the extra that the stamp is named after.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check "$(TORCH)" --editable ".[$*]"
+	@touch $@
