@@ -17,13 +17,13 @@ LONG = 300_007  # a line of many blocks on either back end
 _ALIGNMENT = 16
 
 
-def interpreted(*values, id=None):
+def interpreted(*values):
     """A parameter set that also runs in Triton's interpreter."""
-    return pytest.param(*values, marks=pytest.mark.interpreted, id=id)
+    return pytest.param(*values, marks=pytest.mark.interpreted)
 
 
 def describe(parameter):
-    """Test ids for dictionaries of options, shapes and functions."""
+    """Test ids for dictionaries of options and for shapes."""
     if isinstance(parameter, dict):
         return "+".join(parameter) or "plain"
     if isinstance(parameter, tuple):
@@ -118,8 +118,8 @@ class NumPyTarget(Target):
         return array
 
     def numpy(self, array):
-        assert isinstance(array, np.ndarray | np.generic)
-        return np.asarray(array)
+        assert isinstance(array, np.ndarray)
+        return array
 
     def dtype(self, name):
         return np.dtype(name)

@@ -48,8 +48,8 @@ def assert_unwritten(target, out):
 
 
 BAD_OPTIONS = {
-    "fractional axis": ({"axis": 1.0}, ["axis", "int"]),
-    "several axes": ({"axis": (0, 1)}, ["axis", "int"]),
+    "fractional axis": ({"axis": 1.0}, ["axis", "1.0"]),
+    "several axes": ({"axis": (0, 1)}, ["axis", "(0, 1)"]),
     "axis and dim": ({"axis": 1, "dim": 0}, ["axis", "dim"]),
     "unknown dtype": ({"dtype": "float24"}, ["dtype", "float24"]),
     "dtype that is no type": ({"dtype": 3}, ["dtype", "3"]),
@@ -61,8 +61,9 @@ BAD_OPTIONS = {
     "initial of another shape": ({"initial": sample(4)}, ["initial", "(4,)", "(3,)"]),
     "initial that keeps the axis": ({"initial": sample((3, 1))}, ["initial", "(3, 1)", "(3,)"]),
     "complex initial": ({"initial": 1j}, ["initial"]),
-    "complex initial array": ({"initial": sample(3, "complex64")}, ["initial", "complex64"]),
+    "complex initial array": ({"initial": sample(3, "complex64")}, ["initial", "complex"]),
     "initial that is no number": ({"initial": "1"}, ["initial"]),
+    "flag that is no bool": ({"reverse": "no"}, ["reverse", "no"]),
     "unknown option": ({"backwards": True}, ["backwards"]),
 }
 
@@ -148,7 +149,9 @@ def test_bad_steps(target, steps):
     [
         pytest.param(lambda: np.ma.array([1.0, 2], mask=[0, 1]), "masked", id="masked"),
         pytest.param(lambda: scipy.sparse.eye_array(3, format="csr"), "sparse", id="scipy sparse"),
-        pytest.param(lambda: torch.eye(3).to_sparse(), "sparse", id="torch sparse"),
+        pytest.param(lambda: torch.eye(3).to_sparse(), "sparse_coo", id="torch sparse"),
+        pytest.param(lambda: torch.ones(3, device="meta"), "meta", id="another device"),
+        pytest.param(lambda: torch.empty(3, dtype=torch.bits8), "bits8", id="another torch type"),
         pytest.param(lambda: np.array([1.0, None]), "object", id="object"),
         pytest.param(lambda: np.ones(3, np.longdouble), "longdouble", id="longdouble"),
         pytest.param(lambda: np.ones(3, "timedelta64[s]"), "timedelta64", id="timedelta"),
@@ -163,6 +166,13 @@ def test_an_unsupported_array_is_refused_by_name(name, make, word):
 def test_something_that_is_no_array(x):
     with refused("x"):
         sf.cumsum(x)
+
+
+def test_a_tensor_whose_storage_was_freed(torch_target):
+    x = torch.ones(ROWS, device=torch_target.device)
+    x.untyped_storage().resize_(0)
+    with refused("storage"):
+        sf.cumsum(x, 1)
 
 
 def test_a_masked_array_in_any_other_role():

@@ -169,10 +169,11 @@ def test_the_gradient_flows_through_a_streamed_state(torch_target, scan):
 def test_initial_alone_may_need_a_gradient(torch_target, scan):
     x = torch_target.array(sample((2, 3), "float64"))
     initial = torch_target.variable(sample(2, "float64"))
-    options = {**EVERYTHING, "axis": 1}
-    assert torch.autograd.gradcheck(
-        lambda s: getattr(sf, scan)(x, **options | {"initial": s}), [initial], check_forward_ad=True
-    )
+
+    def function(initial):
+        return getattr(sf, scan)(x, 1, **EVERYTHING | {"initial": initial})
+
+    assert torch.autograd.gradcheck(function, [initial], check_forward_ad=True)
 
 
 @pytest.mark.parametrize("scan", SCANS)

@@ -128,7 +128,7 @@ def test_a_python_scalar_saturates_in_a_type_without_inf(target, dtype, scalar):
 
 
 def test_python_values_alone_count_as_numpy():
-    assert_identical(np.asarray(sf.nextafter(1.0, 2)), np.array(1 + 2.0**-52))
+    assert_identical(sf.nextafter(1.0, 2), np.array(1 + 2.0**-52))
     assert_identical(sf.nextafter([0.0, 1.0], -1.0), np.array([-5e-324, 1 - 2.0**-53]))
 
 

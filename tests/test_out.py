@@ -98,9 +98,10 @@ def test_a_scan_in_place(kernel_target, scan, shape, axis, options):
     values = sample(shape)
     x = kernel_target.array(values, writable=True)
     result = getattr(sf, scan)(x, axis, out=x, **options)
-    final = (kernel_target.numpy(result[1]),) if "return_final" in options else ()
     written = kernel_target.numpy(x)
-    assert_scan(scan, (written, *final) if final else written, values, axis, **options)
+    if "return_final" in options:
+        written = written, kernel_target.numpy(result[1])
+    assert_scan(scan, written, values, axis, **options)
 
 
 # Each takes a square array to an input and an output.

@@ -104,7 +104,7 @@ def test_a_signalling_nan_raises_nothing():
 
 
 def test_python_values_count_as_numpy():
-    assert_identical(np.asarray(sf.isnan(nan)), np.array(True))
+    assert_identical(sf.isnan(nan), np.array(True))
     assert_identical(sf.isinf([1.0, -inf]), np.array([False, True]))
 
 
@@ -153,4 +153,4 @@ def test_all_finite_takes_a_sequence_of_mixed_arrays(target, sequence, spoiled):
 
 
 def test_all_finite_of_no_arrays_is_true():
-    assert_identical(np.asarray(sf.all_finite([])), np.array(True))
+    assert_identical(sf.all_finite([]), np.array(True))

@@ -82,7 +82,7 @@ def test_gradients_in_ten_runs(torch_target, shape, axis):
         (2000, 1001),
         (300, 4096),
         (9, LONG),
-        (2000, *(LENGTH, 5)),
+        (2000, LENGTH, 5),
         (300, 1001, 5),
         (3, LONG, 5),
     ],

@@ -93,6 +93,10 @@ def test_initial_may_be_a_list(target):
     target.check_scan("cumsum", sample(ROWS), 1, initial=[0.5, -2.0, 8.0], return_final=True)
 
 
+def test_a_list_adopts_the_library_and_device_of_initial(target):
+    assert target.run(sf.cumsum, [1.0, 2.0], initial=np.array(4.0)).tolist() == [5, 7]
+
+
 @pytest.mark.parametrize("initial", [-inf, inf, nan])
 @pytest.mark.parametrize("scan", SCANS)
 def test_initial_may_be_special(kernel_target, scan, initial):

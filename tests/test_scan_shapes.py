@@ -84,7 +84,7 @@ def test_no_lines_give_no_final_values(target):
 
 
 @pytest.mark.parametrize("scan", SCANS)
-@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("axis", [0, -1, None])
 def test_a_0d_array_is_a_line_of_one_in_the_shape_that_its_library_gives(target, scan, axis):
     result = target.run(getattr(sf, scan), np.array(-2.5, "float32"), axis)
     assert_identical(result, np.full((1,) if target.name == "numpy" else (), -2.5, "float32"))
