@@ -35,7 +35,7 @@ def _bits_of(number: float, type: DType) -> int:
     return int.from_bytes(struct.pack("<f" if type.bits == 32 else "<d", number), "little")
 
 
-def _horner(x: Value, coefficients: Sequence[float]) -> Value:
+def horner(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[0])
     for coefficient in coefficients[1:]:
         total = fma(total, x, coefficient)
@@ -63,7 +63,7 @@ def decay(x: Value) -> Value:
     """exp(x) for x <= 0 or NaN. Exactly 1 at 0; results near or below the subnormals are 0."""
     type = x.type
     r, k = _reduce(x, _LN2[type.bits])
-    near_one = fma(fma(_horner(r, polynomials.EXP[type.bits]), r, 1), r, 1)
+    near_one = fma(fma(horner(r, polynomials.EXP[type.bits]), r, 1), r, 1)
     power = ((k << type.format.fraction_bits) + _bits_of(1, type)).bitcast(type)
     return where(x < math.log(2 * smallest_normal(type)), 0, near_one * power)
 
@@ -81,11 +81,11 @@ def _exponent(x: Value) -> tuple[Value, Value]:
 def _log_of_parts(k: Value, f: Value) -> Value:
     """log(2^k (1 + f))"""
     if f.type.bits == 32:
-        fraction = fma(f * f, _horner(f, polynomials.LOG[32]), f)
+        fraction = fma(f * f, horner(f, polynomials.LOG[32]), f)
     else:
         s = f / (f + 2)
         z = s * s
-        fraction = fma(s, fma(z, _horner(z, polynomials.ATANH[64]), -f), f)
+        fraction = fma(s, fma(z, horner(z, polynomials.ATANH[64]), -f), f)
     return fma(k, math.log(2), fraction)
 
 
@@ -111,8 +111,8 @@ def cos_sin(x: Value) -> tuple[Value, Value]:
     r, quadrant = _reduce(x, _HALF_PI[type.bits])
     r = where(abs(r) > 1, 0, r)
     z = r * r
-    sin = fma(r * z, _horner(z, polynomials.SIN[type.bits]), r)
-    cos = fma(z, _horner(z, polynomials.COS[type.bits]), 1)
+    sin = fma(r * z, horner(z, polynomials.SIN[type.bits]), r)
+    cos = fma(z, horner(z, polynomials.COS[type.bits]), 1)
     odd = (quadrant & 1).differs(0)
     turned = quadrant << type.bits - 2
     sign = 1 << type.bits - 1
@@ -131,7 +131,7 @@ def atan2(y: Value, x: Value) -> Value:
     high = where(high < smallest_normal(type), smallest_normal(type), high)
     r = where(low.equals(high), const(1, type), divide(low, high))
     z = r * r
-    angle = fma(r * z, _horner(z, polynomials.ATAN[type.bits]), r)
+    angle = fma(r * z, horner(z, polynomials.ATAN[type.bits]), r)
     angle = where(steep, math.pi / 2 - angle, angle)
     angle = where(x < 0, math.pi - angle, angle)
     sign = y.bitcast(type.unsigned) & 1 << type.bits - 1

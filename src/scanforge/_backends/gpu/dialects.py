@@ -9,8 +9,10 @@ from typing import ClassVar, NamedTuple
 from scanforge._backends.gpu.source import Source, triton_type
 from scanforge._dtypes import FLOAT32, UINT16, DType
 from scanforge._expr import conversions, elementary
-from scanforge._expr.graph import Value, intrinsic
+from scanforge._expr.graph import Value, fma, intrinsic, where
 from scanforge._expr.overrides import Overrides
+
+_LOG_SERIES = tuple((-1) ** (k + 1) / k for k in range(7, 1, -1))
 
 
 class Cell(NamedTuple):
@@ -62,6 +64,20 @@ def _divide(a: Value, b: Value) -> Value | None:
     return a * _instruction("rcp.approx.ftz.f32", "=f,f", FLOAT32, b) if a.type is FLOAT32 else None
 
 
+def _log_near_one(x: Value, x_minus_one: Value) -> Value | None:
+    if x.type is not FLOAT32:
+        return None
+    # The hardware's error is absolute, about 2^-22, so close to 1 the series takes over.
+    small = x_minus_one
+    series = fma(small * small, elementary.horner(small, _LOG_SERIES), small)
+    log2 = _instruction("lg2.approx.ftz.f32", "=f,f", FLOAT32, x)
+    return where(abs(small) < 0.125, series, log2 * math.log(2))
+
+
+def _log1p(x: Value) -> Value | None:
+    return _log_near_one(x + 1, x)
+
+
 def _from_float16(bits: Value) -> Value:
     return intrinsic("{0}.to(tl.float16, bitcast=True).to(tl.float32)", FLOAT32, bits)
 
@@ -80,6 +96,8 @@ class Nvidia(Portable):
     overrides: ClassVar[Overrides] = {
         elementary.decay: _decay,
         elementary.divide: _divide,
+        elementary.log1p: _log1p,
+        elementary.log_near_one: _log_near_one,
         conversions.from_float16: _from_float16,
         conversions.to_float16: _to_float16,
         conversions.to_bfloat16: _to_bfloat16,

@@ -124,7 +124,7 @@ class ScanTile:
     def write(self, run: Run, carry: State, is_last_tile: str, hint: str = "") -> State:
         """Scans and stores. Returns the state after each thread's run."""
         program, operands = self._variant.program, self._variant.operands
-        outputs, state = self._scan(program, run, carry)
+        outputs, states = self._scan(program, run, carry)
         for index, storage in enumerate(operands.outputs):
             operand = len(operands.inputs) + index
             words = zip(*(to_words(element[index], storage) for element in outputs), strict=True)
@@ -133,27 +133,34 @@ class ScanTile:
                 operand, storage, self._variant.accesses[operand], tensors, hint=hint
             )
         if operands.line_outputs:
-            state = tuple(leaf(self._source.name(part), part.type) for part in state)
-            with self._source.block(f"if {is_last_tile}"):
-                holds_end = (self._left > 0) & (self._left <= self._tile.run)
-                self.lines.end(
-                    program, state, self._first.equals(0) if program.reverse else holds_end
-                )
-        return state
+            self._end(program, states, is_last_tile)
+        return states[-1]
+
+    def _end(self, program: ScanProgram, states: list[State], is_last_tile: str) -> None:
+        if program.reverse:
+            state, holder = states[-1], self._first.equals(0)
+        else:
+            state, holder = states[0], (self._left > 0) & (self._left <= self._tile.run)
+            for k in range(1, self._tile.run):
+                state = choose(self._left > k, states[k], state)
+        state = tuple(leaf(self._source.name(part), part.type) for part in state)
+        with self._source.block(f"if {is_last_tile}"):
+            self.lines.end(program, state, holder)
 
     def _lift(self, program: ScanProgram, run: Run) -> list[State]:
-        """In scan order, with the identity beyond the end of the line."""
-        states = [
-            choose(self._left > k, program.lift(inputs), program.identity())
-            for k, inputs in enumerate(run)
-        ]
-        return states[::-1] if program.reverse else states
+        """In scan order. What lies beyond the end of the line matters only if it comes first."""
+        states = [program.lift(inputs) for inputs in run]
+        if not program.reverse:
+            return states
+        identity = program.identity()
+        return [choose(self._left > k, state, identity) for k, state in enumerate(states)][::-1]
 
-    def _scan(self, program: ScanProgram, run: Run, carry: State) -> tuple[Run, State]:
+    def _scan(self, program: ScanProgram, run: Run, carry: State) -> tuple[Run, list[State]]:
+        """The outputs in memory order, and the state after each element in scan order."""
         states = self._teams.scan(program, self._lift(program, run), program.reverse, carry)
         order = slice(None, None, -1 if program.reverse else 1)
         steps = zip(states, states[1:], run[order], strict=False)
-        return [list(program.emit(*step)) for step in steps][order], states[-1]
+        return [list(program.emit(*step)) for step in steps][order], states[1:]
 
     def _to_runs(self, loaded: Value) -> list[Value]:
         """One tensor for each place in a run.
@@ -162,7 +169,8 @@ class ScanTile:
         the halving is only a renaming of registers.
         """
         tile, source = self._tile, self._source
-        box = f"tl.reshape({source.name(loaded)}, {[tile.stack, tile.members, tile.run, tile.columns]})"
+        shape = [tile.stack, tile.members, tile.run, tile.columns]
+        box = f"tl.reshape({source.name(loaded)}, {shape})"
         rows = tile.run * tile.teams
         names = [source.let(f"tl.reshape(tl.permute({box}, (2, 0, 3, 1)), {[rows, tile.members]})")]
         while rows > tile.teams:

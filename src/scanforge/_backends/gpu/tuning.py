@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from scanforge._backends.gpu.geometry import AXIS, LANE, STACK, ceil_div
+from scanforge._backends.gpu.geometry import AXIS, LANE, STACK
+from scanforge._backends.gpu.settings import Setting, Work, map_setting, setting_for
 from scanforge._expr.program import MapProgram, ScanProgram
 
 _WARP = 32
+# A walk must be short enough that a few lines still fill the GPU, and that its carry cannot drift.
+_LONGEST_WALK = {"rows": 8192, "columns": 1024}
+_MOST_STEPS = 32
 
 
 class Tile(NamedTuple):
@@ -22,7 +26,9 @@ class Tile(NamedTuple):
     stack: int
     warps: int
     chained: bool = False
-    # How many totals each thread takes when a group's carries are made, and how many groups'.
+    # The team that makes a group's carries: its size, and how many totals of pieces and of
+    # earlier groups each member takes.
+    group_members: int = 0
     group_run: int = 0
     span_run: int = 0
     # How many tickets lie between a job and the one that it waits for.
@@ -35,10 +41,6 @@ class Tile(NamedTuple):
     @property
     def teams(self) -> int:
         return self.stack * self.columns
-
-    @property
-    def group_members(self) -> int:
-        return min(_WARP, max(self.warps * _WARP // self.columns, 1))
 
     @property
     def extents(self) -> dict[str, int]:
@@ -57,46 +59,32 @@ class MapTile(NamedTuple):
         return {STACK: self.rows, LANE: self.columns}
 
 
-class Setting(NamedTuple):
-    """The free choices for one kind of scan on one schedule."""
-
-    run: int
-    warps: int
-    # The most adjacent lines that a tile takes.
-    columns: int = 1
-    # How much input is read between a job and the one that it waits for.
-    lag_kib: int = 3072
-
-
 def _power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def kind_of(program: ScanProgram, round_trip: bool) -> tuple[str, int]:
-    """The table's row: the kind of work, and the bytes of the widest element."""
-    operands = program.operands
-    inputs = operands.inputs[-2:] if round_trip else operands.inputs
-    widest = max(storage.itemsize for storage in inputs + operands.outputs)
-    return ("round trip" if round_trip else "heavy" if program.heavy else "light"), widest
-
-
-def setting_for(program: ScanProgram, round_trip: bool, schedule: str) -> Setting:
-    work, size = kind_of(program, round_trip)
-    run = {
-        "light": 128 // max(size, 4),
-        "heavy": 64 // max(size, 4),
-        "round trip": 32 // max(size, 4),
-    }[work]
-    return Setting(max(run, 4), 4, 1 if "rows" in schedule else min(32, 256 // size))
-
-
 def scan_tile(program: ScanProgram, round_trip: bool, length: int, lanes: int) -> Tile:
+    work = work_of(program, round_trip)
     direction = "rows" if lanes == 1 else "columns"
-    tile = walking_tile(setting_for(program, round_trip, f"walk {direction}"), length, lanes)
-    if ceil_div(length, tile.piece) <= 16:
+    tile = _walking_tile(setting_for(work, f"walk {direction}"), length, lanes)
+    if length <= _LONGEST_WALK[direction] and length <= _MOST_STEPS * tile.piece:
         return tile
-    setting = setting_for(program, round_trip, f"chain {direction}")
-    return chained_tile(setting, lanes, kind_of(program, round_trip)[1], program.heavy)
+    setting = setting_for(work, f"chain {direction}")
+    tile = _full_tile(setting, lanes)
+    lag = setting.lag_kib * 1024 // (tile.piece * tile.teams * work.itemsize)
+    run = min(8, max(setting.run // 2, 2))
+    return tile._replace(
+        chained=True, group_members=tile.members, group_run=run, span_run=min(run, 4), lag=lag
+    )
+
+
+def work_of(program: ScanProgram, round_trip: bool) -> Work:
+    operands = program.operands
+    # In a round trip the stored inputs come last.
+    stored = (operands.inputs[-1:] if round_trip else operands.inputs) + operands.outputs
+    kind = "round trip" if round_trip else "heavy" if program.heavy else "light"
+    state = sum(part.type.itemsize for part in program.identity())
+    return Work(kind, max(storage.itemsize for storage in stored), state)
 
 
 def _full_tile(setting: Setting, lanes: int) -> Tile:
@@ -108,7 +96,7 @@ def _full_tile(setting: Setting, lanes: int) -> Tile:
     )
 
 
-def walking_tile(setting: Setting, length: int, lanes: int) -> Tile:
+def _walking_tile(setting: Setting, length: int, lanes: int) -> Tile:
     full = _full_tile(setting, lanes)
     # Short lines take shorter pieces, and more lines at once; a few classes keep kernels few.
     piece = next((piece for piece in (4, 16, 64, 256) if length <= 3 * piece), full.piece)
@@ -121,17 +109,10 @@ def walking_tile(setting: Setting, length: int, lanes: int) -> Tile:
     return Tile(run, members, columns, teams // columns, setting.warps)
 
 
-def chained_tile(setting: Setting, lanes: int, itemsize: int, heavy: bool) -> Tile:
-    tile = _full_tile(setting, lanes)
-    lag = setting.lag_kib * 1024 // (tile.piece * tile.teams * itemsize)
-    run = min(8, max(setting.run // 2, 2))
-    return tile._replace(chained=True, group_run=run, span_run=min(run, 4), lag=lag)
-
-
 def map_tile(program: MapProgram, rows: int, columns: int, transposes: bool) -> MapTile:
     widest = max(storage.itemsize for storage in program.operands.arrays)
-    warps = 4
-    size = warps * _WARP * min(64 // widest, 32)
+    warps, run = map_setting(widest, program.vetoes)
+    size = warps * _WARP * run
     if rows == 1:
         return MapTile(1, size, warps)
     width = next((width for width in (4, 32, 256) if columns <= 3 * width), size)

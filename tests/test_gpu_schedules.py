@@ -1,0 +1,135 @@
+"""The GPU's schedules at their seams: runs, pieces, tiles, groups and spans of groups.
+
+Most tests shrink the tiles, so that a few hundred elements cross every kind of seam and Triton's
+interpreter can run them.
+"""
+
+from unittest import mock
+
+import gpu_interpreter
+import numpy as np
+import pytest
+import reference
+import torch
+from targets import TorchTarget, describe
+
+import scanforge as sf
+from scanforge._backends.gpu import tuning
+from scanforge._backends.gpu.tuning import Tile
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture
+def gpu():
+    if torch.cuda.is_available():
+        yield TorchTarget("cuda")
+    else:
+        with gpu_interpreter.interpreting():
+            yield TorchTarget("interpreter")
+
+
+@pytest.fixture(params=["walk", "chain"])
+def small_tiles(request, gpu):
+    """Pieces of 4 elements. Chained: tiles of 8, groups of 16 and spans of 32."""
+
+    def scan_tile(program, round_trip, length, lanes):
+        tile = Tile(run=2, members=2, columns=1 if lanes == 1 else 2, stack=2, warps=1)
+        if request.param == "walk":
+            return tile
+        return tile._replace(chained=True, group_members=2, group_run=2, span_run=1, lag=1)
+
+    gpu_interpreter.forget_plans()
+    with mock.patch.object(tuning, "scan_tile", scan_tile):
+        yield gpu
+    gpu_interpreter.forget_plans()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_every_seam_of_a_line(small_tiles, reverse):
+    for length in (1, 3, 4, 5, 8, 9, 16, 17, 32, 33, 49, 83):
+        x = reference.sample(length, "int64", seed=length)
+        small_tiles.check_scan("cumsum", x, 0, reverse=reverse, initial=7, return_final=True)
+
+
+@pytest.mark.parametrize(
+    ("scan", "dtype", "options"),
+    [
+        ("cumsum", "bfloat16", {"exclusive": True}),
+        ("cumsum", "complex128", {"reverse": True, "include_initial": True}),
+        ("cumsum", "int8", {"dtype": "int8"}),
+        ("logcumsumexp", "float32", {"reverse": True, "exclusive": True}),
+        ("logcumsumexp", "complex64", {}),
+    ],
+    ids=describe,
+)
+def test_batches_of_ragged_strips(small_tiles, scan, dtype, options):
+    x, initial = reference.sample((2, 35, 3), dtype), reference.sample((2, 3), dtype, seed=1)
+    small_tiles.check_scan(scan, x, 1, initial=initial, return_final=True, **options)
+
+
+def test_in_place(small_tiles):
+    x = reference.sample((2, 37), "int64")
+    array = small_tiles.array(x, writable=True)
+    sf.cumsum(array, 1, out=array)
+    reference.assert_scan("cumsum", small_tiles.numpy(array), x, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_no_bit_pattern_stalls_the_chain(small_tiles, dtype):
+    x = np.zeros(20, dtype)
+    x[8:12] = reference.garbage(4, dtype)
+    small_tiles.check_scan("logcumsumexp" if dtype == "float32" else "cumsum", x, 0)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("shape", [(3, 1), (35, 1), (19, 3)], ids=describe)
+def test_the_fused_gradient(small_tiles, shape, reverse):
+    x, g = reference.sample(shape, "float64"), reference.sample(shape, "float64", seed=1)
+    actual = small_tiles.gradient(lambda x: sf.logcumsumexp(x, 0, reverse=reverse), x, g)
+    np.testing.assert_allclose(actual, _gradient(x, g, reverse), rtol=0, atol=1e-13)
+
+
+def _gradient(x, g, reverse):
+    if reverse:
+        return _gradient(x[::-1], g[::-1], False)[::-1]
+    terms = np.exp(x.astype(np.longdouble))
+    return terms * reference.running_sum((g / reference.running_sum(terms))[::-1])[::-1]
+
+
+@needs_gpu
+@pytest.mark.parametrize("scan", ["cumsum", "logcumsumexp"])
+@pytest.mark.parametrize("lanes", [1, 3, 64])
+@pytest.mark.parametrize("offset", [-1, 0, 1])
+def test_lengths_around_the_real_tiles(gpu, scan, lanes, offset):
+    lengths = [12, 48, 192, 768, *(2**k for k in range(2, 22) if lanes << k <= 2**22)]
+    for length in lengths:
+        x = reference.sample((length + offset, lanes), seed=length)
+        gpu.check_scan(scan, x, 0, return_final=True)
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    "shape", [(4097, 1), (2**20 + 3, 1), (900, 40), (50_000, 40)], ids=describe
+)
+def test_the_fused_gradient_on_the_real_tiles(gpu, shape):
+    x, g = reference.sample(shape), reference.sample(shape, seed=1)
+    actual = gpu.gradient(lambda x: sf.logcumsumexp(x, 0), x, g)
+    bound = 32 * np.finfo(np.float32).eps * _gradient(x, abs(g), False)
+    assert (abs(actual - _gradient(x, g, False)) <= bound).all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("shape", [(2**26 + 8, 1), (2**20 + 8, 64)], ids=describe)
+def test_many_spans_of_groups_in_place(shape):
+    steps = torch.arange(1, shape[0] + 1, device="cuda")[:, None]
+    x = steps.expand(shape).contiguous()
+    sf.cumsum(x, 0, out=x)
+    assert torch.equal(x, (steps * (steps + 1) // 2).expand(shape))
+
+
+@needs_gpu
+@pytest.mark.parametrize("length", [4096, 2**20])
+def test_alignment_changes_no_bit(length):
+    shifted = torch.randn(length + 1, device="cuda")[1:]
+    assert torch.equal(sf.logcumsumexp(shifted, 0), sf.logcumsumexp(shifted.clone(), 0))
