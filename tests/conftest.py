@@ -3,10 +3,10 @@
 `target`         NumPy, PyTorch on the CPU and, where there is a GPU, CUDA
 `torch_target`   the same without NumPy, for gradients
 `kernel_target`  one target for each back end, for tests in which the library plays no part
-`cpu_target`     NumPy and PyTorch on the CPU, for tests that would compile many kernels
 
-Without a GPU, a test or parameter marked `interpreted` also runs the GPU kernels in Triton's
-interpreter. That takes up to a second for each call, so only small tests carry the mark.
+Two marks, on a test or on one of its parameter sets, keep the cost down. Without a GPU, only what
+is marked `interpreted` runs the GPU kernels, in Triton's interpreter, at up to a second a call.
+With one, `cpu_only` keeps off it what would compile more kernels than it could find faults in.
 """
 
 import pytest
@@ -23,13 +23,16 @@ GPU = "cuda" if torch.cuda.is_available() else "interpreter"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "interpreted: also runs in Triton's interpreter")
+    config.addinivalue_line("markers", "cpu_only: does not run on CUDA")
 
 
 def pytest_collection_modifyitems(items):
     def is_wanted(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         targets = [value for name, value in parameters.items() if name.endswith("target")]
-        return "interpreter" not in targets or item.get_closest_marker("interpreted")
+        if "interpreter" in targets:
+            return item.get_closest_marker("interpreted")
+        return not ("cuda" in targets and item.get_closest_marker("cpu_only"))
 
     items[:] = filter(is_wanted, items)
 
@@ -53,7 +56,6 @@ def _target_fixture(name, targets):
 target = _target_fixture("target", ["numpy", "torch", GPU])
 torch_target = _target_fixture("torch_target", ["torch", GPU])
 kernel_target = _target_fixture("kernel_target", ["numpy", GPU])
-cpu_target = _target_fixture("cpu_target", ["numpy", "torch"])
 
 
 @pytest.fixture

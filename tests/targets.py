@@ -22,6 +22,11 @@ def interpreted(*values):
     return pytest.param(*values, marks=pytest.mark.interpreted)
 
 
+def cpu_only(*values):
+    """A parameter set that does not run on CUDA."""
+    return pytest.param(*values, marks=pytest.mark.cpu_only)
+
+
 def describe(parameter):
     """Test ids for dictionaries of options and for shapes."""
     if isinstance(parameter, dict):

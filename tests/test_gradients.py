@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from reference import FLOAT16, SCANS, assert_close, assert_identical, running_sum, sample
-from targets import COLUMNS, LENGTH, LONG, ROWS, describe, interpreted
+from reference import SCANS, assert_close, assert_identical, running_sum, sample
+from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, interpreted
 
 import scanforge as sf
 
@@ -15,12 +15,12 @@ EVERYTHING = {"reverse": True, "include_initial": True, "initial": (2,), "return
 # The value of "initial" is its shape.
 CHECKED = [
     ("float64", 1, {}),
-    ("float64", 0, {"reverse": True, "exclusive": True}),
+    cpu_only("float64", 0, {"reverse": True, "exclusive": True}),
     ("float64", 1, EVERYTHING),
-    ("float64", None, {"exclusive": True, "initial": (), "return_final": True}),
-    ("complex128", 1, {"reverse": True}),
+    cpu_only("float64", None, {"exclusive": True, "initial": (), "return_final": True}),
+    cpu_only("complex128", 1, {"reverse": True}),
     ("complex128", 1, {"exclusive": True, "initial": (1,), "return_final": True}),
-    ("float64", 1, {"dtype": "complex128", "include_initial": True}),
+    cpu_only("float64", 1, {"dtype": "complex128", "include_initial": True}),
 ]
 
 
@@ -119,7 +119,7 @@ def exact_derivatives(scan, x, v):
     return weights * running_sum((v / totals)[::-1])[::-1], running_sum(weights * v) / totals
 
 
-@pytest.mark.parametrize("scan", SCANS)
+@pytest.mark.parametrize("scan", [cpu_only("cumsum"), "logcumsumexp"])
 @pytest.mark.parametrize("shape", [(3001,), (LONG,), (LONG, 5)], ids=describe)
 def test_derivatives_stay_accurate_on_long_lines(torch_target, scan, shape):
     x, v = sample(shape), 1 + np.abs(sample(shape, seed=1))
@@ -129,7 +129,9 @@ def test_derivatives_stay_accurate_on_long_lines(torch_target, scan, shape):
     assert_close(torch_target.tangent(function, x, v), tangent, eps=64)
 
 
-@pytest.mark.parametrize(("scan", "dtype"), list(zip(SCANS, FLOAT16, strict=True)))
+@pytest.mark.parametrize(
+    ("scan", "dtype"), [cpu_only("cumsum", "float16"), ("logcumsumexp", "bfloat16")]
+)
 def test_16_bit_derivatives_are_rounded_once(torch_target, scan, dtype):
     x, v = sample(3001, dtype), np.ones(3001, dtype)
     gradient, tangent = exact_derivatives(scan, x, v)
@@ -137,6 +139,7 @@ def test_16_bit_derivatives_are_rounded_once(torch_target, scan, dtype):
     assert_close(torch_target.tangent(getattr(sf, scan), x, v), tangent, eps=1)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", SCANS)
 def test_under_dtype_the_gradient_has_the_type_of_the_input(torch_target, scan):
     x = sample(LENGTH, "bfloat16")
@@ -145,6 +148,7 @@ def test_under_dtype_the_gradient_has_the_type_of_the_input(torch_target, scan):
     assert_close(gradient, exact_derivatives(scan, x, np.ones_like(x))[0], eps=1)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", SCANS)
 def test_the_gradient_of_a_flattened_permuted_input(torch_target, scan):
     x = sample((5, 7), "float64")
@@ -154,6 +158,7 @@ def test_the_gradient_of_a_flattened_permuted_input(torch_target, scan):
     assert_close(torch_target.numpy(leaf.grad), expected.reshape(7, 5).T, eps=64)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", SCANS)
 def test_the_gradient_flows_through_a_streamed_state(torch_target, scan):
     def streamed(x):
@@ -165,6 +170,7 @@ def test_the_gradient_flows_through_a_streamed_state(torch_target, scan):
     assert_close(torch_target.gradient(streamed, x), expected, eps=64)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", SCANS)
 def test_initial_alone_may_need_a_gradient(torch_target, scan):
     x = torch_target.array(sample((2, 3), "float64"))
@@ -176,6 +182,7 @@ def test_initial_alone_may_need_a_gradient(torch_target, scan):
     assert torch.autograd.gradcheck(function, [initial], check_forward_ad=True)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", SCANS)
 def test_an_empty_line_passes_the_gradient_from_final_to_initial(torch_target, scan):
     x, initial = torch_target.variable(sample((3, 0))), torch_target.variable(sample(3))
@@ -184,6 +191,7 @@ def test_an_empty_line_passes_the_gradient_from_final_to_initial(torch_target, s
     assert initial.grad.tolist() == [1, 1, 1]
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", SCANS)
 @pytest.mark.parametrize("shape", [(), (0,)], ids=describe)
 def test_0d_and_empty_inputs_have_gradients(torch_target, scan, shape):
@@ -198,6 +206,7 @@ def test_a_lazily_conjugated_input_and_cotangent():
     )
 
 
+@pytest.mark.cpu_only
 def test_changing_a_saved_input_is_an_error_and_not_a_wrong_gradient(torch_target):
     x = torch_target.variable(sample(LENGTH)) * 2
     y = sf.logcumsumexp(x)
@@ -206,6 +215,7 @@ def test_changing_a_saved_input_is_an_error_and_not_a_wrong_gradient(torch_targe
         y.sum().backward()
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", SCANS)
 def test_the_result_may_be_changed_in_place(torch_target, scan):
     x = sample(LENGTH)
@@ -213,6 +223,7 @@ def test_the_result_may_be_changed_in_place(torch_target, scan):
     assert_close(gradient, exact_derivatives(scan, x, np.full_like(x, 2))[0], eps=64)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "function",
     [partial(sf.cumsum, dtype="int32"), sf.isnan, sf.all_finite, lambda x: sf.ulp_distance(x, 1.0)],

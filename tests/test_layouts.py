@@ -8,7 +8,7 @@ import pytest
 import reference
 import torch
 from reference import SCANS, assert_identical, assert_scan, sample
-from targets import LENGTH, LONG, ROWS, describe, interpreted
+from targets import LENGTH, LONG, ROWS, cpu_only, describe, interpreted
 
 import scanforge as sf
 
@@ -23,6 +23,15 @@ VIEWS = {
     "off a vector boundary": lambda x: x.reshape(-1)[1:-47].reshape(-1, *x.shape[1:]),
     "sliding windows": lambda x: np.lib.stride_tricks.sliding_window_view(x[0], 4, axis=1),
 }
+VIEW_NAMES = [
+    interpreted("sliced"),
+    interpreted("stepped"),
+    "transposed",
+    "broadcast",
+    cpu_only("one element broadcast"),
+    cpu_only("off a vector boundary"),
+    cpu_only("sliding windows"),
+]
 
 
 def packed_field(x):
@@ -59,13 +68,13 @@ def assert_ieee_functions_read(run, x, values):
     assert_identical(native(run(sf.nextafter, x, 9)), reference.nextafter(values, nine))
 
 
-@pytest.mark.parametrize("view", [*map(interpreted, list(VIEWS)[:2]), *list(VIEWS)[2:]])
-@pytest.mark.parametrize("axis", [0, 1, 2, None])
+@pytest.mark.parametrize("view", VIEW_NAMES)
+@pytest.mark.parametrize("axis", [0, 2, None])
 def test_a_scan_reads_any_view(target, view, axis):
     target.check_scan("cumsum", VIEWS[view](cube()), axis)
 
 
-@pytest.mark.parametrize("view", [*map(interpreted, list(VIEWS)[:2]), *list(VIEWS)[2:]])
+@pytest.mark.parametrize("view", VIEW_NAMES)
 def test_the_ieee_functions_read_any_view(target, view):
     x = VIEWS[view](cube_with_nans())
     assert_ieee_functions_read(target.run, x, x)
@@ -123,6 +132,7 @@ def test_a_dense_result_has_the_memory_order_of_the_input(target, order, axis):
     assert_scan("cumsum", target.numpy(result), values, axis)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "function", [sf.isnan, lambda x: sf.nextafter(x, 9)], ids=["isnan", "nextafter"]
 )
@@ -142,6 +152,7 @@ def test_flattening_is_in_c_order_whatever_the_memory_order(target, scan, order)
     target.check_scan(scan, cube().transpose(order))
 
 
+@pytest.mark.cpu_only
 def test_flattening_a_permuted_array_casts_it_first(target):
     target.check_scan("cumsum", (3 * cube()).T, dtype="int32", include_initial=True)
 

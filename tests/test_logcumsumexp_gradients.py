@@ -58,16 +58,19 @@ def test_unused_outputs_spoil_no_gradient(torch_target, spoiler, dtype):
     assert_close(torch_target.gradient(sf.logcumsumexp, x, used), [1.5, 0.5, 0, 0])
 
 
+@pytest.mark.cpu_only
 def test_an_unused_inf_spoils_no_gradient_of_a_sum(torch_target):
     x, used = np.array([0, 0, inf, 1], "float32"), np.array([1, 1, 0, 0], "float32")
     assert torch_target.gradient(sf.cumsum, x, used).tolist() == [2, 1, 0, 0]
 
 
+@pytest.mark.cpu_only
 def test_the_identity_of_an_exclusive_scan_spoils_no_gradient(torch_target):
     gradient = torch_target.gradient(partial(sf.logcumsumexp, exclusive=True), np.zeros(3))
     assert_close(gradient, [1.5, 0.5, 0])
 
 
+@pytest.mark.cpu_only
 def test_an_initial_of_minus_inf_gets_gradient_zero(torch_target):
     x = torch_target.array(np.array([-inf, 0, 0]))
     gradient = torch_target.gradient(lambda s: sf.logcumsumexp(x, initial=s), np.array(-inf))

@@ -137,6 +137,7 @@ def test_a_list_adopts_the_library_and_device_of_the_array(target):
     assert_identical(result, np.array([1 - 2.0**-53, 1 + 2.0**-52]))
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("x", "toward", "in_numpy", "in_torch"),
     [

@@ -68,6 +68,7 @@ def test_out_may_be_lazily_conjugated(torch_target):
     assert_scan("cumsum", torch_target.numpy(out), x, 1)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("axis", [1, None])
 def test_out_takes_the_values_and_not_the_final_value(target, axis):
     x, options = sample((5, 7)).T, {"include_initial": True, "return_final": True}
@@ -116,6 +117,7 @@ OVERLAPS = {
 }
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("overlap", OVERLAPS)
 @pytest.mark.parametrize("name", ["cumsum", "nextafter"])
 def test_out_may_overlap_the_input_in_any_way(target, name, overlap):

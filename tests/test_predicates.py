@@ -72,9 +72,10 @@ def assert_all_are_finite(target, x):
     assert target.run(sf.all_finite, x)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS])
-def test_integers_and_bools_are_finite(cpu_target, dtype):
-    assert_all_are_finite(cpu_target, sample(ROWS, dtype))
+def test_integers_and_bools_are_finite(target, dtype):
+    assert_all_are_finite(target, sample(ROWS, dtype))
 
 
 @pytest.mark.interpreted

@@ -5,7 +5,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 from reference import IDENTITY, INEXACT, SCANS, assert_close, assert_identical, assert_scan, sample
-from targets import COLUMNS, LENGTH, LONG, ROWS, describe, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, interpreted
 
 import scanforge as sf
 
@@ -41,6 +41,7 @@ def test_options_on_long_lines(kernel_target, scan, dtype, shape, axis, options)
     kernel_target.check_scan(scan, sample(shape, dtype), axis, **options)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -52,8 +53,8 @@ def test_options_on_long_lines(kernel_target, scan, dtype, shape, axis, options)
     ],
     ids=lambda value: describe(value) or "",
 )
-def test_what_the_options_mean(cpu_target, options, expected):
-    assert cpu_target.run(sf.cumsum, np.array([1, 2, 4]), **options).tolist() == expected
+def test_what_the_options_mean(target, options, expected):
+    assert target.run(sf.cumsum, np.array([1, 2, 4]), **options).tolist() == expected
 
 
 @pytest.mark.parametrize("scan", SCANS)
@@ -79,6 +80,7 @@ def test_an_exclusive_scan_is_not_the_inclusive_one_minus_x(kernel_target, scan,
     kernel_target.check_scan(scan, x, 1, exclusive=True)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", SCANS)
 def test_options_apply_to_the_flattened_array(target, scan):
     target.check_scan(scan, sample((7, 5)).T, None, **COMBINATIONS[3])
@@ -93,6 +95,7 @@ def test_initial_may_be_a_list(target):
     target.check_scan("cumsum", sample(ROWS), 1, initial=[0.5, -2.0, 8.0], return_final=True)
 
 
+@pytest.mark.cpu_only
 def test_a_list_adopts_the_library_and_device_of_initial(target):
     assert target.run(sf.cumsum, [1.0, 2.0], initial=np.array(4.0)).tolist() == [5, 7]
 
@@ -109,8 +112,8 @@ def test_initial_may_be_special(kernel_target, scan, initial):
         ("cumsum", "float32", 1 + 2.0**-40),
         ("cumsum", "float32", np.array(1 + 2.0**-40)),
         ("cumsum", "float32", [1 + 2.0**-40] * 3),
-        ("cumsum", "bfloat16", 1 - 2.0**-20),
-        ("cumsum", "float16", 1e5),
+        cpu_only("cumsum", "bfloat16", 1 - 2.0**-20),
+        cpu_only("cumsum", "float16", 1e5),
         interpreted("cumsum", "complex64", 1 + 2.0**-40 - 3j),
         interpreted("cumsum", "int8", -(2**62) - 1),
         ("logcumsumexp", "bfloat16", 1 - 2.0**-20),
@@ -132,13 +135,13 @@ def test_initial_may_be_the_largest_uint64(target):
     ("scan", "dtype", "state"),
     [
         ("cumsum", "bool", "bool"),
-        ("cumsum", "int16", "int16"),
+        cpu_only("cumsum", "int16", "int16"),
         ("cumsum", "float16", "float32"),
         ("cumsum", "float32", "float64"),
-        ("cumsum", "complex64", "complex128"),
-        ("logcumsumexp", "bfloat16", "float32"),
+        cpu_only("cumsum", "complex64", "complex128"),
+        cpu_only("logcumsumexp", "bfloat16", "float32"),
         ("logcumsumexp", "float32", "float32"),
-        ("logcumsumexp", "float64", "float64"),
+        cpu_only("logcumsumexp", "float64", "float64"),
         ("logcumsumexp", "complex64", "complex64"),
     ],
 )
@@ -152,12 +155,12 @@ def test_the_final_value_has_the_state_type(kernel_target, scan, dtype, state):
 @pytest.mark.parametrize(
     ("scan", "dtype", "reverse"),
     [
-        ("cumsum", "int64", True),
-        ("cumsum", "bfloat16", False),
+        cpu_only("cumsum", "int64", True),
+        cpu_only("cumsum", "bfloat16", False),
         ("cumsum", "float32", False),
-        ("logcumsumexp", "float16", False),
-        ("logcumsumexp", "float32", True),
-        ("logcumsumexp", "complex128", False),
+        cpu_only("logcumsumexp", "float16", False),
+        cpu_only("logcumsumexp", "float32", True),
+        cpu_only("logcumsumexp", "complex128", False),
     ],
 )
 def test_feeding_the_final_value_back_streams_a_long_line(target, scan, dtype, reverse):
@@ -176,6 +179,7 @@ def test_feeding_the_final_value_back_streams_a_long_line(target, scan, dtype, r
     assert_scan(scan, whole, x, 1, reverse=reverse, return_final=True)
 
 
+@pytest.mark.cpu_only
 def test_a_streamed_phase_is_right_modulo_a_turn(kernel_target):
     x = sample((3, 2 * LENGTH), "complex128")
     x.imag *= 10

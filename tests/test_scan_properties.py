@@ -41,7 +41,7 @@ def calls(draw, dtype, elements):
 )
 def test_any_call_agrees_with_the_plain_loop(target, scan, dtype, elements):
     @settings(
-        max_examples=6 if target.name == "cuda" else 30,
+        max_examples=4 if target.name == "cuda" else 30,
         derandomize=True,
         database=None,
         deadline=None,

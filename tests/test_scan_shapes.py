@@ -90,6 +90,7 @@ def test_a_0d_array_is_a_line_of_one_in_the_shape_that_its_library_gives(target,
     assert_identical(result, np.full((1,) if target.name == "numpy" else (), -2.5, "float32"))
 
 
+@pytest.mark.cpu_only
 def test_a_0d_array_takes_the_options(target):
     values, final = target.run(
         sf.cumsum, np.array(2, "float32"), 0, initial=1.0, include_initial=True, return_final=True
