@@ -10,6 +10,7 @@ TORCH ?= torch==2.13.0
 
 .PHONY: help demo test lint format bench benchmark-page
 .PRECIOUS: $(VENV)/.has-%
+.NOTPARALLEL:
 
 help:
 	@echo "make demo            run the examples"

@@ -16,7 +16,6 @@ from scanforge._bench.results import new_record
 from scanforge._bench.suites import SUITES, Selection, select
 from scanforge._dtypes import BY_NAME
 
-DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 EVERY_TYPE = select(["grid"], Selection(12, dtypes=list(BY_NAME), shapes=["flat"]))
 OPTIONS = select(["options"], Selection(12, dtypes=["float32", "complex64"], shapes=["middle"]))
 
@@ -61,10 +60,17 @@ def test_views_have_the_case_s_shape_and_are_not_dense():
         assert x.flags.c_contiguous == (case.view == "dense")
 
 
-@pytest.mark.parametrize("device_name", DEVICES)
+@pytest.fixture(params=["cpu", "cpu without torch", *["cuda"] * torch.cuda.is_available()])
+def device(request):
+    device = open_device(request.param.split()[0])
+    if request.param == "cpu without torch":
+        device.wide_xp = np
+    return device
+
+
 @pytest.mark.parametrize("case", EVERY_TYPE + OPTIONS, ids=str)
-def test_the_check_accepts_the_result_and_notices_one_wrong_element(case, device_name):
-    device, function = open_device(device_name), FUNCTIONS[case.function]
+def test_the_check_accepts_the_result_and_notices_one_wrong_element(case, device):
+    function = FUNCTIONS[case.function]
     inputs = Inputs(device).of(case)
     expectation = function.reference(device, case, *inputs)
     result = public_call(case)(*inputs)

@@ -11,6 +11,7 @@ import torch
 
 import scanforge as sf
 from scanforge._bench import results
+from scanforge._bench.contenders.torch_peers import Torch
 from scanforge._bench.measure import Bench
 from scanforge._bench.suites import GRID, SUITES
 from scanforge._cli import main
@@ -117,7 +118,7 @@ def test_a_failing_peer_is_reported_and_the_run_goes_on(capsys, monkeypatch):
     def out_of_order(*args, **kwargs):
         raise RuntimeError("out of order")
 
-    monkeypatch.setattr(torch, "cumsum", out_of_order)
+    monkeypatch.setattr(Torch, "implement", lambda *_: out_of_order)
     assert main([*SUMS, "--peers", "torch", "numpy"]) == 0
     assert "PyTorch failed on cumsum float32: RuntimeError: out of order" in capsys.readouterr().out
 

@@ -48,7 +48,8 @@ are therefore **in copies**: a call's time, divided by the time of a copy that m
 in the same run. Lower is better, and 1 is the practical limit.
 
 - Each time is the median of warm runs of the public call, its allocations included. A peer that
-  needs a large part of a second gets one to three runs.
+  needs a large part of a second gets one to three runs; on the CPU, one that needs more than two
+  seconds is timed on its first.
 - Before it is timed, every element of scanforge's result is checked against a separate 64-bit
   computation. Peers are spot-checked.
 - On the CPU the arrays are NumPy's. The copy runs on scanforge's threads and, like the call, fills

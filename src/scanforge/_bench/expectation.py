@@ -54,7 +54,7 @@ class Expectation:
         return decode(result.reshape(-1)[::step]), self.values.reshape(-1)[::step]
 
     def _error(self, got: Array, expected: Array) -> Array:
-        xp = self.device.xp
+        xp = self.device.wide_xp
         with np.errstate(invalid="ignore"):
             difference = got - expected
             if self.phase_wraps:

@@ -51,7 +51,6 @@ FUNCTIONS = {
     "cumsum": Function(
         references.cumsum,
         _INEXACT + _EXACT,
-        usual_dtypes=("float32", "bfloat16", "complex64"),
         result_bytes=_like_input_or_int64,
         is_scan=True,
     ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,6 +24,7 @@ from scanforge._bench.timing import back_to_back, median_seconds
 
 _OURS_ON_TENSORS = f"{OURS} on tensors"
 _FEWEST_REPEATS = 5
+_VERY_SLOW_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -125,12 +127,18 @@ class Bench:
     ) -> Timing:
         contender = self._contender(name, case)
         call = contender.bind(case, inputs)
-        timing = Timing(status="ok")
-        if is_ours(name):
-            if mismatch := expectation.mismatch(contender.hand_back(call())):
-                return Timing(status="wrong", note=mismatch)
-        elif not expectation.is_roughly(contender.hand_back(call())):
-            timing["status"] = "inexact"
+        start = time.perf_counter()
+        result = contender.hand_back(call())
+        first_seconds = time.perf_counter() - start
+        if is_ours(name) and (mismatch := expectation.mismatch(result)):
+            return Timing(status="wrong", note=mismatch)
+        timing = Timing(
+            status="ok" if is_ours(name) or expectation.is_roughly(result) else "inexact"
+        )
+        del result
+        # No peer compiles during a call on the CPU, so a call this long has nothing to warm up.
+        if not is_ours(name) and self._device.name == "cpu" and first_seconds > _VERY_SLOW_SECONDS:
+            return timing | {"seconds": round(first_seconds, 9), "repeats": 1}
 
         latency = case.method == "latency"
         stopwatch = back_to_back(self._device, call) if latency else contender.stopwatch(call)

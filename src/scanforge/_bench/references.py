@@ -33,7 +33,7 @@ def cumsum(device: Device, case: Case, x: Array) -> Expectation:
 
 
 def logcumsumexp(device: Device, case: Case, x: Array) -> Expectation:
-    xp = device.xp
+    xp = device.wide_xp
     x = device.widen(x)
     terms = xp.exp(x)
     sums = _running_sum(device, case, terms)
@@ -52,7 +52,7 @@ def logcumsumexp(device: Device, case: Case, x: Array) -> Expectation:
 
 def logcumsumexp_gradient(device: Device, case: Case, x: Array, cotangent: Array) -> Expectation:
     """In PyTorch's convention, which conjugates."""
-    terms = device.xp.exp(device.widen(x).conj())
+    terms = device.wide_xp.exp(device.widen(x).conj())
     sums = _running_sum(device, case, terms)
     shares = device.widen(cotangent) / sums
     gradient = terms * _running_sum(device, case, shares, backward=True)
@@ -63,11 +63,11 @@ def logcumsumexp_gradient(device: Device, case: Case, x: Array, cotangent: Array
 
 
 def predicate(device: Device, case: Case, x: Array) -> Expectation:
-    return Expectation(device, device.widen(getattr(device.xp, case.function)(device.widen(x))))
+    return Expectation(device, 1 * getattr(device.wide_xp, case.function)(device.widen(x)))
 
 
 def all_finite(device: Device, case: Case, x: Array) -> Expectation:
-    return Expectation(device, device.widen(device.xp.isfinite(device.widen(x)).all()))
+    return Expectation(device, 1 * device.wide_xp.isfinite(device.widen(x)).all())
 
 
 def nextafter(device: Device, case: Case, x: Array, toward: Array) -> Expectation:
@@ -77,14 +77,14 @@ def nextafter(device: Device, case: Case, x: Array, toward: Array) -> Expectatio
 
 
 def ulp_distance(device: Device, case: Case, x: Array, y: Array) -> Expectation:
-    xp = device.xp
+    xp = device.wide_xp
     ranks = _rank(device, x), _rank(device, y)
     distance = xp.maximum(*ranks) - xp.minimum(*ranks)
     return Expectation(device, xp.where(distance < 0, 2**63 - 1, distance))
 
 
 def _running_sum(device: Device, case: Case, x: Array, *, backward: bool = False) -> Array:
-    xp, options = device.xp, case.keywords
+    xp, options = device.wide_xp, case.keywords
     reverse = options.get("reverse", False) != backward
     # Along any other axis, the libraries' own scans can take a thousand times longer.
     lines = xp.moveaxis(x, case.axis, -1)
@@ -108,4 +108,4 @@ def _rank(device: Device, x: Array) -> Array:
     bits = 8 * x.itemsize
     pattern = device.widen(x.view(getattr(device.xp, f"int{bits}")))
     magnitude = pattern & (2 ** (bits - 1) - 1)
-    return device.xp.where(pattern < 0, -magnitude, magnitude)
+    return device.wide_xp.where(pattern < 0, -magnitude, magnitude)

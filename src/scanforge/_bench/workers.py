@@ -69,7 +69,11 @@ _bench = functools.cache(Bench)
 
 
 def _prepare(settings: Settings, case: Case) -> None:
-    _bench(settings).prepare(case)
+    try:
+        _bench(settings).prepare(case)
+    except Exception as error:  # a fault on the GPU, which ends all work in this process
+        error.add_note(f"while compiling {case}")
+        raise
 
 
 def _measure(settings: Settings, case: Case) -> Record:

@@ -19,6 +19,8 @@ class Device(ABC):
 
     name: ClassVar[str]
     xp: Any
+    # The library that references are computed in: NumPy or PyTorch.
+    wide_xp: Any
     # Seconds to spend on one measurement.
     default_budget: ClassVar[float]
 
@@ -31,7 +33,7 @@ class Device(ABC):
 
     @abstractmethod
     def widen(self, array: Array) -> Array:
-        """As float64, complex128 or int64, in C order."""
+        """As an array of `wide_xp`: float64, complex128 or int64, in C order."""
 
     @abstractmethod
     def copier(self, size: int) -> Call:

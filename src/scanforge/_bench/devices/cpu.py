@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import time
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow floats)
@@ -21,6 +22,13 @@ class Cpu(Device):
     xp = np
     default_budget = 0.2
 
+    def __init__(self) -> None:
+        # On NumPy's single thread, checking would take longer than all the timing.
+        try:
+            self.wide_xp = importlib.import_module("torch")
+        except ImportError:
+            self.wide_xp = np
+
     def normal(self, count: int) -> Array:
         return np.random.default_rng(0).standard_normal(count, dtype=np.float32)
 
@@ -28,7 +36,8 @@ class Cpu(Device):
         return array.astype(dtype.name, copy=False)
 
     def widen(self, array: Array) -> Array:
-        return np.asarray(array, _WIDEST.get(BY_NAME[array.dtype.name].kind, np.int64), order="C")
+        widest = _WIDEST.get(BY_NAME[array.dtype.name].kind, np.int64)
+        return self.wide_xp.asarray(np.array(array, widest, order="C"))
 
     def copier(self, size: int) -> Call:
         # Not zeros: all their pages would be one page, which stays in the cache.

@@ -22,7 +22,7 @@ _CYCLES_PER_SECOND = 2e9
 
 class Cuda(Device):
     name = "cuda"
-    xp = torch
+    xp = wide_xp = torch
     default_budget = 0.015
 
     @functools.cached_property
