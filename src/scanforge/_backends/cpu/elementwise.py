@@ -13,7 +13,7 @@ from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.memory import Extent
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.runtime import compiler, pool
-from scanforge._backends.cpu.windows import Access, Window
+from scanforge._backends.cpu.windows import Access, Spot, Window
 from scanforge._dtypes import BOOL
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import MapProgram, Operands
@@ -150,8 +150,8 @@ def _write_map(
 ) -> None:
     with code.loop(0, rows) as row, code.loop(0, lanes, code.width) as lane:
         extent = Extent(lanes - lane, range(code.width))
-        results = program.apply(windows.load_all(inputs, row, lane, extent))
-        windows.store_all(outputs, row, lane, extent, results)
+        results = program.apply(Spot(row, lane, extent).load(inputs))
+        Spot(row, lane, extent).store(outputs, results)
 
 
 def _write_veto(
@@ -164,7 +164,7 @@ def _write_veto(
 ) -> None:
     with code.loop(0, rows) as row, code.loop(0, lanes, code.width) as lane:
         extent = Extent(lanes - lane, range(code.width))
-        ((result,),) = program.apply(windows.load_all(inputs, row, lane, extent))
+        ((result,),) = program.apply(Spot(row, lane, extent).load(inputs))
         bits = f"i{code.width}"
         against = code.assign(
             f"bitcast {code.vector(BOOL)} {code.name(result.equals(0))} to {bits}"

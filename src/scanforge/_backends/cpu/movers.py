@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from scanforge._backends.cpu.codegen.ir import Function, Module, Word
-from scanforge._backends.cpu.codegen.vectors import shuffle
+from scanforge._backends.cpu.codegen.vectors import pick
 from scanforge._backends.cpu.runtime import compiler
 from scanforge._backends.cpu.target import Target
 
@@ -76,6 +76,7 @@ class _Writer:
         self.tile, self.tile_row_stride, self.rows, self.lanes = code.arguments[3:]
         # LLVM has no good vectors of 128-bit lanes, so such an element is two lanes.
         self.parts = max(mover.itemsize // 8, 1)
+        self.lane = f"i{8 * mover.itemsize // self.parts}"
 
     def turn_rows_forward(self) -> None:
         backward = self.row_stride < 0
@@ -162,7 +163,7 @@ class _Writer:
         zipped = [i // side * side + i % side // 2 + i % 2 * width for i in range(width)]
         for _ in range(side.bit_length() - 1):
             vectors = [
-                self._pick([a, b], width, [pick + offset for pick in zipped])
+                self._pick([a, b], width, [i + offset for i in zipped])
                 for a, b in zip(vectors[:half], vectors[half:], strict=True)
                 for offset in (0, half)
             ]
@@ -191,7 +192,7 @@ class _Writer:
         return self.tile + self.tile_row_stride * row + across
 
     def _type(self, count: int) -> str:
-        return f"<{count * self.parts} x i{8 * self.mover.itemsize // self.parts}>"
+        return f"<{count * self.parts} x {self.lane}>"
 
     def _load(self, place: Word, count: int) -> str:
         return self.code.read_memory(self._type(count), place)
@@ -200,9 +201,5 @@ class _Writer:
         self.code.write_memory(self._type(count), place, vector)
 
     def _pick(self, vectors: Sequence[str], count: int, picks: Sequence[int]) -> str:
-        """The elements numbered `picks` of vectors of `count` elements, laid end to end."""
-        while len(vectors) > 2:
-            pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
-            vectors, count = [self._pick(p, count, range(2 * count)) for p in pairs], 2 * count
-        lanes = [pick * self.parts + part for pick in picks for part in range(self.parts)]
-        return shuffle(self.code, self._type(count), vectors[0], vectors[-1], lanes)
+        lanes = [element * self.parts + part for element in picks for part in range(self.parts)]
+        return pick(self.code, self.lane, vectors, count * self.parts, lanes)

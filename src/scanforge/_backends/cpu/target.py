@@ -25,6 +25,11 @@ class Target(NamedTuple):
     def is_x86(self) -> bool:
         return self.architecture == "x86_64"
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether loading or storing any part of a vector is as fast as the whole."""
+        return self is AVX512
+
 
 AVX512 = Target("avx512", "x86_64", "x86-64-v4", 64, True, True, ("AVX512_SKX",))
 AVX2 = Target("avx2", "x86_64", "x86-64-v3", 32, True, True, ("AVX2", "FMA3", "F16C"))

@@ -10,8 +10,12 @@ KIB = 1024
 CHAIN_LENGTH = 32
 # Up to this many lines side by side share a vector with their own next elements.
 MOST_PACKED_LANES = 8
-# Up to this length a heavy operator gives each line of the batch a lane.
-LONGEST_SHORT_HEAVY_LINE = 128
+# The elements that such a step takes, if registers allow.
+PACKED_STEP = 32
+# Below these sizes, each line of the batch gets a lane of its own.
+SHORT_ROW = 64
+SHORT_HEAVY_ROW = 192
+SHORT_GROUP = 16
 
 # These only move work around.
 
@@ -39,6 +43,15 @@ STRIP_STATE_BYTES = 16 * KIB
 NARROWEST_STRIP_BYTES = 1 * KIB
 # Sharing lines among threads takes about this much longer than walking them.
 SHARING_COST = 1.3
+
+
+PREFETCH_BYTES = 2 * KIB
+# A group no larger than this prefetches the next one instead of its own later elements.
+FARTHEST_PREFETCH_BYTES = 16 * KIB
+
+# Columns keep their states in registers for several rows, unless those lie far apart in memory.
+BAND_BYTES = 2 * KIB
+MOST_BAND_ROWS = 8
 
 WAKE_FAN_OUT = 3
 # A spin takes 20 to 50 ns.

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends.cpu import movers, target, tuning
 from scanforge._backends.cpu.codegen.ir import Integer, Word
-from scanforge._backends.cpu.codegen.memory import Extent, load_elements, store_elements
+from scanforge._backends.cpu.codegen.memory import Deal, Extent, load_elements, store_elements
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._expr.program import Element, Storage
@@ -91,12 +91,6 @@ class Window:
         across = self.code.constant(self.storage.itemsize) * lane
         return self._start + self.access.pitch * row + across
 
-    def load(self, row: Integer, lane: Integer, extent: Extent) -> Element:
-        return load_elements(self.code, self.storage, self.address(row, lane), extent)
-
-    def store(self, row: Integer, lane: Integer, extent: Extent, element: Element) -> None:
-        store_elements(self.code, self.storage, self.address(row, lane), extent, element)
-
 
 @contextmanager
 def opened(
@@ -109,18 +103,30 @@ def opened(
         window.move(rows, lanes)
 
 
-def load_all(
-    windows: Sequence[Window], row: Integer, lane: Integer, extent: Extent
-) -> list[Element]:
-    return [window.load(row, lane, extent) for window in windows]
+class Spot(NamedTuple):
+    """A stretch of one row, the same in several windows."""
 
+    row: Integer
+    lane: Integer
+    extent: Extent
 
-def store_all(
-    windows: Sequence[Window],
-    row: Integer,
-    lane: Integer,
-    extent: Extent,
-    elements: Sequence[Element],
-) -> None:
-    for window, element in zip(windows, elements, strict=True):
-        window.store(row, lane, extent, element)
+    def load(self, windows: Sequence[Window]) -> Sequence[Element]:
+        return self.load_dealt(windows, [range(len(self.extent.ranks))])[0]
+
+    def store(self, windows: Sequence[Window], elements: Sequence[Element]) -> None:
+        self.store_dealt(windows, [range(len(self.extent.ranks))], [elements])
+
+    def load_dealt(self, windows: Sequence[Window], deal: Deal) -> list[Sequence[Element]]:
+        """For each vector of the deal, an element from each window."""
+        loaded = [
+            load_elements(w.code, w.storage, w.address(self.row, self.lane), self.extent, deal)
+            for w in windows
+        ]
+        return [[vectors[i] for vectors in loaded] for i in range(len(deal))]
+
+    def store_dealt(
+        self, windows: Sequence[Window], deal: Deal, vectors: Sequence[Sequence[Element]]
+    ) -> None:
+        for w, elements in zip(windows, zip(*vectors, strict=True), strict=True):
+            address = w.address(self.row, self.lane)
+            store_elements(w.code, w.storage, address, self.extent, deal, elements)

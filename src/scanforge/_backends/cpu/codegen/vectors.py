@@ -55,6 +55,16 @@ def shuffle(code: Function, type: str, a: str, b: str, picks: Sequence[int]) -> 
     return code.assign(f"shufflevector {type} {a}, {type} {b}, {mask}")
 
 
+def pick(
+    code: Function, lane: str, vectors: Sequence[str], count: int, picks: Sequence[int]
+) -> str:
+    """The lanes numbered `picks` of vectors of `count` lanes, laid end to end."""
+    while len(vectors) > 2:
+        pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
+        vectors, count = [pick(code, lane, p, count, range(2 * count)) for p in pairs], 2 * count
+    return shuffle(code, f"<{count} x {lane}>", vectors[0], vectors[-1], picks)
+
+
 def splat(code: Function, lane: str, scalar: str, count: int) -> str:
     single = code.assign(f"insertelement <1 x {lane}> poison, {lane} {scalar}, i32 0")
     return shuffle(code, f"<1 x {lane}>", single, "poison", [0] * count)

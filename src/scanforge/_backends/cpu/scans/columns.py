@@ -5,9 +5,10 @@ from __future__ import annotations
 from scanforge._backends.cpu import tuning, windows
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.memory import store_state
-from scanforge._backends.cpu.codegen.vectors import VectorFunction
+from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
+from scanforge._backends.cpu.windows import Spot
 from scanforge._expr.program import State, Storage
 
 
@@ -31,25 +32,26 @@ class Columns(Schedule):
 
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
         code, program = group.code, group.program
-        lowest = chunk.lowest_index(group)
-        inputs = [window.shifted(lowest, 0) for window in group.inputs]
-        outputs = [window.shifted(lowest, 0) for window in group.outputs if chunk.carry is not None]
-        with group.vectors() as (_, _, offset):
-            store_state(code, chunk.total + offset, program.identity())
+        inputs, outputs = group.windows(chunk, chunk.lowest_index(group), 0)
+        band = group.band_rows
         with (
             windows.opened(inputs, outputs, chunk.size, group.lanes),
-            code.loop(0, chunk.size) as step,
+            code.loop(0, chunk.size, band) as first,
             group.vectors() as (lane, extent, offset),
         ):
-            row = chunk.size - 1 - step if program.reverse else step
-            elements = windows.load_all(inputs, row, lane, extent)
-            earlier = group.load(chunk.total + offset)
-            prefix = program.combine(earlier, program.lift(elements))
-            store_state(code, chunk.total + offset, prefix)
-            if chunk.carry is not None:
-                carry = group.load(chunk.carry + offset)
-                before, after = program.combine(carry, earlier), program.combine(carry, prefix)
-                windows.store_all(outputs, row, lane, extent, program.emit(before, after, elements))
+            prefix = StateVariable(code, program.identity())
+            with code.when(first > 0):
+                prefix.set(group.load(chunk.total + offset))
+            carry = None if chunk.carry is None else group.load(chunk.carry + offset)
+            with code.loop(first, chunk.size.at_most(first + band)) as step:
+                group.prefetch(chunk, step, code.width, lane)
+                spot = Spot(chunk.size - 1 - step if program.reverse else step, lane, extent)
+                elements, earlier = spot.load(inputs), prefix.get()
+                prefix.set(program.combine(earlier, program.lift(elements)))
+                if carry is not None:
+                    before, after = (program.combine(carry, p) for p in (earlier, prefix.get()))
+                    spot.store(outputs, program.emit(before, after, elements))
+            store_state(code, chunk.total + offset, prefix.get())
 
         def finals(offset: Word) -> State:
             assert chunk.carry is not None

@@ -16,9 +16,10 @@ from scanforge._backends.cpu.codegen.ir import WORD, Module, Reader, Word
 from scanforge._backends.cpu.codegen.memory import store_state
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.scans import carries
+from scanforge._backends.cpu.scans.prefetch import Lookahead
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
 from scanforge._backends.cpu.target import Target
-from scanforge._backends.cpu.windows import Access, Window
+from scanforge._backends.cpu.windows import Access, Spot, Window
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram
 
@@ -26,11 +27,13 @@ T = TypeVar("T", int, Word)
 
 
 class ScanPlan(NamedTuple, Generic[T]):
-    """It is followed by each operand's `Access`, and by loops that also count lanes and blocks."""
+    """Then come the `Access` and `Lookahead` records, and loops that also count lanes and blocks."""
 
     length: T
     lanes: T
     group_lanes: T
+    # How many rows `Columns` takes in one visit to a vector of lanes.
+    band_rows: T
     chunks: T
     blocks: T
     chunks_per_block: T
@@ -44,41 +47,85 @@ class ScanPlan(NamedTuple, Generic[T]):
 
 
 def build(program: ScanProgram, schedule: Schedule, target: Target) -> Module:
-    module, operands = Module(target), program.operands
+    module = Module(target)
     with overriding(instructions.overrides(target)):
-        combine = carries.write_combine(module, program, schedule.width)
-        code = VectorFunction(module, "kernel", 6, schedule.width)
+        _KernelWriter(module, program, schedule).write()
+    return module
+
+
+class _KernelWriter:
+    def __init__(self, module: Module, program: ScanProgram, schedule: Schedule):
+        operands = program.operands
+        self.program = program
+        self.schedule = schedule
+        self.combine = carries.write_combine(module, program, schedule.width)
+        self.code = code = VectorFunction(module, "kernel", 6, schedule.width)
         description, words = map(Reader, code.arguments[:2])
-        scratch, shared, first, stop = code.arguments[2:]
-        plan = description.record(ScanPlan)
-        accesses = [description.record(Access) for _ in operands.arrays]
-        origin = [*words.words(len(operands.arrays)), code.constant(0), code.constant(0)]
-        scalars = words.address
+        self.scratch, self.shared, *self.items = code.arguments[2:]
+        self.plan = description.record(ScanPlan)
+        self.accesses = [description.record(Access) for _ in operands.arrays]
+        self.lookaheads = [
+            description.record(Lookahead) for _ in operands.inputs + operands.outputs
+        ]
+        self.loops = description.address
+        self.origin = [*words.words(len(operands.arrays)), code.constant(0), code.constant(0)]
+        self.scalars = words.address
         code.scalars = words.words(operands.scalars)
 
-        with nest.walk(description, origin, first, stop) as (item, (*corners, lane, block)):
+    def write(self) -> None:
+        code, plan, one = self.code, self.plan, self.code.constant(1)
+        if self.schedule.lines == 1 and not self.program.heavy:
+            # A short row takes less time than the bookkeeping around it, so a second copy of the
+            # loop has constants that let LLVM remove that.
+            is_plain = plan.chunks.equals(1)
+            for access in self.accesses:
+                is_plain &= access.mover.equals(0)
+            with code.when(is_plain):
+                direct = [access._replace(mover=code.constant(0)) for access in self.accesses]
+                self._write_items(
+                    plan._replace(chunks=one, blocks=one, chunks_per_block=one), direct
+                )
+                code.leave()
+        self._write_items(plan, self.accesses)
+
+    def _write_items(self, plan: ScanPlan[Word], accesses: list[Access[Word]]) -> None:
+        code, operands, scratch = self.code, self.program.operands, self.scratch
+        with nest.walk(Reader(self.loops), self.origin, *self.items) as (item, coordinates):
+            *corners, lane, block = coordinates
             described = zip(operands.arrays, accesses, corners, strict=True)
             found = iter([Window(code, s, access, scratch, at) for s, access, at in described])
             inputs, outputs, *line_operands = ([next(found) for _ in kind] for kind in operands[:4])
             lanes = plan.group_lanes.at_most(plan.lanes - lane)
-            group = Group(code, program, inputs, outputs, plan.length, lanes)
-            row_bytes = (lanes + (code.width - 1)) // code.width * group.state_bytes
-            line_stack, block_stack = (
-                carries.CarryStack(
-                    lambda *rows: code.call(combine, *rows, row_bytes, scalars),
-                    scratch + offset,
-                    plan.slot_bytes,
-                )
-                for offset in (plan.line_stack, plan.block_stack)
+            if self.schedule.lines:
+                lanes = code.constant(self.schedule.lines)
+            group = Group(
+                code,
+                self.program,
+                inputs,
+                outputs,
+                plan.length,
+                lanes,
+                plan.band_rows,
+                self.lookaheads,
             )
-            writer = _BlockWriter(schedule, plan, group, line_stack, block, *line_operands)
+            line_stack = self._stack(group, plan.line_stack)
+            block = plan.blocks.equals(1).choose(0, block)
+            writer = _BlockWriter(self.schedule, plan, group, line_stack, block, *line_operands)
             code.either(
                 plan.blocks.equals(1),
                 writer.start_lines,
-                lambda: writer.share_lines(item, block_stack, scratch, shared),
+                lambda: writer.share_lines(
+                    item, self._stack(group, plan.block_stack), scratch, self.shared
+                ),
             )
             writer.scan()
-    return module
+
+    def _stack(self, group: Group, offset: Word) -> carries.CarryStack:
+        def combine(result: Word, earlier: Word, later: Word) -> None:
+            size = (group.lanes + (self.code.width - 1)) // self.code.width * group.state_bytes
+            self.code.call(self.combine, result, earlier, later, size, self.scalars)
+
+        return carries.CarryStack(combine, self.scratch + offset, self.plan.slot_bytes)
 
 
 class _BlockWriter:
@@ -108,7 +155,7 @@ class _BlockWriter:
             windows.opened(self.line_inputs, (), 1, group.lanes),
             group.vectors() as (lane, extent, offset),
         ):
-            state = group.program.start(windows.load_all(self.line_inputs, 0, lane, extent))
+            state = group.program.start(Spot(0, lane, extent).load(self.line_inputs))
             place = self.stack.carry(code.constant(0)) + offset
             store_state(code, place, self.schedule.spread(code, state))
 
@@ -158,9 +205,9 @@ class _BlockWriter:
             windows.opened((), self.line_outputs, 1, group.lanes),
             group.vectors() as (lane, extent, offset),
         ):
-            elements = windows.load_all(self.line_inputs, 0, lane, extent)
+            elements = Spot(0, lane, extent).load(self.line_inputs)
             results = group.program.end(finals(offset), elements)
-            windows.store_all(self.line_outputs, 0, lane, extent, results)
+            Spot(0, lane, extent).store(self.line_outputs, results)
 
     def _chunk(self, index: Word, total: Word, carry: Word | None) -> Chunk:
         begin = index * self.schedule.chunk_size

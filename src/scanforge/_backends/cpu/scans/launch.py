@@ -13,7 +13,7 @@ from scanforge._backends.cpu.codegen.memory import state_bytes
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING
-from scanforge._backends.cpu.scans import carries, kernel
+from scanforge._backends.cpu.scans import carries, kernel, prefetch
 from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.packed import Packed
 from scanforge._backends.cpu.scans.runs import Runs
@@ -22,18 +22,21 @@ from scanforge._expr.program import Operands, ScanProgram
 from scanforge._layout import Dim, ScanLayout
 
 
-class _Traits(NamedTuple):
+class Traits(NamedTuple):
     """What planning needs to know of a program."""
 
     operands: Operands
-    width: int
+    reverse: bool
+    heavy: bool
+    register_lanes: int
+    parts: int
     state_bytes: int
     element_cost: int
 
 
 def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
     traits = _traits(program)
-    schedule = choose_schedule(traits.width, program.heavy, layout.axis.size, layout.lanes.size)
+    schedule = choose_schedule(traits, layout.axis.size, layout.lanes.size)
     dims = (*layout.batch, layout.axis, layout.lanes)
     cost = math.prod(dim.size for dim in dims) * traits.element_cost
     planner = _Planner(traits, schedule, _kernel(program, schedule), layout, cost)
@@ -41,30 +44,34 @@ def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
     return pool.shared().launch(planner.plan, words, planning.useful_threads(cost))
 
 
-def vector_width(program: ScanProgram, host: target.Target) -> int:
-    """One register for each part of a state; two for a lone 64-bit part, which has them spare."""
-    state = program.identity()
-    widest = max(part.type.itemsize for part in state)
-    return host.vector_bytes // (min(widest, 4) if len(state) == 1 else widest)
-
-
-def choose_schedule(width: int, heavy: bool, length: int, lanes: int) -> Schedule:
-    is_short = length <= tuning.LONGEST_SHORT_HEAVY_LINE if heavy else length * lanes < width
-    if is_short or not _is_narrow(width, lanes):
-        return Columns(width)
-    return Runs(width) if heavy and lanes == 1 else Packed(width, lanes)
+def choose_schedule(traits: Traits, length: int, lanes: int) -> Schedule:
+    """This alone fixes the order of combination."""
+    width = traits.register_lanes
+    if lanes == 1:
+        is_short = length < (tuning.SHORT_HEAVY_ROW if traits.heavy else tuning.SHORT_ROW)
+    else:
+        is_short = length * lanes < tuning.SHORT_GROUP
+    if is_short or lanes > min(width, tuning.MOST_PACKED_LANES):
+        # A lone 64-bit state takes two registers, so that 32-bit elements fill one.
+        return Columns(width * (2 if traits.parts == 1 and traits.state_bytes == 8 else 1), 0)
+    if traits.heavy and lanes == 1:
+        return Runs(width, 1)
+    depth = min(max(tuning.PACKED_STEP // width, 1), 4) if traits.parts == 1 else 2
+    return Packed(width, lanes, depth)
 
 
 def _is_narrow(width: int, lanes: int) -> bool:
-    return lanes <= min(width // 2, tuning.MOST_PACKED_LANES)
+    return lanes <= width // 2
 
 
 @functools.cache
-def _traits(program: ScanProgram) -> _Traits:
-    operands = program.operands
+def _traits(program: ScanProgram) -> Traits:
+    operands, state = program.operands, program.identity()
     cost = planning.element_bytes(operands) * (tuning.HEAVY_COST if program.heavy else 1)
-    width = vector_width(program, target.host())
-    return _Traits(operands, width, state_bytes(program.identity(), 1), cost)
+    lanes = target.host().vector_bytes // max(part.type.itemsize for part in state)
+    return Traits(
+        operands, program.reverse, program.heavy, lanes, len(state), state_bytes(state, 1), cost
+    )
 
 
 @functools.cache
@@ -74,7 +81,7 @@ def _kernel(program: ScanProgram, schedule: Schedule) -> int:
 
 class _Planner:
     def __init__(
-        self, traits: _Traits, schedule: Schedule, address: int, layout: ScanLayout, cost: int
+        self, traits: Traits, schedule: Schedule, address: int, layout: ScanLayout, cost: int
     ):
         self.traits = traits
         self.schedule = schedule
@@ -89,13 +96,13 @@ class _Planner:
 
     def _lane_dim(self) -> int:
         """Columns compute alike in every lane, so short lines may take theirs from the batch."""
-        width, last = self.traits.width, len(self.dims) - 1
+        width, last = self.schedule.width, len(self.dims) - 1
         if not isinstance(self.schedule, Columns) or not _is_narrow(width, self.dims[-1].size):
             return last
         return max(range(last, -1, -1), key=lambda d: min(self.dims[d].size, width))
 
     def plan(self, threads: int) -> list[int]:
-        operands, width = self.traits.operands, self.traits.width
+        operands, width = self.traits.operands, self.schedule.width
         group_lanes, chunks_per_block = self._divide(threads)
         blocks = ceil_div(self.chunks, chunks_per_block)
         slot_bytes = round_up(round_up(group_lanes, width) * self.traits.state_bytes, SPACING)
@@ -109,6 +116,12 @@ class _Planner:
         loops = [
             nest.tiled(dim, group_lanes, (1, 0)) if d == lane_dim else nest.tiled(dim, 1, (0, 0))
             for d, dim in enumerate(self.dims)
+        ]
+        groups = next((loop for loop in reversed(loops) if loop.size > 1), loops[-1])
+        lanes = Dim(group_lanes, self.lanes.strides)
+        lookaheads = [
+            prefetch.plan(i, storage.itemsize, self.axis, lanes, groups, width, self.traits.reverse)
+            for i, storage in enumerate(operands.inputs + operands.outputs)
         ]
         loops.append(Dim(blocks, (0,) * len(operands.arrays) + (0, 1)))
         job = planning.plan_job(self.address, loops, self.cost, threads, scratch)
@@ -126,6 +139,7 @@ class _Planner:
             length=self.axis.size,
             lanes=self.lanes.size,
             group_lanes=group_lanes,
+            band_rows=self._band_rows(),
             chunks=self.chunks,
             blocks=blocks,
             chunks_per_block=chunks_per_block,
@@ -138,7 +152,7 @@ class _Planner:
         return [
             *job,
             *plan,
-            *(word for access in accesses for word in access),
+            *(word for record in (*accesses, *lookaheads) for word in record),
             *nest.describe(loops),
         ]
 
@@ -168,7 +182,14 @@ class _Planner:
         return group_lanes, 1 << fitting.bit_length() - 1
 
     def _strip_lanes(self, strips: int) -> int:
-        return min(self.lanes.size, round_up(ceil_div(self.lanes.size, strips), self.traits.width))
+        return min(
+            self.lanes.size, round_up(ceil_div(self.lanes.size, strips), self.schedule.width)
+        )
+
+    def _band_rows(self) -> int:
+        row_bytes = self.lanes.size * planning.element_bytes(self.traits.operands)
+        fitting = tuning.MOST_BAND_ROWS if self._is_tiled() else tuning.BAND_BYTES // row_bytes
+        return min(max(fitting, 1), tuning.MOST_BAND_ROWS)
 
     def _is_tiled(self) -> bool:
         storages = self.traits.operands.inputs + self.traits.operands.outputs

@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from scanforge._backends.cpu import tuning, windows
-from scanforge._backends.cpu.codegen.memory import UNUSED, Extent, store_state
+from scanforge._backends.cpu.codegen.memory import Deal, Extent, store_state
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
+from scanforge._backends.cpu.windows import Spot
 from scanforge._expr.program import State, Storage
 
 
 @dataclass(frozen=True)
 class Packed(Schedule):
-    """A vector keeps the order of memory; a reversed scan runs through it from the top."""
+    """A vector has a seat, a lane for each line, for every `depth` consecutive positions.
 
-    lines: int
+    A step deals its positions to `depth` vectors, combines those in turn, and needs log steps
+    across the seats only once for all of them.
+    """
+
+    depth: int
 
     @property
-    def positions(self) -> int:
+    def seats(self) -> int:
         return self.width // self.lines
 
     @property
+    def step_size(self) -> int:
+        return self.seats * self.depth
+
+    @property
     def chunk_size(self) -> int:
-        return self.positions * tuning.CHAIN_LENGTH
+        return self.step_size * tuning.CHAIN_LENGTH
 
     def plan_access(
         self,
@@ -42,47 +52,50 @@ class Packed(Schedule):
         return code.permute(state, [lane % self.lines for lane in range(self.width)])
 
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
-        code, program, lines, width = group.code, group.program, self.lines, self.width
-        lanes = [range(row * lines, (row + 1) * lines) for row in range(self.positions)]
-        if program.reverse:
-            lanes.reverse()
-        ranks, previous = [UNUSED] * width, list(range(width, 2 * width))
-        for position, here in enumerate(lanes):
-            for line, lane in enumerate(here):
-                ranks[lane] = position
-                if position:
-                    previous[lane] = lanes[position - 1][line]
-        last = [lanes[-1][lane % lines] for lane in range(width)]
+        code, program = group.code, group.program
+        corner, shape = (chunk.lowest_index(group), 0), (chunk.size, self.lines)
+        order = -1 if self.lines == 1 else 1
+        inputs, outputs = group.windows(chunk, *corner[::order])
+        ranks, deal = self._arrangement(program.reverse)
+        seats = [range(seat * self.lines, (seat + 1) * self.lines) for seat in range(self.seats)]
+        last_seat = [seats[-1][lane % self.lines] for lane in range(self.width)]
+        seat_before = [self.width + lane for lane in seats[0]] + [*range(self.width - self.lines)]
 
-        lowest = chunk.lowest_index(group)
-        corner, shape = (
-            ((0, lowest), (1, chunk.size)) if lines == 1 else ((lowest, 0), (chunk.size, lines))
-        )
-        inputs = [window.shifted(*corner) for window in group.inputs]
-        outputs = [window.shifted(*corner) for window in group.outputs if chunk.carry is not None]
-        carry = program.identity() if chunk.carry is None else group.load(chunk.carry)
-        total, latest = (StateVariable(code, program.identity()) for _ in range(2))
+        carry = None if chunk.carry is None else group.load(chunk.carry)
+        total = StateVariable(code, program.identity())
+        latest = [StateVariable(code, program.identity()) for _ in deal]
         with (
-            windows.opened(inputs, outputs, *shape),
-            code.loop(0, chunk.size, self.positions) as done,
+            windows.opened(inputs, outputs, *shape[::order]),
+            code.loop(0, chunk.size, self.step_size) as done,
         ):
-            extent = Extent(chunk.size - done, ranks)
-            offset = (extent.limit - self.positions if program.reverse else done) * lines
-            elements = windows.load_all(inputs, 0, offset, extent)
-            own, earlier = scan_lanes(group, program.lift(elements), lanes), total.get()
-            prefix = program.combine(earlier, own)
-            if program.heavy:
-                total.set(code.permute(prefix, last))
-            else:  # the same value, without a shuffle in the chain that each vector waits for
-                total.set(program.combine(earlier, code.permute(own, last)))
-            if chunk.carry is not None:
-                before = program.combine(carry, code.permute(prefix, previous, earlier))
-                after = program.combine(carry, prefix)
-                windows.store_all(outputs, 0, offset, extent, program.emit(before, after, elements))
-                latest.set(after)
+            group.prefetch(chunk, done, self.width * self.depth)
+            left = chunk.size - done
+            lowest = left - self.step_size if program.reverse else done
+            spot = Spot(0, lowest * self.lines, Extent(left, ranks))
+            elements = spot.load_dealt(inputs, deal)
+            *partial, whole = itertools.accumulate(map(program.lift, elements), program.combine)
+            scanned, earlier = scan_lanes(group, whole, seats), total.get()
+            total.set(program.combine(earlier, code.permute(scanned, last_seat)))
+            if carry is not None:
+                base = program.combine(carry, earlier)
+                leaving = program.combine(base, scanned)
+                entering = code.permute(leaving, seat_before, base)
+                states = [entering, *(program.combine(entering, p) for p in partial), leaving]
+                results = list(map(program.emit, states, states[1:], elements))
+                spot.store_dealt(outputs, deal, results)
+                for variable, state in zip(latest, states[1:], strict=True):
+                    variable.set(state)
         store_state(code, chunk.total, total.get())
 
-        row = (chunk.size - 1) % self.positions
-        if program.reverse:
-            row = -row + (self.positions - 1)
-        return lambda _: group.from_lane(latest.get(), row * lines)
+        position = (chunk.size - 1) % self.step_size
+        vector, lane = position % self.depth, position // self.depth * self.lines
+        return lambda _: group.extract([variable.get() for variable in latest], vector, lane)
+
+    def _arrangement(self, reverse: bool) -> tuple[list[int], Deal]:
+        """The position, in scan order, of each element of a step's memory, and who gets which."""
+        rows, lines = range(self.step_size)[:: -1 if reverse else 1], range(self.lines)
+        deal = [
+            [row * self.lines + line for row in rows[vector :: self.depth] for line in lines]
+            for vector in range(self.depth)
+        ]
+        return [position for position in rows for _ in lines], deal

@@ -13,7 +13,7 @@ from scanforge._backends.cpu.codegen.memory import Extent, store_state
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
-from scanforge._backends.cpu.windows import Window
+from scanforge._backends.cpu.windows import Spot, Window
 from scanforge._expr.program import State, Storage
 
 
@@ -55,8 +55,8 @@ class Runs(Schedule):
         running = StateVariable(code, program.identity())
         store_state(code, prefixes, program.identity())
         with code.loop(0, steps) as step:
-            _prefetch(inputs, chunk.size + step * width)
-            elements = windows.load_all(inputs, step, 0, everything)
+            group.prefetch(chunk, step * width, width)
+            elements = Spot(step, 0, everything).load(inputs)
             running.set(program.combine(running.get(), program.lift(elements)))
             if chunk.carry is not None:
                 store_state(code, prefix(step + 1), running.get())
@@ -72,13 +72,12 @@ class Runs(Schedule):
             return program.combine(carries.get(), group.load(prefix(count)))
 
         with code.loop(0, steps) as step:
-            _prefetch(outputs, step * width)
-            elements = windows.load_all(inputs, step, 0, everything)
+            elements = Spot(step, 0, everything).load(inputs)
             results = program.emit(state_after(step), state_after(step + 1), elements)
-            windows.store_all(outputs, step, 0, everything, results)
+            Spot(step, 0, everything).store(outputs, results)
         _move(outputs, chunk, steps)
         last = chunk.size - 1
-        return lambda _: group.from_lane(state_after(last % steps + 1), last // steps)
+        return lambda _: group.extract([state_after(last % steps + 1)], 0, last // steps)
 
 
 def _as_runs(group: Group, window: Window, chunk: Chunk, steps: Word) -> Window:
@@ -96,11 +95,3 @@ def _move(operands: Sequence[Window], chunk: Chunk, steps: Word) -> None:
         window.move(steps, whole_runs)
         with window.code.when(rest > 0):
             window.move(rest, 1, first_lane=whole_runs)
-
-
-def _prefetch(operands: Sequence[Window], position: Word) -> None:
-    """Tiles move in bursts, which would stall unless the memory arrives during the arithmetic."""
-    for window in operands:
-        per_line = tuning.CACHE_LINE_BYTES // window.storage.itemsize
-        for ahead in range(0, window.code.width, per_line):
-            window.code.prefetch(window.corner + window.access.row_stride * (position + ahead))

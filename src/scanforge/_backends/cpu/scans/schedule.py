@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scanforge._backends.cpu.codegen.ir import Word
+from scanforge._backends.cpu.codegen.ir import Integer, Word
 from scanforge._backends.cpu.codegen.memory import Extent, load_state, state_bytes, store_state
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.planning import Scratch
+from scanforge._backends.cpu.scans import prefetch
 from scanforge._backends.cpu.windows import Access, Window
 from scanforge._expr.program import ScanProgram, State, Storage
 
@@ -25,6 +26,9 @@ class Group(NamedTuple):
     outputs: Sequence[Window]
     length: Word
     lanes: Word
+    band_rows: Word
+    # One for each input, then each output.
+    lookaheads: Sequence[prefetch.Lookahead[Word]]
 
     @property
     def state_bytes(self) -> int:
@@ -32,6 +36,11 @@ class Group(NamedTuple):
 
     def load(self, address: Word) -> State:
         return load_state(self.code, self.program.identity(), address)
+
+    def prefetch(self, chunk: Chunk, step: Word, count: int, lane: Integer = 0) -> None:
+        operands = self.inputs if chunk.carry is None else [*self.inputs, *self.outputs]
+        for window, lookahead in zip(operands, self.lookaheads, strict=False):
+            prefetch.write(window, lookahead, chunk.begin + step, lane, count)
 
     @contextmanager
     def vectors(self) -> Iterator[tuple[Word, Extent, Word]]:
@@ -42,12 +51,20 @@ class Group(NamedTuple):
             yield lane, Extent(self.lanes - lane, range(code.width)), offset.get()
             offset.set(offset.get() + self.state_bytes)
 
-    def from_lane(self, state: State, lane: Word) -> State:
-        """`state` with the given lane first."""
-        spill = self.code.stack_memory(2 * self.state_bytes)
-        store_state(self.code, spill, state)
-        store_state(self.code, spill + self.state_bytes, state)
-        return load_state(self.code, state, spill, lane)
+    def windows(
+        self, chunk: Chunk, row: Integer, lane: Integer
+    ) -> tuple[list[Window], list[Window]]:
+        """The inputs, and the outputs if the chunk has any, from the given corner."""
+        outputs = () if chunk.carry is None else self.outputs
+        return [w.shifted(row, lane) for w in self.inputs], [w.shifted(row, lane) for w in outputs]
+
+    def extract(self, states: Sequence[State], index: Integer, lane: Word) -> State:
+        """One of `states`, with the given lane first."""
+        spill = self.code.stack_memory((len(states) + 1) * self.state_bytes)
+        for i, state in enumerate([*states, states[0]]):  # the load runs over into the next
+            store_state(self.code, spill + i * self.state_bytes, state)
+        chosen = spill + self.code.constant(index) * self.state_bytes
+        return load_state(self.code, states[0], chosen, lane)
 
 
 class Chunk(NamedTuple):
@@ -70,6 +87,8 @@ Finals = Callable[[Word], State]
 @dataclass(frozen=True)
 class Schedule(ABC):
     width: int
+    # How many lines a group has, or 0 if that is known only at run time.
+    lines: int
 
     @property
     @abstractmethod
