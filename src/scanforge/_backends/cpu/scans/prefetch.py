@@ -1,0 +1,53 @@
+"""Asks for memory before it is needed.
+
+A scan's arithmetic fills the processor's queues, so its own loads start too late, and tiles move
+in bursts. Each step of a schedule therefore prefetches as much memory as a step uses.
+"""
+
+from __future__ import annotations
+
+from typing import Generic, NamedTuple, TypeVar
+
+from scanforge._backends.cpu import tuning
+from scanforge._backends.cpu.codegen.ir import Integer, Word
+from scanforge._backends.cpu.planning import ceil_div
+from scanforge._backends.cpu.windows import Window
+from scanforge._layout import Dim
+
+T = TypeVar("T", int, Word)
+
+
+class Lookahead(NamedTuple, Generic[T]):
+    """The step at a position and lane prefetches `offset + position * pitch + lane * spacing`."""
+
+    offset: T
+    pitch: T
+    spacing: T
+
+
+def plan(
+    operand: int, itemsize: int, axis: Dim, lanes: Dim, groups: Dim, width: int, reverse: bool
+) -> Lookahead[int]:
+    """`lanes` are those of one group, and `groups` is the loop that leads to the next group."""
+    pitch, spacing = axis.strides[operand], lanes.strides[operand]
+    step_bytes = lanes.size * itemsize
+    group_bytes = axis.size * step_bytes
+    next_group = groups.strides[operand] * ceil_div(tuning.PREFETCH_BYTES, group_bytes)
+    if lanes.size > 1 and abs(pitch) < abs(spacing):
+        # Lines that are transposed into lanes: sweep through the next group's memory in order.
+        return Lookahead(next_group, pitch * width, spacing)
+    first = (axis.size - 1) * pitch if reverse else 0
+    pitch = -pitch if reverse else pitch
+    if groups.size > 1 and group_bytes <= tuning.FARTHEST_PREFETCH_BYTES:
+        return Lookahead(first + next_group, pitch, spacing)
+    steps = ceil_div(tuning.PREFETCH_BYTES, step_bytes)
+    return Lookahead(first + pitch * steps, pitch, spacing)
+
+
+def write(
+    window: Window, lookahead: Lookahead[Word], position: Word, lane: Integer, count: int
+) -> None:
+    offset, pitch, spacing = lookahead
+    address = window.corner + offset + pitch * position + spacing * lane
+    for line in range(0, count * window.storage.itemsize, tuning.CACHE_LINE_BYTES):
+        window.code.prefetch(address + line)
