@@ -15,6 +15,7 @@ from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.runtime import compiler, pool
 from scanforge._backends.cpu.windows import Access, Spot, Window
 from scanforge._dtypes import BOOL
+from scanforge._expr.graph import Value
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import MapProgram, Operands
 from scanforge._layout import Dim
@@ -133,49 +134,36 @@ def build(program: MapProgram, host: target.Target) -> Module:
         with windows.opened(inputs, outputs, rows, lanes):
             gapless = tiling.gapless.differs(0)
             shape = gapless.choose(1, rows), gapless.choose(rows * lanes, lanes)
-            if program.vetoes:
-                _write_veto(code, program, inputs, corners[-1], *shape)
-            else:
-                _write_map(code, program, inputs, outputs, *shape)
+            _write_window(code, program, inputs, outputs, corners[-1], *shape)
     return module
 
 
-def _write_map(
+def _write_window(
     code: VectorFunction,
     program: MapProgram,
     inputs: list[Window],
     outputs: list[Window],
-    rows: Word,
-    lanes: Word,
-) -> None:
-    with code.loop(0, rows) as row, code.loop(0, lanes, code.width) as lane:
-        extent = Extent(lanes - lane, range(code.width))
-        results = program.apply(Spot(row, lane, extent).load(inputs))
-        Spot(row, lane, extent).store(outputs, results)
-
-
-def _write_veto(
-    code: VectorFunction,
-    program: MapProgram,
-    inputs: list[Window],
     verdict: Word,
     rows: Word,
     lanes: Word,
 ) -> None:
     with code.loop(0, rows) as row, code.loop(0, lanes, code.width) as lane:
-        extent = Extent(lanes - lane, range(code.width))
-        ((result,),) = program.apply(Spot(row, lane, extent).load(inputs))
-        bits = f"i{code.width}"
-        against = code.assign(
-            f"bitcast {code.vector(BOOL)} {code.name(result.equals(0))} to {bits}"
-        )
-        votes = Word(code, against, bits)
-        with code.when(votes.differs(0)):
-            # Lanes past the end have no vote.
-            zeros = code.intrinsic(bits, f"cttz.{bits}", f"{bits} {votes}", "i1 true")
-            earliest = Word(code, zeros, bits)
-            if code.width < 64:
-                earliest = code.word(f"zext {bits} {zeros} to i64")
-            with code.when(earliest < extent.limit):
-                code.write(f"store atomic i8 0, {code.pointer(verdict)} monotonic, align 1")
-                code.leave()
+        for window in inputs:
+            ahead = window.address(row, lane) + tuning.PREFETCH_BYTES
+            code.prefetch(ahead, code.width * window.storage.itemsize)
+        spot = Spot(row, lane, Extent(lanes - lane, range(code.width)))
+        results = program.apply(spot.load(inputs))
+        if program.vetoes:
+            _write_veto(code, results[0][0], lanes - lane, verdict)
+        else:
+            spot.store(outputs, results)
+
+
+def _write_veto(code: VectorFunction, votes: Value, voters: Word, verdict: Word) -> None:
+    """Clear the byte at `verdict`, and stop, if one of the first `voters` lanes is 0."""
+    zeros = f"{code.vector(BOOL)} {code.name(votes.equals(0))}"
+    against = code.assign(f"bitcast {zeros} to i{code.width}")
+    mask = code.word(f"{'zext' if code.width < 64 else 'bitcast'} i{code.width} {against} to i64")
+    with code.when(mask.differs(0)), code.when(mask.trailing_zeros() < voters):
+        code.write(f"store atomic i8 0, {code.pointer(verdict)} monotonic, align 1")
+        code.leave()

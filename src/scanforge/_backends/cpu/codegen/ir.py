@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, Union
 
 from scanforge._backends.cpu.target import Target
+from scanforge._backends.cpu.tuning import CACHE_LINE_BYTES
 
 WORD = 8
 Integer = Union["Word", int]
@@ -181,9 +182,11 @@ class Function:
         for i, value in enumerate(values):
             self.write_memory("i64", address + i * WORD, value)
 
-    def prefetch(self, address: Word) -> None:
+    def prefetch(self, address: Word, size: int) -> None:
         """A hint, which never faults, whatever the address."""
-        self.intrinsic("void", "prefetch.p0", self.pointer(address), "i32 0", "i32 3", "i32 1")
+        for offset in range(0, size, CACHE_LINE_BYTES):
+            pointer = self.pointer(address + offset)
+            self.intrinsic("void", "prefetch.p0", pointer, "i32 0", "i32 3", "i32 1")
 
     def intrinsic(self, result: str, name: str, *arguments: str) -> str:
         """Call `llvm.<name>`. Each argument is a type and a value."""

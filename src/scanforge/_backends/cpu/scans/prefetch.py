@@ -49,5 +49,4 @@ def write(
 ) -> None:
     offset, pitch, spacing = lookahead
     address = window.corner + offset + pitch * position + spacing * lane
-    for line in range(0, count * window.storage.itemsize, tuning.CACHE_LINE_BYTES):
-        window.code.prefetch(address + line)
+    window.code.prefetch(address, count * window.storage.itemsize)
