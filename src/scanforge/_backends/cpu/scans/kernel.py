@@ -27,7 +27,7 @@ T = TypeVar("T", int, Word)
 
 
 class ScanPlan(NamedTuple, Generic[T]):
-    """Then come the `Access` and `Lookahead` records, and loops that also count lanes and blocks."""
+    """Then come `Access` and `Lookahead` records, and loops that also count lanes and blocks."""
 
     length: T
     lanes: T

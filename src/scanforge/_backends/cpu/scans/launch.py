@@ -4,74 +4,32 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
 
 from scanforge._backends.base import Launch
 from scanforge._backends.cpu import nest, planning, target, tuning, windows
 from scanforge._backends.cpu.codegen.ir import WORD
-from scanforge._backends.cpu.codegen.memory import state_bytes
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING
 from scanforge._backends.cpu.scans import carries, kernel, prefetch
+from scanforge._backends.cpu.scans.choice import Traits, choose
 from scanforge._backends.cpu.scans.columns import Columns
-from scanforge._backends.cpu.scans.packed import Packed
-from scanforge._backends.cpu.scans.runs import Runs
 from scanforge._backends.cpu.scans.schedule import Schedule
-from scanforge._expr.program import Operands, ScanProgram
+from scanforge._expr.program import ScanProgram
 from scanforge._layout import Dim, ScanLayout
-
-
-class Traits(NamedTuple):
-    """What planning needs to know of a program."""
-
-    operands: Operands
-    reverse: bool
-    heavy: bool
-    register_lanes: int
-    parts: int
-    state_bytes: int
-    element_cost: int
 
 
 def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
     traits = _traits(program)
-    schedule = choose_schedule(traits, layout.axis.size, layout.lanes.size)
-    dims = (*layout.batch, layout.axis, layout.lanes)
-    cost = math.prod(dim.size for dim in dims) * traits.element_cost
-    planner = _Planner(traits, schedule, _kernel(program, schedule), layout, cost)
+    schedule = choose(traits, layout.axis.size, layout.lanes.size)
+    planner = _Planner(traits, schedule, _kernel(program, schedule), layout)
     words = len(traits.operands.arrays) + traits.operands.scalars
-    return pool.shared().launch(planner.plan, words, planning.useful_threads(cost))
-
-
-def choose_schedule(traits: Traits, length: int, lanes: int) -> Schedule:
-    """This alone fixes the order of combination."""
-    width = traits.register_lanes
-    if lanes == 1:
-        is_short = length < (tuning.SHORT_HEAVY_ROW if traits.heavy else tuning.SHORT_ROW)
-    else:
-        is_short = length * lanes < tuning.SHORT_GROUP
-    if is_short or lanes > min(width, tuning.MOST_PACKED_LANES):
-        # A lone 64-bit state takes two registers, so that 32-bit elements fill one.
-        return Columns(width * (2 if traits.parts == 1 and traits.state_bytes == 8 else 1), 0)
-    if traits.heavy and lanes == 1:
-        return Runs(width, 1)
-    depth = min(max(tuning.PACKED_STEP // width, 1), 4) if traits.parts == 1 else 2
-    return Packed(width, lanes, depth)
-
-
-def _is_narrow(width: int, lanes: int) -> bool:
-    return lanes <= width // 2
+    return pool.shared().launch(planner.plan, words, planning.useful_threads(planner.cost))
 
 
 @functools.cache
 def _traits(program: ScanProgram) -> Traits:
-    operands, state = program.operands, program.identity()
-    cost = planning.element_bytes(operands) * (tuning.HEAVY_COST if program.heavy else 1)
-    lanes = target.host().vector_bytes // max(part.type.itemsize for part in state)
-    return Traits(
-        operands, program.reverse, program.heavy, lanes, len(state), state_bytes(state, 1), cost
-    )
+    return Traits.of(program, target.host())
 
 
 @functools.cache
@@ -80,24 +38,24 @@ def _kernel(program: ScanProgram, schedule: Schedule) -> int:
 
 
 class _Planner:
-    def __init__(
-        self, traits: Traits, schedule: Schedule, address: int, layout: ScanLayout, cost: int
-    ):
+    def __init__(self, traits: Traits, schedule: Schedule, address: int, layout: ScanLayout):
         self.traits = traits
         self.schedule = schedule
         self.address = address
-        self.cost = cost
         self.axis = layout.axis
         self.chunks = ceil_div(self.axis.size, schedule.chunk_size)
         self.chunk_size = min(self.axis.size, schedule.chunk_size)
         self.dims = [*layout.batch, layout.lanes]
         self.lanes = self.dims[self._lane_dim()]
         self.batch = math.prod(dim.size for dim in self.dims) // self.lanes.size
+        self.element_bytes = planning.element_bytes(traits.operands)
+        self.cost = self.batch * self.lanes.size * self.axis.size * self.element_bytes
+        self.cost *= tuning.HEAVY_COST if traits.heavy else 1
 
     def _lane_dim(self) -> int:
         """Columns compute alike in every lane, so short lines may take theirs from the batch."""
         width, last = self.schedule.width, len(self.dims) - 1
-        if not isinstance(self.schedule, Columns) or not _is_narrow(width, self.dims[-1].size):
+        if not isinstance(self.schedule, Columns) or self.dims[-1].size > width // 2:
             return last
         return max(range(last, -1, -1), key=lambda d: min(self.dims[d].size, width))
 

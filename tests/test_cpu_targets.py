@@ -1,0 +1,107 @@
+"""Other instruction sets, and the loading of compiled code."""
+
+import ctypes
+import sys
+
+import pytest
+from test_cpu_support import run_python
+
+from scanforge._backends.cpu import elementwise, movers, target
+from scanforge._backends.cpu.codegen.ir import Function, Module
+from scanforge._backends.cpu.runtime import compiler, elf, pool_code
+from scanforge._backends.cpu.scans import choice, kernel
+from scanforge._dtypes import COMPLEX64, FLOAT16, FLOAT64, INT64
+from scanforge._operators.cumsum import Sum
+from scanforge._operators.elementwise import Cast, Map
+from scanforge._operators.encoding import Encoding, Source
+from scanforge._operators.logcumsumexp import log_sum_exp
+from scanforge._operators.scan import Scan
+
+CHECKS = """
+import numpy as np
+import scanforge as sf
+from test_cpu_support import Affine, check_affine
+from scanforge._backends.cpu import instruction_set
+
+sf.set_num_threads(3)
+for shape in (70, 3, 1), (70, 45, 1), (1, 300_001, 1), (2, 701, 3), (2, 99, 37):
+    check_affine(Affine("uint16"), shape, 1)
+    check_affine(Affine("uint64", reverse=True, heavy=True), shape, 1)
+
+x = np.random.default_rng(0).standard_normal(3001)
+for dtype in np.float16, np.float32, np.float64:
+    narrow = x.astype(dtype)
+    exact = np.logaddexp.accumulate(narrow.astype(np.longdouble))
+    error = abs(sf.logcumsumexp(narrow) - exact) / np.maximum(abs(exact), 1)
+    assert error.max() <= (1 if dtype is np.float16 else 16) * np.finfo(dtype).eps
+z = (x + 0.3j * x[::-1]).astype(np.complex64)
+assert abs(sf.logcumsumexp(z) - np.log(np.cumsum(np.exp(z.astype(complex))))).max() < 1e-5
+assert np.array_equal(sf.nextafter(x, 0.0), np.nextafter(x, 0))
+x[-1] = np.nan
+assert np.array_equal(sf.isnan(x), np.isnan(x))
+assert sf.all_finite(x[:-1]) and not sf.all_finite(x)
+print(instruction_set())
+"""
+
+
+@pytest.mark.parametrize("name", [one.name for one in target.available()[1:]])
+def test_older_instruction_sets(name):
+    assert run_python(CHECKS, SCANFORGE_CPU=name) == name
+
+
+@pytest.mark.parametrize("name", ["avx3", "neon" if target.host().is_x86 else "avx2"])
+def test_an_instruction_set_that_cannot_run_is_refused(name, monkeypatch):
+    monkeypatch.setenv("SCANFORGE_CPU", name)
+    with pytest.raises(ValueError, match=f"SCANFORGE_CPU is '{name}'.*{target.host().name}"):
+        target.host.__wrapped__()
+
+
+def _modules(processor):
+    yield pool_code.build(processor)
+    yield movers.build(movers.Mover(4, True, "transposed"), processor)
+    yield movers.build(movers.Mover(2, False, "interleaved", 3), processor)
+    cast = Map(Cast(INT64), (Source(Encoding(FLOAT16)),), Encoding(INT64))
+    yield elementwise.build(cast, processor)
+    for operator, length, lanes in [
+        (Sum(FLOAT16), 1000, 1),
+        (log_sum_exp(FLOAT64), 1000, 1),
+        (log_sum_exp(COMPLEX64), 1000, 100),
+    ]:
+        operand = (Encoding(operator.dtype),)
+        program = Scan(operator, operand, operand, finals=(Encoding(operator.state_type),))
+        schedule = choice.choose(choice.Traits.of(program, processor), length, lanes)
+        yield kernel.build(program, schedule, processor)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads ELF files")
+@pytest.mark.parametrize(("processor", "machine"), [(target.NEON, 183), (target.SSE2, 62)])
+def test_cross_compiled_code_needs_no_library(processor, machine):
+    for module in _modules(processor):
+        code = compiler.compile_object(str(module), processor)
+        assert int.from_bytes(code[18:20], "little") == machine
+        for name in b"fma", b"memcpy", b"memset", b"__aarch64", b"__trunc", b"__extend":
+            assert name not in code
+
+
+@pytest.mark.parametrize("own_loader", [True, False])
+def test_either_loader_links_calls(own_loader, monkeypatch):
+    if not own_loader:
+        monkeypatch.setattr(elf, "load", lambda _: None)
+    module = Module(target.host())
+    inner, outer = Function(module, "inner", 1), Function(module, "outer", 1)
+    inner.store(inner.arguments[0], 1, 2, 3, 4)
+    outer.call(inner, outer.arguments[0])
+    words = (ctypes.c_int64 * 4)()
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiler.load(module)["outer"])(words)
+    assert list(words) == [1, 2, 3, 4]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not target.host().is_x86, reason="needs x86-64 ELF")
+def test_cached_kernels_load_without_llvm(tmp_path):
+    script = """
+import sys, scanforge as sf
+print(sf.logcumsumexp([0.0] * 500)[-1].round(6), "llvmlite.binding" in sys.modules)
+"""
+    folder = str(tmp_path / "cache")
+    assert run_python(script, SCANFORGE_CACHE_DIR=folder) == "6.214608 True"
+    assert run_python(script, SCANFORGE_CACHE_DIR=folder) == "6.214608 False"
