@@ -96,6 +96,7 @@ def _plan(kernel: _Kernel, dims: tuple[Dim, ...], cost: int, threads: int) -> li
     ]
     return [
         *planning.plan_job(kernel.address, loops, cost, threads, scratch),
+        *planning.NO_PREMAP,
         *_Tiling(rows.size, lanes.size, window_rows, window_lanes, int(gapless)),
         *(word for access in accesses for word in access),
         *nest.describe(loops),

@@ -6,9 +6,11 @@ import math
 from collections.abc import Sequence
 
 from scanforge._backends.cpu import tuning
-from scanforge._backends.cpu.runtime.pool_code import SPACING, Job
+from scanforge._backends.cpu.runtime.pool_code import SPACING, Job, Premap
 from scanforge._expr.program import Operands
 from scanforge._layout import Dim
+
+NO_PREMAP = Premap(0, 0, 0, 0, 0)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -47,19 +49,17 @@ def plan_job(
     items = math.prod(loop.size for loop in loops)
     items_per_turn = items if threads == 1 else ceil_div(items * tuning.BYTES_PER_TURN, cost)
     threads = min(threads, items)
-    return Job(kernel, items, items_per_turn, threads, threads, scratch.size, 0, 0, 0, 0)
+    return Job(kernel, items, items_per_turn, threads, threads, scratch.size, 0, 0)
 
 
-def with_premapped_output(job: Job[int], operands: Operands, dims: Sequence[Dim]) -> Job[int]:
-    """For a job whose threads write close to each other. Only a dense output can be fresh."""
-    if job.threads == 1 or not operands.outputs:
-        return job
+def plan_premap(operands: Operands, dims: Sequence[Dim]) -> Premap[int]:
+    """All of the first output, at once. Only a dense one can be fresh, or is all ours to touch."""
+    if not operands.outputs:
+        return NO_PREMAP
     word, size = len(operands.inputs), operands.outputs[0].itemsize
-    moving = [(dim.strides[word], dim.size) for dim in dims if dim.size > 1]
-    for stride, count in sorted(moving):
+    for stride, count in sorted((dim.strides[word], dim.size) for dim in dims if dim.size > 1):
         if stride != size:
-            return job
+            return NO_PREMAP
         size *= count
-    if size < 2 * tuning.HUGE_PAGE_BYTES:
-        return job
-    return job._replace(premap_word=word, premap_bytes=size)
+    pages = size // tuning.HUGE_PAGE_BYTES
+    return Premap(word, 0, tuning.HUGE_PAGE_BYTES, pages, pages) if pages > 1 else NO_PREMAP

@@ -36,16 +36,17 @@ TILE_BYTES = 16 * KIB
 # The rows of a window that is being transposed.
 TRANSPOSED_ROWS = 64
 # A block is read twice, so it should stay in the second-level cache.
-BLOCK_BYTES = 256 * KIB
+BLOCK_BYTES = 512 * KIB
+BLOCKS_PER_THREAD = 4
 # The states of the lines that a thread walks side by side.
-STRIP_STATE_BYTES = 16 * KIB
+STRIP_STATE_BYTES = 8 * KIB
 # Narrower strips than this make poor use of memory bandwidth.
-NARROWEST_STRIP_BYTES = 1 * KIB
+NARROWEST_STRIP_BYTES = 2 * KIB
 # Sharing lines among threads takes about this much longer than walking them.
 SHARING_COST = 1.3
 
 
-PREFETCH_BYTES = 2 * KIB
+PREFETCH_BYTES = 8 * KIB
 # A group no larger than this prefetches the next one instead of its own later elements.
 FARTHEST_PREFETCH_BYTES = 16 * KIB
 

@@ -45,7 +45,7 @@ class Mailbox(NamedTuple, Generic[T]):
 
 
 class Job(NamedTuple, Generic[T]):
-    """The head of a plan. What follows it is the kernel's."""
+    """The head of a plan."""
 
     kernel: T
     items: T
@@ -56,14 +56,27 @@ class Job(NamedTuple, Generic[T]):
     scratch_bytes: T
     shared_bytes: T
     shared_bytes_to_clear: T
-    # Memory to map before starting, from the address in one of the words on.
-    premap_word: T
-    premap_bytes: T
+
+
+class Premap(NamedTuple, Generic[T]):
+    """Output pages to touch ahead of the items. In a plan: the `Job`, this, the kernel's words.
+
+    Threads that meet on a fresh huge page each clear one, and all but one throw theirs away.
+    """
+
+    # The first page is at `offset` from the address in this word, and each next one `step` on.
+    word: T
+    offset: T
+    step: T
+    pages: T
+    # How many pages to stay ahead of the items' own progress.
+    lead: T
 
 
 class _Call(NamedTuple):
     plan: Word
     words: Word
+    pages_mapped: Word
     counters: Word
     shared: Word
     scratch: Word
@@ -88,17 +101,19 @@ def _write_run(code: Function, work: Function, invite: Function) -> None:
     pool, plan, words = code.arguments
     services, job = Reader(pool).record(Services), Reader(plan).record(Job)
     size = job.threads * (job.scratch_bytes + SPACING) + job.shared_bytes
-    memory = code.call(services.malloc, size + SPACING)
+    memory = code.call(services.malloc, size + 2 * SPACING)
     with code.when(memory.equals(0)):
         code.leave(1)
-    counters = memory + (SPACING - 1) & -SPACING
+    pages_mapped = memory + (SPACING - 1) & -SPACING
+    code.store(pages_mapped, 0)
+    counters = pages_mapped + SPACING
     shared = counters + job.threads * SPACING
     with code.loop(0, job.ranges) as index:
         code.store(counters + index * SPACING, job.items * index // job.ranges)
     with code.loop(0, job.shared_bytes_to_clear, WORD) as offset:
         code.store(shared + offset, 0)
     call = code.stack_memory(WORD * len(_Call._fields))
-    code.store(call, *_Call(plan, words, counters, shared, shared + job.shared_bytes))
+    code.store(call, *_Call(plan, words, pages_mapped, counters, shared, shared + job.shared_bytes))
 
     has_workers = code.variable(0)
     with code.when(job.threads > 1), code.when(atomics.replace(pool + _CURRENT_CALL, 0, call)):
@@ -156,27 +171,30 @@ def _write_work(code: Function) -> Function:
     address, thread = code.arguments
     call = Reader(address).record(_Call)
     plan = Reader(call.plan)
-    job = plan.record(Job)
+    job, premap = plan.record(Job), plan.record(Premap)
     scratch = call.scratch + thread * job.scratch_bytes
     code.store(scratch, 0)
-    _premap(code, job, call.words, thread)
     with _default_rounding(code), code.loop(0, job.ranges) as turn:
         index = (thread + turn) % job.ranges
         counter, end = call.counters + index * SPACING, job.items * (index + 1) // job.ranges
         with code.repeat_while(lambda: atomics.acquire(counter) < end):
+            # Before taking an item, so that nobody waits for it while a page is cleared.
+            with code.when(premap.pages > 0):
+                _map_ahead(call, premap, atomics.acquire(counter) * premap.pages // job.items)
             first = atomics.fetch_add(counter, job.items_per_turn)
             stop = end.at_most(first + job.items_per_turn)
             code.call(job.kernel, plan.address, call.words, scratch, call.shared, first, stop)
     return code
 
 
-def _premap(code: Function, job: Job[Word], words: Word, thread: Word) -> None:
-    """Threads that meet on a fresh huge page each clear one, so deal the pages out first."""
-    with code.when(job.premap_bytes > 0):
-        start = code.load(words + job.premap_word * WORD)
-        step = job.threads * tuning.HUGE_PAGE_BYTES
-        with code.loop(thread * tuning.HUGE_PAGE_BYTES, job.premap_bytes, step) as offset:
-            atomics.touch(start + offset)
+def _map_ahead(call: _Call, premap: Premap[Word], reached: Word) -> None:
+    code = reached.code
+    due = premap.pages.at_most(reached + premap.lead)
+    start = code.load(call.words + premap.word * WORD) + premap.offset
+    with code.repeat_while(lambda: atomics.acquire(call.pages_mapped) < due):
+        page = atomics.fetch_add(call.pages_mapped, 1)
+        with code.when(page < premap.pages):
+            atomics.touch(start + page * premap.step)
 
 
 @contextmanager

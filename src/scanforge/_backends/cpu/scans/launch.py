@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 
 from scanforge._backends.base import Launch
@@ -10,10 +11,9 @@ from scanforge._backends.cpu import nest, planning, target, tuning, windows
 from scanforge._backends.cpu.codegen.ir import WORD
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
-from scanforge._backends.cpu.runtime.pool_code import SPACING
+from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
 from scanforge._backends.cpu.scans import carries, kernel, prefetch
 from scanforge._backends.cpu.scans.choice import Traits, choose
-from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._expr.program import ScanProgram
 from scanforge._layout import Dim, ScanLayout
@@ -40,50 +40,37 @@ def _kernel(program: ScanProgram, schedule: Schedule) -> int:
 class _Planner:
     def __init__(self, traits: Traits, schedule: Schedule, address: int, layout: ScanLayout):
         self.traits = traits
+        self.operands = traits.operands
         self.schedule = schedule
         self.address = address
         self.axis = layout.axis
         self.chunks = ceil_div(self.axis.size, schedule.chunk_size)
         self.chunk_size = min(self.axis.size, schedule.chunk_size)
         self.dims = [*layout.batch, layout.lanes]
-        self.lanes = self.dims[self._lane_dim()]
-        self.batch = math.prod(dim.size for dim in self.dims) // self.lanes.size
-        self.element_bytes = planning.element_bytes(traits.operands)
-        self.cost = self.batch * self.lanes.size * self.axis.size * self.element_bytes
+        self.lane_dim = self._choose_lane_dim()
+        self.lanes = self.dims[self.lane_dim]
+        lines = math.prod(dim.size for dim in self.dims)
+        self.batch = lines // self.lanes.size
+        self.element_bytes = planning.element_bytes(self.operands)
+        self.cost = lines * self.axis.size * self.element_bytes
         self.cost *= tuning.HEAVY_COST if traits.heavy else 1
 
-    def _lane_dim(self) -> int:
-        """Columns compute alike in every lane, so short lines may take theirs from the batch."""
-        width, last = self.schedule.width, len(self.dims) - 1
-        if not isinstance(self.schedule, Columns) or self.dims[-1].size > width // 2:
-            return last
-        return max(range(last, -1, -1), key=lambda d: min(self.dims[d].size, width))
-
     def plan(self, threads: int) -> list[int]:
-        operands, width = self.traits.operands, self.schedule.width
         group_lanes, chunks_per_block = self._divide(threads)
         blocks = ceil_div(self.chunks, chunks_per_block)
-        slot_bytes = round_up(round_up(group_lanes, width) * self.traits.state_bytes, SPACING)
+        states = round_up(group_lanes, self.schedule.width)
+        slot_bytes = round_up(states * self.traits.state_bytes, SPACING)
         scratch = planning.Scratch()
         line_stack = scratch.reserve(carries.stack_slots(self.chunks) * slot_bytes)
         block_slots = carries.stack_slots(chunks_per_block) if blocks > 1 else 0
         block_stack = scratch.reserve(block_slots * slot_bytes)
         accesses = self._accesses(group_lanes, scratch)
 
-        lane_dim = self._lane_dim()
-        loops = [
-            nest.tiled(dim, group_lanes, (1, 0)) if d == lane_dim else nest.tiled(dim, 1, (0, 0))
-            for d, dim in enumerate(self.dims)
-        ]
-        groups = next((loop for loop in reversed(loops) if loop.size > 1), loops[-1])
-        lanes = Dim(group_lanes, self.lanes.strides)
-        lookaheads = [
-            prefetch.plan(i, storage.itemsize, self.axis, lanes, groups, width, self.traits.reverse)
-            for i, storage in enumerate(operands.inputs + operands.outputs)
-        ]
-        loops.append(Dim(blocks, (0,) * len(operands.arrays) + (0, 1)))
+        groups = [nest.tiled(dim, 1, (0, 0)) for dim in self.dims]
+        groups[self.lane_dim] = nest.tiled(self.lanes, group_lanes, (1, 0))
+        loops = [*groups, Dim(blocks, (0,) * len(self.operands.arrays) + (0, 1))]
         job = planning.plan_job(self.address, loops, self.cost, threads, scratch)
-        flag_bytes = round_up(job.items * WORD, SPACING) if blocks > 1 else 0
+        flag_bytes = round_up(job.items * WORD, SPACING)
         if blocks > 1:
             job = job._replace(
                 ranges=1,
@@ -91,8 +78,6 @@ class _Planner:
                 shared_bytes=flag_bytes + job.items * slot_bytes,
                 shared_bytes_to_clear=flag_bytes,
             )
-        if blocks > 1 or (self.batch < threads and lane_dim == len(self.dims) - 1):
-            job = planning.with_premapped_output(job, operands, [*self.dims, self.axis])
         plan = kernel.ScanPlan(
             length=self.axis.size,
             lanes=self.lanes.size,
@@ -107,64 +92,88 @@ class _Planner:
             published=flag_bytes,
             sched_yield=system.SCHED_YIELD,
         )
-        return [
-            *job,
-            *plan,
-            *(word for record in (*accesses, *lookaheads) for word in record),
-            *nest.describe(loops),
-        ]
+        premap = self._premap(job.threads, group_lanes, blocks)
+        lookaheads = self._lookaheads(group_lanes, groups)
+        return [*itertools.chain(job, premap, plan, *accesses, *lookaheads, nest.describe(loops))]
+
+    def _choose_lane_dim(self) -> int:
+        """Columns compute alike in every lane, so short lines may take theirs from the batch."""
+        width, last = self.schedule.width, len(self.dims) - 1
+        if self.schedule.lines or self.dims[last].size > width // 2:
+            return last
+        return max(range(last, -1, -1), key=lambda d: min(self.dims[d].size, width))
 
     def _divide(self, threads: int) -> tuple[int, int]:
         """The lanes of a group and the chunks of a block. Neither changes any result."""
-        traits, lanes = self.traits, self.lanes.size
-        element_bytes = planning.element_bytes(traits.operands)
-        widest = narrowest = lanes
-        if isinstance(self.schedule, Columns):
-            widest = tuning.STRIP_STATE_BYTES // traits.state_bytes
-            if self._is_tiled():
-                widest = min(widest, tuning.TILE_BYTES // (self.chunk_size * element_bytes))
-            narrowest = min(widest, tuning.NARROWEST_STRIP_BYTES // element_bytes)
-
-        strips = range(ceil_div(lanes, max(widest, 1)), ceil_div(lanes, max(narrowest, 1)) + 1)
-        for count in strips[: 2 * threads]:
-            group_lanes = self._strip_lanes(count)
+        lanes, choices = self.lanes.size, self._strip_counts()
+        for strips in choices[: 2 * threads]:
+            group_lanes = self._strip_lanes(strips)
             groups = self.batch * ceil_div(lanes, group_lanes)
             if round_up(groups, threads) <= groups * tuning.SHARING_COST:
                 return group_lanes, self.chunks
 
-        group_lanes = self._strip_lanes(strips[-1])
-        chunk_bytes = self.chunk_size * group_lanes * element_bytes
-        # A block should also be small enough for every thread to get a few.
+        group_lanes = self._strip_lanes(choices[-1])
+        in_cache = tuning.BLOCK_BYTES // (self.chunk_size * group_lanes * self.element_bytes)
         all_chunks = self.chunks * self.batch * ceil_div(lanes, group_lanes)
-        fitting = max(min(tuning.BLOCK_BYTES // chunk_bytes, all_chunks // (4 * threads)), 1)
-        return group_lanes, 1 << fitting.bit_length() - 1
+        most = max(min(in_cache, all_chunks // (tuning.BLOCKS_PER_THREAD * threads)), 1)
+        return group_lanes, 1 << most.bit_length() - 1
+
+    def _strip_counts(self) -> range:
+        """Into how many strips the lanes may be cut. Fewer are faster."""
+        if self.schedule.lines:
+            return range(1, 2)
+        widest = tuning.STRIP_STATE_BYTES // self.traits.state_bytes
+        if self._is_tiled():
+            widest = min(widest, tuning.TILE_BYTES // (self.chunk_size * self.element_bytes))
+        narrowest = min(widest, tuning.NARROWEST_STRIP_BYTES // self.element_bytes)
+        fewest, most = (ceil_div(self.lanes.size, max(n, 1)) for n in (widest, narrowest))
+        return range(fewest, most + 1)
 
     def _strip_lanes(self, strips: int) -> int:
-        return min(
-            self.lanes.size, round_up(ceil_div(self.lanes.size, strips), self.schedule.width)
-        )
+        lanes = self.lanes.size
+        return min(lanes, round_up(ceil_div(lanes, strips), self.schedule.width))
 
     def _band_rows(self) -> int:
-        row_bytes = self.lanes.size * planning.element_bytes(self.traits.operands)
-        fitting = tuning.MOST_BAND_ROWS if self._is_tiled() else tuning.BAND_BYTES // row_bytes
+        if self._is_tiled():
+            return tuning.MOST_BAND_ROWS
+        fitting = tuning.BAND_BYTES // (self.lanes.size * self.element_bytes)
         return min(max(fitting, 1), tuning.MOST_BAND_ROWS)
 
     def _is_tiled(self) -> bool:
-        storages = self.traits.operands.inputs + self.traits.operands.outputs
+        storages = self.operands.inputs + self.operands.outputs
         return any(s.itemsize != n for s, n in zip(storages, self.lanes.strides, strict=False))
 
+    def _premap(self, threads: int, group_lanes: int, blocks: int) -> Premap[int]:
+        share_rows = self.batch < threads and self.lane_dim == len(self.dims) - 1
+        if threads == 1 or not (share_rows or blocks > 1):
+            return planning.NO_PREMAP
+        premap = planning.plan_premap(self.operands, [*self.dims, self.axis])
+        if blocks == 1 or group_lanes < self.lanes.size or (self.traits.reverse and self.batch > 1):
+            return premap
+        # The items sweep through the output once, so a page can still be cached when they come.
+        if self.traits.reverse:
+            premap = premap._replace(offset=premap.pages * premap.step - 1, step=-premap.step)
+        return premap._replace(lead=threads)
+
     def _accesses(self, group_lanes: int, scratch: planning.Scratch) -> list[windows.Access[int]]:
-        operands = self.traits.operands
         strides = zip(self.axis.strides, self.lanes.strides, strict=True)
         chunk, line = (self.chunk_size, group_lanes), (1, group_lanes)
         kinds = (
-            (operands.inputs, True, self.schedule.plan_access, chunk),
-            (operands.outputs, False, self.schedule.plan_access, chunk),
-            (operands.line_inputs, True, windows.plan_access, line),
-            (operands.line_outputs, False, windows.plan_access, line),
+            (self.operands.inputs, True, self.schedule.plan_access, chunk),
+            (self.operands.outputs, False, self.schedule.plan_access, chunk),
+            (self.operands.line_inputs, True, windows.plan_access, line),
+            (self.operands.line_outputs, False, windows.plan_access, line),
         )
         return [
             plan_access(storage, is_input, next(strides), shape, scratch)
             for storages, is_input, plan_access, shape in kinds
             for storage in storages
+        ]
+
+    def _lookaheads(self, group_lanes: int, groups: list[Dim]) -> list[prefetch.Lookahead[int]]:
+        innermost = next((loop for loop in reversed(groups) if loop.size > 1), groups[-1])
+        dims = self.axis, Dim(group_lanes, self.lanes.strides), innermost
+        return [
+            prefetch.plan(i, storage.itemsize, *dims, self.schedule.width, self.traits.reverse)
+            for i, storage in enumerate(self.operands.inputs + self.operands.outputs)
         ]
