@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import Generic, NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ from scanforge._backends.cpu.windows import Access, Spot, Window
 from scanforge._dtypes import BOOL
 from scanforge._expr.graph import Value
 from scanforge._expr.overrides import overriding
-from scanforge._expr.program import MapProgram, Operands
+from scanforge._expr.program import MapProgram, Operands, Storage
 from scanforge._layout import Dim
 
 T = TypeVar("T", int, Word)
@@ -36,8 +37,7 @@ class _Kernel(NamedTuple):
     address: int
     width: int
     operands: Operands
-    # The operands that have an element at every position: all but a vetoed byte.
-    windowed: int
+    windowed: tuple[Storage, ...]
 
 
 def launch(program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
@@ -53,8 +53,12 @@ def launch(program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
 def _kernel(program: MapProgram) -> _Kernel:
     operands, host = program.operands, target.host()
     address = compiler.load(build(program, host))["kernel"]
-    windowed = len(operands.inputs if program.vetoes else operands.arrays)
-    return _Kernel(address, _width(operands, host), operands, windowed)
+    return _Kernel(address, _width(operands, host), operands, _windowed(program))
+
+
+def _windowed(program: MapProgram) -> tuple[Storage, ...]:
+    """The operands that have an element at every position: all but a vetoed byte."""
+    return program.operands.inputs if program.vetoes else program.operands.arrays
 
 
 def _width(operands: Operands, host: target.Target) -> int:
@@ -65,42 +69,39 @@ def _width(operands: Operands, host: target.Target) -> int:
 
 def _plan(kernel: _Kernel, dims: tuple[Dim, ...], cost: int, threads: int) -> list[int]:
     operands = kernel.operands
-    storages = operands.arrays[: kernel.windowed]
     *outer, lanes = dims
-    across = _transposed_dim(outer, lanes)
-    rows = outer.pop(-1 if across is None else across) if outer else Dim(1, lanes.strides)
-    strides = list(zip(rows.strides, lanes.strides, strict=True))[: kernel.windowed]
+    outer = outer or [Dim(1, lanes.strides)]
+    transposed = _transposed_dim(outer, lanes)
+    row_dim = planning.innermost_of(outer, kernel.width) if transposed is None else transposed
+    rows = outer[row_dim]
+    strides = zip(rows.strides, lanes.strides, strict=True)
+    described = list(zip(kernel.windowed, strides, strict=False))
 
     gapless = rows.size > 1 and lanes.size < kernel.width
-    in_place = all(
-        windows.is_direct(storage.itemsize, pair, (rows.size, lanes.size), gapless)
-        for storage, pair in zip(storages, strides, strict=True)
-    )
+    whole = rows.size, lanes.size
+    in_place = all(windows.is_direct(s.itemsize, pair, whole, gapless) for s, pair in described)
     budget = tuning.BYTES_PER_TURN if in_place else tuning.TILE_BYTES
-    elements = budget // planning.element_bytes(operands)
     window_rows = 1
-    if across is not None:
-        window_rows, elements = min(rows.size, tuning.TRANSPOSED_ROWS), 2 * elements
-    window_lanes = min(lanes.size, planning.round_up(elements // window_rows + 1, kernel.width))
+    if transposed is not None:
+        window_rows, budget = min(rows.size, tuning.TRANSPOSED_ROWS), tuning.TRANSPOSED_BYTES
+    elements = budget // planning.element_bytes(operands)
+    window_lanes = planning.round_up(planning.ceil_div(elements, window_rows), kernel.width)
+    window_lanes = min(lanes.size, window_lanes)
     window_rows = min(rows.size, max(window_rows, elements // window_lanes))
 
     scratch, shape = planning.Scratch(), (window_rows, window_lanes)
     accesses = [
         windows.plan_access(storage, i < len(operands.inputs), pair, shape, scratch, gapless)
-        for i, (storage, pair) in enumerate(zip(storages, strides, strict=True))
+        for i, (storage, pair) in enumerate(described)
     ]
     loops = [
         *(nest.tiled(dim, 1, (0, 0)) for dim in outer),
-        nest.tiled(rows, window_rows, (1, 0)),
         nest.tiled(lanes, window_lanes, (0, 1)),
     ]
-    return [
-        *planning.plan_job(kernel.address, loops, cost, threads, scratch),
-        *planning.NO_PREMAP,
-        *_Tiling(rows.size, lanes.size, window_rows, window_lanes, int(gapless)),
-        *(word for access in accesses for word in access),
-        *nest.describe(loops),
-    ]
+    loops[row_dim] = nest.tiled(rows, window_rows, (1, 0))
+    job = planning.plan_job(kernel.address, loops, cost, threads, scratch)
+    tiling = _Tiling(*whole, *shape, int(gapless))
+    return [*itertools.chain(job, planning.NO_PREMAP, tiling, *accesses, nest.describe(loops))]
 
 
 def _transposed_dim(outer: list[Dim], lanes: Dim) -> int | None:
@@ -119,7 +120,7 @@ def build(program: MapProgram, host: target.Target) -> Module:
     code = VectorFunction(module, "kernel", 6, _width(operands, host))
     plan, words = map(Reader, code.arguments[:2])
     scratch, _, first, stop = code.arguments[2:]
-    storages = operands.inputs if program.vetoes else operands.arrays
+    storages = _windowed(program)
     tiling = plan.record(_Tiling)
     accesses = [plan.record(Access) for _ in storages]
     origin = [*words.words(len(operands.arrays)), code.constant(0), code.constant(0)]

@@ -37,6 +37,11 @@ def element_bytes(operands: Operands) -> int:
     return sum(storage.itemsize for storage in operands.inputs + operands.outputs) or 1
 
 
+def innermost_of(dims: Sequence[Dim], size: int) -> int:
+    """The index of the last dimension that is at least `size` long, or else of the longest."""
+    return max(reversed(range(len(dims))), key=lambda index: min(dims[index].size, size))
+
+
 def useful_threads(cost: int) -> int:
     """For work that takes as long as moving `cost` bytes."""
     return max(cost // tuning.BYTES_PER_THREAD, 1)

@@ -31,7 +31,9 @@ class Target(NamedTuple):
         return self is AVX512
 
 
-AVX512 = Target("avx512", "x86_64", "x86-64-v4", 64, True, True, ("AVX512_SKX",))
+_AVX512_FEATURES = ("AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL")
+
+AVX512 = Target("avx512", "x86_64", "x86-64-v4", 64, True, True, _AVX512_FEATURES)
 AVX2 = Target("avx2", "x86_64", "x86-64-v3", 32, True, True, ("AVX2", "FMA3", "F16C"))
 SSE2 = Target("sse2", "x86_64", "x86-64", 16, False, False)
 NEON = Target("neon", "aarch64", "generic", 16, True, True)

@@ -10,8 +10,8 @@ KIB = 1024
 CHAIN_LENGTH = 32
 # Up to this many lines side by side share a vector with their own next elements.
 MOST_PACKED_LANES = 8
-# The elements that such a step takes, if registers allow.
-PACKED_STEP = 32
+# A heavy operator's long chains of instructions overlap better with several registers at once.
+HEAVY_REGISTERS = 2
 # Below these sizes, each line of the batch gets a lane of its own.
 SHORT_ROW = 64
 SHORT_HEAVY_ROW = 192
@@ -33,8 +33,9 @@ BYTES_PER_TURN = 128 * KIB
 
 # All the tiles of a window, which should stay in the first-level cache.
 TILE_BYTES = 16 * KIB
-# The rows of a window that is being transposed.
+# A window that is being transposed.
 TRANSPOSED_ROWS = 64
+TRANSPOSED_BYTES = 32 * KIB
 # A block is read twice, so it should stay in the second-level cache.
 BLOCK_BYTES = 512 * KIB
 BLOCKS_PER_THREAD = 4

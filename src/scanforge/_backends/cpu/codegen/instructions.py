@@ -1,19 +1,27 @@
-"""Single instructions that replace portable functions where the processor has them."""
+"""Replacements for portable functions, where a processor has a better way."""
 
 from __future__ import annotations
 
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.target import Target
-from scanforge._dtypes import FLOAT32, UINT16
+from scanforge._dtypes import BFLOAT16, FLOAT32, UINT16, UINT32
 from scanforge._expr import conversions
-from scanforge._expr.graph import Value, intrinsic
+from scanforge._expr.graph import Value, intrinsic, isnan, where
 from scanforge._expr.overrides import Overrides
 
 
 def overrides(target: Target) -> Overrides:
-    if not target.converts_float16:
-        return {}
-    return {conversions.from_float16: _from_float16, conversions.to_float16: _to_float16}
+    float16: Overrides = {
+        conversions.from_float16: _from_float16,
+        conversions.to_float16: _to_float16,
+    }
+    return {conversions.to_bfloat16: _to_bfloat16, **(float16 if target.converts_float16 else {})}
+
+
+def _to_bfloat16(x: Value) -> Value:
+    """NaN is replaced before rounding, or LLVM would narrow its mask too: slow on AVX2."""
+    bits = where(isnan(x), BFLOAT16.format.nan << 16, x.bitcast(UINT32))
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).cast(UINT16)
 
 
 def _from_float16(bits: Value) -> Value:

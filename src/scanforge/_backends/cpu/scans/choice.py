@@ -34,15 +34,31 @@ class Traits(NamedTuple):
 
 
 def choose(traits: Traits, length: int, lanes: int) -> Schedule:
-    width, is_lone = traits.register_lanes, traits.state_parts == 1
+    width = traits.register_lanes
     if lanes == 1:
         is_short = length < (tuning.SHORT_HEAVY_ROW if traits.heavy else tuning.SHORT_ROW)
     else:
         is_short = length * lanes < tuning.SHORT_GROUP
     if is_short or lanes > min(width, tuning.MOST_PACKED_LANES):
-        # A lone 64-bit state takes two registers, so that 32-bit elements fill one.
-        return Columns(2 * width if is_lone and traits.state_bytes == 8 else width, lines=0)
+        return Columns(_column_width(traits, lanes), lines=0)
     if traits.heavy and lanes == 1:
-        return Runs(width, lines=1)
-    depth = min(max(tuning.PACKED_STEP // width, 1), 4) if is_lone else 2
-    return Packed(width, lanes, depth)
+        return Runs(tuning.HEAVY_REGISTERS * width, lines=1)
+    return Packed(width, lanes, _packed_depth(traits, lanes))
+
+
+def _column_width(traits: Traits, lanes: int) -> int:
+    width = traits.register_lanes
+    if traits.heavy:
+        wide = tuning.HEAVY_REGISTERS * width
+        return width if 1 < lanes < 2 * wide else wide
+    # A lone 64-bit state takes two registers, so that 32-bit elements fill one.
+    return 2 * width if (traits.state_parts, traits.state_bytes) == (1, 8) else width
+
+
+def _packed_depth(traits: Traits, lanes: int) -> int:
+    """Dealing saves log steps, but costs shuffles, which are slow on small elements."""
+    if traits.state_parts > 1:
+        return 2
+    if traits.state_bytes < 4:
+        return 1 if lanes == 1 else 2
+    return 2 if traits.state_bytes == 4 and traits.register_lanes < 16 else 4

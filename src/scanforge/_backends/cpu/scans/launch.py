@@ -99,9 +99,9 @@ class _Planner:
     def _choose_lane_dim(self) -> int:
         """Columns compute alike in every lane, so short lines may take theirs from the batch."""
         width, last = self.schedule.width, len(self.dims) - 1
-        if self.schedule.lines or self.dims[last].size > width // 2:
+        if self.schedule.lines or self.dims[last].size > min(width // 2, tuning.MOST_PACKED_LANES):
             return last
-        return max(range(last, -1, -1), key=lambda d: min(self.dims[d].size, width))
+        return planning.innermost_of(self.dims, width)
 
     def _divide(self, threads: int) -> tuple[int, int]:
         """The lanes of a group and the chunks of a block. Neither changes any result."""
