@@ -6,7 +6,7 @@ KIB = 1024
 
 # These fix the order of combination: changing one changes the bits of results.
 
-# The longest chain of combines. Each link may round, and float32 states have no room for more.
+# The longest chain of combines. Each link rounds, and the error bounds have no room for more.
 CHAIN_LENGTH = 32
 # Up to this many lines side by side share a vector with their own next elements.
 MOST_PACKED_LANES = 8
@@ -45,7 +45,6 @@ STRIP_STATE_BYTES = 8 * KIB
 NARROWEST_STRIP_BYTES = 2 * KIB
 # Sharing lines among threads takes about this much longer than walking them.
 SHARING_COST = 1.3
-
 
 PREFETCH_BYTES = 8 * KIB
 # A group no larger than this prefetches the next one instead of its own later elements.

@@ -199,9 +199,12 @@ class Function:
         return ""
 
     def call(self, callee: Function | Word, *arguments: Integer) -> Word:
-        name = f"ptr @{callee.symbol}" if isinstance(callee, Function) else self.pointer(callee)
+        if isinstance(callee, Function):
+            name = f"@{callee.symbol}"
+        else:
+            name = self.assign(f"inttoptr i64 {callee} to ptr")
         listed = ", ".join(f"i64 {argument}" for argument in arguments)
-        return self.word(f"call i64 {name.removeprefix('ptr ')}({listed})")
+        return self.word(f"call i64 {name}({listed})")
 
     def leave(self, result: int = 0) -> None:
         self.write(f"ret i64 {result}")

@@ -4,5 +4,5 @@ A line is cut into chunks, from its start. A schedule (`packed`, `columns` or `r
 chunk on its own, and combines each of its prefixes with the carry: all that came before the
 chunk. The carry is a pairwise tree over the chunks' totals (`carries`). No chain of combines is
 longer than a chunk's, so the error grows with the logarithm of the length, and the order is the
-same whether one thread walks the line or many share it (`kernel`).
+same whether one thread walks the line or many share it (`blocks`).
 """

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import llvmlite
+
 from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.memory import state_bytes
 from scanforge._backends.cpu.scans.columns import Columns
@@ -12,6 +14,9 @@ from scanforge._backends.cpu.scans.runs import Runs
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._backends.cpu.target import Target
 from scanforge._expr.program import Operands, ScanProgram
+
+# These releases hold LLVM 20, which aborts on some shuffles of 64 separate bytes.
+_MOST_SHUFFLED_LANES = 32 if llvmlite.__version__.startswith(("0.45", "0.46", "0.47")) else 64
 
 
 class Traits(NamedTuple):
@@ -43,7 +48,7 @@ def choose(traits: Traits, length: int, lanes: int) -> Schedule:
         return Columns(_column_width(traits, lanes), lines=0)
     if traits.heavy and lanes == 1:
         return Runs(tuning.HEAVY_REGISTERS * width, lines=1)
-    return Packed(width, lanes, _packed_depth(traits, lanes))
+    return Packed(min(width, _MOST_SHUFFLED_LANES), lanes, _packed_depth(traits, lanes))
 
 
 def _column_width(traits: Traits, lanes: int) -> int:

@@ -55,8 +55,7 @@ class Columns(Schedule):
 
         def finals(offset: Word) -> State:
             assert chunk.carry is not None
-            return program.combine(
-                *(group.load(row + offset) for row in (chunk.carry, chunk.total))
-            )
+            carry = group.load(chunk.carry + offset)
+            return program.combine(carry, group.load(chunk.total + offset))
 
         return finals

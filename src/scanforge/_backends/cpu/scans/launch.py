@@ -1,4 +1,4 @@
-"""Chooses a scan's schedule, which fixes its bits, and then its division among threads."""
+"""Plans a scan for one layout and number of threads. Nothing here changes a result's bits."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
 from scanforge._backends.cpu.scans import carries, kernel, prefetch
 from scanforge._backends.cpu.scans.choice import Traits, choose
+from scanforge._backends.cpu.scans.plan import ScanPlan
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._expr.program import ScanProgram
 from scanforge._layout import Dim, ScanLayout
@@ -78,7 +79,7 @@ class _Planner:
                 shared_bytes=flag_bytes + job.items * slot_bytes,
                 shared_bytes_to_clear=flag_bytes,
             )
-        plan = kernel.ScanPlan(
+        plan = ScanPlan(
             length=self.axis.size,
             lanes=self.lanes.size,
             group_lanes=group_lanes,
@@ -104,7 +105,7 @@ class _Planner:
         return planning.innermost_of(self.dims, width)
 
     def _divide(self, threads: int) -> tuple[int, int]:
-        """The lanes of a group and the chunks of a block. Neither changes any result."""
+        """The lanes of a group and the chunks of a block: whole lines, if those divide evenly."""
         lanes, choices = self.lanes.size, self._strip_counts()
         for strips in choices[: 2 * threads]:
             group_lanes = self._strip_lanes(strips)

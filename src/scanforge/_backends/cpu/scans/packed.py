@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from typing import TypeVar
 
 from scanforge._backends.cpu import tuning, windows
+from scanforge._backends.cpu.codegen.ir import Integer
 from scanforge._backends.cpu.codegen.memory import Deal, Extent, store_state
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
 from scanforge._backends.cpu.windows import Spot
 from scanforge._expr.program import State, Storage
+
+T = TypeVar("T", bound=Integer)
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,7 @@ class Packed(Schedule):
         shape: tuple[int, int],
         scratch: Scratch,
     ) -> windows.Access[int]:
-        if self.lines == 1:  # a window of one long row
-            strides, shape = strides[::-1], shape[::-1]
+        strides, shape = self._oriented(strides), self._oriented(shape)
         return windows.plan_access(storage, is_input, strides, shape, scratch, gapless=True)
 
     def spread(self, code: VectorFunction, state: State) -> State:
@@ -53,9 +56,7 @@ class Packed(Schedule):
 
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
         code, program = group.code, group.program
-        corner, shape = (chunk.lowest_index(group), 0), (chunk.size, self.lines)
-        order = -1 if self.lines == 1 else 1
-        inputs, outputs = group.windows(chunk, *corner[::order])
+        inputs, outputs = group.windows(chunk, *self._oriented((chunk.lowest_index(group), 0)))
         ranks, deal = self._arrangement(program.reverse)
         seats = [range(seat * self.lines, (seat + 1) * self.lines) for seat in range(self.seats)]
         last_seat = [seats[-1][lane % self.lines] for lane in range(self.width)]
@@ -65,7 +66,7 @@ class Packed(Schedule):
         total = StateVariable(code, program.identity())
         latest = [StateVariable(code, program.identity()) for _ in deal]
         with (
-            windows.opened(inputs, outputs, *shape[::order]),
+            windows.opened(inputs, outputs, *self._oriented((chunk.size, self.lines))),
             code.loop(0, chunk.size, self.step_size) as done,
         ):
             group.prefetch(chunk, done, self.width * self.depth)
@@ -90,6 +91,10 @@ class Packed(Schedule):
         position = (chunk.size - 1) % self.step_size
         vector, lane = position % self.depth, position // self.depth * self.lines
         return lambda _: group.extract([variable.get() for variable in latest], vector, lane)
+
+    def _oriented(self, pair: tuple[T, T]) -> tuple[T, T]:
+        """From (axis, lines) to a window's (rows, lanes): a single line is one long row."""
+        return pair[::-1] if self.lines == 1 else pair
 
     def _arrangement(self, reverse: bool) -> tuple[list[int], Deal]:
         """The position, in scan order, of each element of a step's memory, and who gets which."""

@@ -24,6 +24,8 @@ class Group(NamedTuple):
     program: ScanProgram
     inputs: Sequence[Window]
     outputs: Sequence[Window]
+    line_inputs: Sequence[Window]
+    line_outputs: Sequence[Window]
     length: Word
     lanes: Word
     band_rows: Word
@@ -38,6 +40,7 @@ class Group(NamedTuple):
         return load_state(self.code, self.program.identity(), address)
 
     def prefetch(self, chunk: Chunk, step: Word, count: int, lane: Integer = 0) -> None:
+        """For a step that uses `count` elements of each operand."""
         operands = self.inputs if chunk.carry is None else [*self.inputs, *self.outputs]
         for window, lookahead in zip(operands, self.lookaheads, strict=False):
             prefetch.write(window, lookahead, chunk.begin + step, lane, count)
@@ -122,9 +125,8 @@ def scan_lanes(group: Group, state: State, lanes: Sequence[Sequence[int]]) -> St
         picks = list(range(width, 2 * width))
         for position, here in enumerate(lanes):
             if position & distance:
-                for lane, source in zip(
-                    here, lanes[position // distance * distance - 1], strict=True
-                ):
+                end_of_lower_half = lanes[position // distance * distance - 1]
+                for lane, source in zip(here, end_of_lower_half, strict=True):
                     picks[lane] = source
         state = group.program.combine(code.permute(state, picks, group.program.identity()), state)
         distance *= 2

@@ -1,0 +1,105 @@
+"""One item of a scan: a block of chunks in one group of lines.
+
+Where there are enough groups, a block is the whole line and is read once. Otherwise threads share
+a line: each totals its block, publishes that, builds its own carry from the totals published
+before it, and scans the block while it is still in the cache. A thread waits only for totals,
+which never wait for anything, so there is no chain of hand-offs for a slow thread to hold up.
+"""
+
+from __future__ import annotations
+
+from scanforge._backends.cpu import windows
+from scanforge._backends.cpu.codegen import atomics
+from scanforge._backends.cpu.codegen.ir import WORD, Word
+from scanforge._backends.cpu.codegen.memory import store_state
+from scanforge._backends.cpu.scans import carries
+from scanforge._backends.cpu.scans.plan import ScanPlan
+from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
+from scanforge._backends.cpu.windows import Spot
+
+
+class BlockWriter:
+    def __init__(
+        self,
+        schedule: Schedule,
+        plan: ScanPlan[Word],
+        group: Group,
+        stack: carries.CarryStack,
+        block: Word,
+    ):
+        self.schedule = schedule
+        self.plan = plan
+        self.group = group
+        self.code = group.code
+        self.stack = stack
+        self.block = block
+        self.first_chunk = block * plan.chunks_per_block
+
+    def start_lines(self) -> None:
+        code, group = self.code, self.group
+        with (
+            windows.opened(group.line_inputs, (), 1, group.lanes),
+            group.vectors() as (lane, extent, offset),
+        ):
+            state = group.program.start(Spot(0, lane, extent).load(group.line_inputs))
+            place = self.stack.carry(code.constant(0)) + offset
+            store_state(code, place, self.schedule.spread(code, state))
+
+    def share_lines(
+        self, item: Word, block_stack: carries.CarryStack, progress: Word, shared: Word
+    ) -> None:
+        """Bring the stack up to this block. `progress` holds 1 + the item that it has reached."""
+        code, plan, block = self.code, self.plan, self.block
+        first_item = item - block
+
+        def published(item: Word) -> Word:
+            return shared + plan.published + item * plan.slot_bytes
+
+        with code.when(code.load(progress) - 1 < first_item):
+            self.start_lines()
+            code.store(progress, first_item + 1)
+        with code.when(block + 1 < plan.blocks):
+            with code.loop(0, plan.chunks_per_block) as count:
+                chunk = self._chunk(self.first_chunk + count, block_stack.next_total(count), None)
+                self.schedule.write_chunk(self.group, chunk)
+                block_stack.merge(count)
+            self._copy_states(published(item), block_stack.next_total(code.constant(0)))
+            atomics.release(shared + item * WORD, 1)
+        with code.loop(code.load(progress) - 1, item) as earlier:
+            flag = shared + earlier * WORD
+            atomics.wait_while(lambda: atomics.acquire(flag).equals(0), plan.sched_yield)
+            self._copy_states(self.stack.next_total(earlier - first_item), published(earlier))
+            self.stack.push(earlier - first_item)
+        code.store(progress, item + 1)
+
+    def scan(self) -> None:
+        code, plan, stack = self.code, self.plan, self.stack
+        stop = plan.chunks.at_most(self.first_chunk + plan.chunks_per_block)
+        with code.loop(self.first_chunk, stop) as index:
+            chunk = self._chunk(index, stack.next_total(index), stack.carry(index))
+            finals = self.schedule.write_chunk(self.group, chunk)
+            # Without the block's last push, the stack below this block stays as it was.
+            with code.when(index + 1 < stop):
+                stack.push(index)
+            if self.group.line_outputs:
+                with code.when(plan.chunks.equals(index + 1)):
+                    self._end_lines(finals)
+
+    def _end_lines(self, finals: Finals) -> None:
+        group = self.group
+        with (
+            windows.opened((), group.line_outputs, 1, group.lanes),
+            group.vectors() as (lane, extent, offset),
+        ):
+            elements = Spot(0, lane, extent).load(group.line_inputs)
+            results = group.program.end(finals(offset), elements)
+            Spot(0, lane, extent).store(group.line_outputs, results)
+
+    def _chunk(self, index: Word, total: Word, carry: Word | None) -> Chunk:
+        begin = index * self.schedule.chunk_size
+        size = (self.plan.length - begin).at_most(self.schedule.chunk_size)
+        return Chunk(begin, size, total, carry)
+
+    def _copy_states(self, target: Word, source: Word) -> None:
+        with self.group.vectors() as (_, _, offset):
+            store_state(self.code, target + offset, self.group.load(source + offset))

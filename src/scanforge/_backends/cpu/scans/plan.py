@@ -1,0 +1,29 @@
+"""What a scan kernel is told about one layout."""
+
+from __future__ import annotations
+
+from typing import Generic, NamedTuple, TypeVar
+
+from scanforge._backends.cpu.codegen.ir import Word
+
+T = TypeVar("T", int, Word)
+
+
+class ScanPlan(NamedTuple, Generic[T]):
+    """Followed by `Access` and `Lookahead` records, and loops that count lanes and blocks."""
+
+    length: T
+    lanes: T
+    group_lanes: T
+    # How many rows `Columns` takes in one visit to a vector of lanes.
+    band_rows: T
+    chunks: T
+    blocks: T
+    chunks_per_block: T
+    slot_bytes: T
+    # Offsets in a thread's scratch: the carries of the line, and the tree of one block's total.
+    line_stack: T
+    block_stack: T
+    # An offset in the shared memory, which starts with a word per item: whether its total is there.
+    published: T
+    sched_yield: T
