@@ -21,7 +21,16 @@ class Interpreter(Runtime):
         # Triton looks at this when it is imported, so a process either interprets or compiles.
         with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
             import triton.language as tl
-            from triton.runtime.interpreter import InterpretedFunction, TensorHandle
+            from triton.runtime.interpreter import (
+                InterpretedFunction,
+                InterpreterBuilder,
+                TensorHandle,
+            )
+
+        # Triton 3.9's own gives a comparison of two scalars the type of its operands.
+        InterpreterBuilder.create_splat = lambda builder, type, scalar: TensorHandle(
+            np.full(type.shape, scalar.data.reshape(-1)[0], scalar.data.dtype), scalar.dtype.scalar
+        )
 
         function = InterpretedFunction(define(kernel))
 

@@ -31,13 +31,19 @@ def gpu():
 
 @pytest.fixture(params=["walk", "chain"])
 def small_tiles(request, gpu):
-    """Pieces of 4 elements. Chained: tiles of 8, groups of 16 and spans of 32."""
+    """Pieces of 4 elements. Chained: tiles of 8, groups of 16, and spans of 32 or 64."""
 
     def scan_tile(program, round_trip, length, lanes):
         tile = Tile(run=2, members=2, columns=1 if lanes == 1 else 2, stack=2, warps=1)
         if request.param == "walk":
             return tile
-        return tile._replace(chained=True, group_members=2, group_run=2, span_run=1, lag=1)
+        return tile._replace(
+            chained=True,
+            group_run=2,
+            span_run=1,
+            levels=1 + program.operands.inputs[0].type.bits // 64,
+            lag=1,
+        )
 
     gpu_interpreter.forget_plans()
     with mock.patch.object(tuning, "scan_tile", scan_tile):
@@ -46,9 +52,10 @@ def small_tiles(request, gpu):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_every_seam_of_a_line(small_tiles, reverse):
-    for length in (1, 3, 4, 5, 8, 9, 16, 17, 32, 33, 49, 83):
-        x = reference.sample(length, "int64", seed=length)
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_every_seam_of_a_line(small_tiles, dtype, reverse):
+    for length in (1, 3, 4, 5, 8, 9, 16, 17, 32, 33, 65, 147):
+        x = reference.sample(length, dtype, seed=length)
         small_tiles.check_scan("cumsum", x, 0, reverse=reverse, initial=7, return_final=True)
 
 
@@ -123,9 +130,35 @@ def test_the_fused_gradient_on_the_real_tiles(gpu, shape):
 @pytest.mark.parametrize("shape", [(2**26 + 8, 1), (2**20 + 8, 64)], ids=describe)
 def test_many_spans_of_groups_in_place(shape):
     steps = torch.arange(1, shape[0] + 1, device="cuda")[:, None]
-    x = steps.expand(shape).contiguous()
+    x = steps.repeat(1, shape[1])
     sf.cumsum(x, 0, out=x)
     assert torch.equal(x, (steps * (steps + 1) // 2).expand(shape))
+
+
+@needs_gpu
+@pytest.mark.parametrize("shape", [(2**24, 1), (2**18, 64)], ids=describe)
+@pytest.mark.parametrize("scan", [sf.cumsum, sf.logcumsumexp])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_waiting_changes_no_bit(shape, scan, dtype):
+    x = torch.randn(shape, dtype=dtype, device="cuda")
+    unhurried = scan(x, 0)
+    table = tuning.setting_for
+    gpu_interpreter.forget_plans()
+    with mock.patch.object(tuning, "setting_for", lambda *row: table(*row)._replace(lag_kib=64)):
+        assert all(torch.equal(scan(x, 0), unhurried) for _ in range(20))
+    gpu_interpreter.forget_plans()
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("length", [32, 900, 8192, 2**15])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_ramps_of_every_slope_keep_the_bound(gpu, dtype, length, axis):
+    # Each step rounds the same way, and the bound is at its tightest where the result is near 0.
+    slopes = np.geomspace(np.finfo(dtype).eps / 8, 1, 64)
+    x = np.arange(-length, 0)[:, None] * slopes
+    x -= np.log(np.exp(x).sum(0))
+    gpu.check_scan("logcumsumexp", np.ascontiguousarray(x.T if axis else x, dtype), axis)
 
 
 @needs_gpu

@@ -12,18 +12,21 @@ import math
 import multiprocessing
 import os
 import statistics
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 from unittest import mock
 
 import torch
 
 import scanforge as sf
+from scanforge._backends.base import Launch
 from scanforge._backends.gpu import settings, tuning
+from scanforge._backends.gpu.backend import GpuBackend
 from scanforge._engine import elementwise, scan_plan
 
 SHAPES = {
-    "walk rows": [((16384, 4096), 1), ((2**20, 64), 1), ((16384, 4097), 1)],
-    "walk columns": [((256, 256, 1024), 1)],
+    "walk rows": [((16384, 4096), 1), ((2**20, 64), 1), ((16384, 4097), 1), ((512, 8192), 1)],
+    "walk columns": [((64, 1024, 1024), 1), ((4, 1024, 1024), 1)],
     "chain rows": [((2**26,), 0), ((512, 131072), 1)],
     "chain columns": [((16, 4096, 1024), 1), ((2**20, 64), 0)],
     "map": [((2**26,), 0)],
@@ -44,24 +47,52 @@ TRAFFIC = {"gradient": 3, "all_finite": 1, "nextafter": 3}
 
 
 class Trial(NamedTuple):
-    """A change to the table's setting: factors for the run and the columns, and the warps."""
-
     row: str
     schedule: str
-    run: float
-    warps: int
-    columns: float
+    setting: settings.Setting
 
 
 def trials(row, schedules):
+    """The table's own setting, and its neighbours."""
     is_scan = row.startswith(("cumsum", "logcumsumexp", "gradient"))
     for schedule in schedules:
         if is_scan == (schedule == "map"):
             continue
-        warps = {"walk rows": (1, 4), "chain rows": (2, 4, 8)}.get(schedule, (4, 8))
-        columns = (0.5, 1, 2) if schedule == "chain columns" else (1,)
-        for choice in itertools.product((0.5, 1, 2), warps, columns):
-            yield Trial(row, schedule, *choice)
+        base = table_setting(row, schedule)
+        yield Trial(row, schedule, base)
+        fields = ["run", "warps"] + ["columns"] * ("columns" in schedule)
+        fields += ["group_run"] * ("chain" in schedule)
+        for field, factor in itertools.product(fields, (0.5, 2)):
+            value = int(getattr(base, field) * factor)
+            if value:
+                yield Trial(row, schedule, base._replace(**{field: value}))
+
+
+def table_setting(row, schedule):
+    """Found by planning a call that runs nothing."""
+    shape, axis = SHAPES[schedule][0]
+    name = "map_setting" if schedule == "map" else "setting_for"
+    run = call(row, sample(row, cut_down(shape, axis)), axis)
+    forget_plans()
+    with (
+        mock.patch.object(tuning, name, wraps=getattr(settings, name)) as lookup,
+        mock.patch.object(GpuBackend, "_launch", return_value=Launch(lambda words, stream: None)),
+    ):
+        run()
+    forget_plans()
+    return getattr(settings, name)(*lookup.call_args.args)
+
+
+def forget_plans():
+    for plans in (scan_plan.plan_scan, scan_plan.plan_round_trip, elementwise._plan):
+        plans.cache_clear()
+
+
+def cut_down(shape, axis):
+    """A smaller shape that takes the same kernels."""
+    return [
+        min(size, 32768 if d == axis else 2 if d < axis else 64) for d, size in enumerate(shape)
+    ]
 
 
 def call(row, x, axis):
@@ -76,25 +107,14 @@ def call(row, x, axis):
     return lambda: getattr(sf, function)(*arguments)
 
 
-def applying(trial, lag_kib, chosen):
-    """Patches the table; `chosen` collects what the patched table returns."""
+def applying(schedule, setting):
+    def setting_for(work, asked):
+        return setting if asked == schedule else settings.setting_for(work, asked)
 
-    def scan_setting(work, schedule):
-        base = settings.setting_for(work, schedule)
-        if schedule != trial.schedule:
-            return base
-        run, columns = int(base.run * trial.run), max(int(base.columns * trial.columns), 1)
-        chosen.append((work, settings.Setting(run, trial.warps, columns, lag_kib)))
-        return chosen[-1][1]
-
-    def map_setting(itemsize, vetoes):
-        run = int(settings.map_setting(itemsize, vetoes)[1] * trial.run)
-        chosen.append(((itemsize, vetoes), (trial.warps, run)))
-        return chosen[-1][1]
-
-    for plans in (scan_plan.plan_scan, scan_plan.plan_round_trip, elementwise._plan):
-        plans.cache_clear()
-    return mock.patch.multiple(tuning, setting_for=scan_setting, map_setting=map_setting)
+    forget_plans()
+    if schedule == "map":
+        return mock.patch.object(tuning, "map_setting", return_value=setting)
+    return mock.patch.object(tuning, "setting_for", setting_for)
 
 
 def sample(row, shape):
@@ -104,18 +124,9 @@ def sample(row, shape):
 
 
 def warm_up(trial):
-    """Compiles a trial's kernels, on arrays that are cut down but take the same ones."""
-    try:
-        with applying(trial, 3072, []):
-            for shape, axis in SHAPES[trial.schedule]:
-                small = [
-                    min(size, 32768 if d == axis else 2 if d < axis else 64)
-                    for d, size in enumerate(shape)
-                ]
-                call(trial.row, sample(trial.row, small), axis)()
-    except Exception as error:
-        return repr(error)[-300:]
-    return None
+    with applying(trial.schedule, trial.setting):
+        for shape, axis in SHAPES[trial.schedule]:
+            call(trial.row, sample(trial.row, cut_down(shape, axis)), axis)()
 
 
 def milliseconds(function, flush):
@@ -140,15 +151,19 @@ def measure(row, schedule, group, lags):
         moved = TRAFFIC.get(row.partition(":")[0], 1 + expected.nbytes / x.nbytes) * x.nbytes
         half = torch.empty(int(moved) // 2, dtype=torch.uint8, device="cuda")
         copy = milliseconds(half.clone, flush)
-        for trial, lag in itertools.product(group, lags if "chain" in schedule else lags[:1]):
-            chosen = []
-            with applying(trial, lag, chosen):
+        for setting in with_lags(schedule, [trial.setting for trial in group], lags):
+            with applying(schedule, setting):
                 right = agrees(run(), expected)
                 ratio = milliseconds(run, flush) / copy
-            work, setting = chosen[-1]
-            entry = results.setdefault(setting, {"work": work, "setting": setting, "ratios": []})
-            entry["ratios"].append(round(ratio, 3) if right else math.inf)
-    return sorted(results.values(), key=lambda entry: statistics.geometric_mean(entry["ratios"]))
+            results.setdefault(setting, []).append(round(ratio, 3) if right else math.inf)
+    return sorted(results.items(), key=lambda entry: statistics.geometric_mean(entry[1]))
+
+
+def with_lags(schedule, candidates, lags):
+    """The lag is a kernel's argument, so trying it compiles nothing."""
+    if "chain" not in schedule:
+        return candidates
+    return [setting._replace(lag_kib=lag) for setting in candidates for lag in lags]
 
 
 def agrees(result, expected):
@@ -164,21 +179,17 @@ def main():
     parser.add_argument("--only", nargs="+", default=ROWS, choices=ROWS, metavar="ROW")
     parser.add_argument("--schedules", nargs="+", default=list(SHAPES), choices=list(SHAPES))
     parser.add_argument("--lags", nargs="+", type=int, default=[1536, 3072, 6144], metavar="KIB")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--json", required=True)
     options = parser.parse_args()
     report = {}
-    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
-        planned = [trial for row in options.only for trial in trials(row, options.schedules)]
-        errors = pool.map(warm_up, planned, chunksize=1)
-    for trial, error in zip(planned, errors, strict=True):
-        if error:
-            print("failed:", trial, error)
-    working = [trial for trial, error in zip(planned, errors, strict=True) if not error]
-    for (row, schedule), group in itertools.groupby(working, lambda trial: trial[:2]):
+    planned = [trial for row in options.only for trial in trials(row, options.schedules)]
+    if options.jobs > 1:
+        with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(warm_up, planned))
+    for (row, schedule), group in itertools.groupby(planned, lambda trial: trial[:2]):
         best = report[f"{row} {schedule}"] = measure(row, schedule, list(group), options.lags)
-        print(
-            row, schedule, *(f"{tuple(e['setting'])} {e['ratios']}" for e in best[:2]), flush=True
-        )
+        print(row, schedule, *(f"{tuple(setting)} {ratios}" for setting, ratios in best[:2]))
         with open(options.json, "w") as file:
             json.dump(report, file)
 

@@ -103,6 +103,12 @@ def convert(number: Number, source: DType, target: DType) -> Number:
     return (x.cast(target),)
 
 
+@overridable
+def in_register(bits: Value) -> Value:
+    """`bits`, zero-extended if the hardware has no arithmetic of their own width."""
+    return bits
+
+
 def swap_bytes(bits: Value) -> Value:
     size = bits.type.itemsize
     result = bits << 8 * (size - 1)

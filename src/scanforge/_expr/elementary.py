@@ -11,20 +11,24 @@ from collections.abc import Sequence
 
 from scanforge._dtypes import DType
 from scanforge._expr import polynomials
-from scanforge._expr.graph import Value, const, fma, where
+from scanforge._expr.graph import Value, const, fma, isnan, where
 from scanforge._expr.overrides import overridable
 
 # Constants as sums of floats whose leading terms are short, so that their products with a small
 # integer are exact even on a processor without fused multiply-add.
 _LN2 = {32: (0.693359375, -2.1219444005469057e-4), 64: (0.6931471803691238, 1.9082149292705877e-10)}
-_HALF_PI = {
-    32: (1.5703125, 4.837512969970703e-4, 7.549790126404332e-8),
-    64: (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21),
+_PI = {
+    32: (3.140625, 9.675025939941406e-4, 1.5099580252808664e-7),
+    64: (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21),
 }
 
 
 def smallest_normal(type: DType) -> float:
     return 2.0 ** (1 - _bias(type))
+
+
+def largest(type: DType) -> float:
+    return (2 - 2.0**-type.format.fraction_bits) * 2.0 ** _bias(type)
 
 
 def _bias(type: DType) -> int:
@@ -68,6 +72,19 @@ def decay(x: Value) -> Value:
     return where(x < math.log(2 * smallest_normal(type)), 0, near_one * power)
 
 
+@overridable
+def closeness(a: Value, b: Value) -> Value:
+    """exp(smaller - larger): 1 for two equal infinities, and anything finite for a NaN."""
+    gap = -abs(a - b)
+    return decay(where(gap < 0, gap, 0))
+
+
+@overridable
+def maximum(a: Value, b: Value) -> Value:
+    """NaN if either is."""
+    return where((b > a) | isnan(b), b, a)
+
+
 def _exponent(x: Value) -> tuple[Value, Value]:
     """The k that puts x / 2^k between sqrt(1/2) and sqrt(2), and 2^-k."""
     type, shift = x.type, x.type.format.fraction_bits
@@ -104,23 +121,16 @@ def log_near_one(x: Value, x_minus_one: Value) -> Value:
     return where(x < smallest_normal(x.type), -math.inf, result)
 
 
-@overridable
 def cos_sin(x: Value) -> tuple[Value, Value]:
-    """Cosine and sine. Where x's own spacing nears a radian: just some point of the unit circle."""
+    """Cosine and sine, to an absolute error. Where x's own spacing nears a radian: any phasor."""
     type = x.type
-    r, quadrant = _reduce(x, _HALF_PI[type.bits])
-    r = where(abs(r) > 1, 0, r)
+    r, half_turns = _reduce(x, _PI[type.bits])
+    r = where(abs(r) > 2, 0, r)
     z = r * r
     sin = fma(r * z, horner(z, polynomials.SIN[type.bits]), r)
     cos = fma(z, horner(z, polynomials.COS[type.bits]), 1)
-    odd = (quadrant & 1).differs(0)
-    turned = quadrant << type.bits - 2
-    sign = 1 << type.bits - 1
-
-    def signed(magnitude: Value, flips: Value) -> Value:
-        return (magnitude.bitcast(type.unsigned) ^ (flips & sign)).bitcast(type)
-
-    return signed(where(odd, sin, cos), turned + sign // 2), signed(where(odd, cos, sin), turned)
+    sign = ((half_turns << type.bits - 1) + _bits_of(1, type)).bitcast(type)
+    return cos * sign, sin * sign
 
 
 def atan2(y: Value, x: Value) -> Value:

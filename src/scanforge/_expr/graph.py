@@ -150,6 +150,8 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     typed = if_true if isinstance(if_true, Value) else if_false
     assert isinstance(typed, Value), "one branch must have a type"
     a, b = typed.like(if_true), typed.like(if_false)
+    if condition.op == "const":
+        return a if condition.attr else b
     if a is b or (a.op == b.op == "const" and repr(a.attr) == repr(b.attr)):
         return a
     return Value("select", typed.type, (condition, a, b))

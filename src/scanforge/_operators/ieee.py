@@ -7,38 +7,38 @@ from functools import reduce
 from operator import or_
 
 from scanforge._dtypes import BOOL, INT64, UINT64, DType
-from scanforge._expr.conversions import to_bits
+from scanforge._expr.conversions import in_register, to_bits
 from scanforge._expr.graph import Value, const, where
 from scanforge._expr.program import Element
 from scanforge._operators.elementwise import Function, Input
 from scanforge._operators.encoding import Encoding
 
 
-def _sign_bit(bits: Value) -> int:
-    return 1 << bits.type.bits - 1
+def _sign_bit(dtype: DType) -> int:
+    return 1 << dtype.bits - 1
 
 
-def _magnitude(bits: Value) -> Value:
-    return bits & _sign_bit(bits) - 1
+def _magnitude(bits: Value, dtype: DType) -> Value:
+    return bits & _sign_bit(dtype) - 1
 
 
 def _is_nan(bits: Value, dtype: DType) -> Value:
     format = dtype.format
     if not format.has_negative_zero:
         return bits.equals(format.nan)
-    return _magnitude(bits) > format.largest_finite + format.has_inf
+    return _magnitude(bits, dtype) > format.largest_finite + format.has_inf
 
 
 def _is_inf(bits: Value, dtype: DType) -> Value:
     if not dtype.format.has_inf:
         return const(False, BOOL)
-    return _magnitude(bits).equals(dtype.format.largest_finite + 1)
+    return _magnitude(bits, dtype).equals(dtype.format.largest_finite + 1)
 
 
 def _is_not_finite(bits: Value, dtype: DType) -> Value:
     if not dtype.format.has_inf:
         return _is_nan(bits, dtype)
-    return _magnitude(bits) > dtype.format.largest_finite
+    return _magnitude(bits, dtype) > dtype.format.largest_finite
 
 
 class Predicate(Function):
@@ -81,17 +81,17 @@ class FloatPair(Function):
     def bits(self, argument: Input) -> Value:
         encoding, element = argument
         if encoding.dtype is self.dtype:
-            return encoding.read_bits(element)[0]
+            return in_register(encoding.read_bits(element)[0])
         return to_bits(encoding.read(element, self.dtype)[0], self.dtype)
 
     def either_is_nan(self, a: Value, b: Value) -> Value:
         return _is_nan(a, self.dtype) | _is_nan(b, self.dtype)
 
 
-def _rank(bits: Value) -> Value:
+def _rank(bits: Value, dtype: DType) -> Value:
     """The float's place on the number line, with both zeros at the sign bit's value."""
-    zero = _sign_bit(bits)
-    return where(bits >= zero, zero - _magnitude(bits), bits + zero)
+    zero = _sign_bit(dtype)
+    return where(bits >= zero, zero - _magnitude(bits, dtype), bits + zero)
 
 
 def _distance(a: Value, b: Value) -> Value:
@@ -106,26 +106,28 @@ class NextAfter(FloatPair):
         if len(inputs) == 2:
             moved, arrived = self._step(x, toward)
         else:
-            moved, arrived = self._leap(x, toward, inputs[2][1][0])
+            moved, arrived = self._leap(x, toward, inputs[2][1][0].cast(x.type))
         format = self.dtype.format
         if not format.has_negative_zero:
-            moved = where(moved.equals(_sign_bit(x)), 0, moved)
+            moved = where(moved.equals(_sign_bit(self.dtype)), 0, moved)
         result = where(self.either_is_nan(x, toward), format.nan, where(arrived, toward, moved))
         if len(inputs) == 3:
             result = where(inputs[2][1][0].equals(0), x, result)
-        return output.write_bits((result,))
+        return output.write_bits((result.cast(self.dtype.unsigned),))
 
     def _step(self, x: Value, toward: Value) -> tuple[Value, Value]:
-        sign = _sign_bit(x)
+        sign = _sign_bit(self.dtype)
         # With x's sign taken out, a `toward` on the other side of zero has its sign bit set.
         relative = toward ^ (x & sign)
-        grows = (relative > _magnitude(x)) & (relative < sign)
-        moved = where(_magnitude(x).equals(0), toward & sign | 1, where(grows, x + 1, x - 1))
-        return moved, x.equals(toward) | _magnitude(x | toward).equals(0)
+        grows = (relative > _magnitude(x, self.dtype)) & (relative < sign)
+        moved = where(
+            _magnitude(x, self.dtype).equals(0), toward & sign | 1, where(grows, x + 1, x - 1)
+        )
+        return moved, x.equals(toward) | _magnitude(x | toward, self.dtype).equals(0)
 
     def _leap(self, x: Value, toward: Value, steps: Value) -> tuple[Value, Value]:
-        zero = _sign_bit(x)
-        here, there = _rank(x), _rank(toward)
+        zero = _sign_bit(self.dtype)
+        here, there = _rank(x, self.dtype), _rank(toward, self.dtype)
         rank = where(here < there, here + steps, here - steps)
         # Stepping onto zero keeps the sign of x; only a further call would return `toward`.
         moved = where(rank > zero, rank - zero, where(rank < zero, zero - rank | zero, x & zero))
@@ -135,7 +137,7 @@ class NextAfter(FloatPair):
 class UlpDistance(FloatPair):
     def apply(self, output: Encoding, *inputs: Input) -> Element:
         x, y = self.bits(inputs[0]), self.bits(inputs[1])
-        steps = _distance(_rank(x), _rank(y)).cast(UINT64)
+        steps = _distance(_rank(x, self.dtype), _rank(y, self.dtype)).cast(UINT64)
         largest = (1 << output.dtype.bits - 1) - 1
         saturated = where(self.either_is_nan(x, y) | (steps > largest), largest, steps)
         return output.write((saturated.bitcast(INT64),))

@@ -6,16 +6,19 @@ from math import inf, nan
 
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._expr import numbers
-from scanforge._expr.elementary import atan2, cos_sin, decay, log1p, log_near_one
+from scanforge._expr.elementary import (
+    atan2,
+    closeness,
+    cos_sin,
+    largest,
+    log1p,
+    log_near_one,
+    maximum,
+)
 from scanforge._expr.graph import Value, const, fma, isnan, where
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import State
 from scanforge._operators.scan import ScanOperator
-
-
-def closeness(a: Value, b: Value) -> Value:
-    """exp(smaller - larger), which is 1 for two equal infinities."""
-    return decay(where(a.equals(b), 0, -abs(a - b)))
 
 
 def polar(z: Number) -> tuple[Value, Number]:
@@ -39,19 +42,18 @@ class ExponentialOperator(ScanOperator):
 
 
 class LogSumExp(ExponentialOperator):
-    """The state (top, rest) stands for top + log1p(rest). A NaN lives on in rest."""
+    """The state (top, rest) stands for top + log1p(rest)."""
 
     def identity(self) -> State:
         return self.constants(-inf, 0)
 
     def lift(self, *inputs: Number) -> State:
-        return inputs[0] + self.constants(0)
+        return inputs[0] + self.constants(-0.0)  # compilers know that adding -0 does nothing
 
     def combine(self, earlier: State, later: State) -> State:
         rises = later[0] > earlier[0]
-        top, rest = numbers.choose(rises, later, earlier)
-        low_rest = where(rises, earlier[1], later[1])
-        return top, fma(low_rest + 1, closeness(earlier[0], later[0]), rest)
+        rest, low = where(rises, later[1], earlier[1]), where(rises, earlier[1], later[1])
+        return maximum(earlier[0], later[0]), fma(low + 1, closeness(earlier[0], later[0]), rest)
 
     def finish(self, state: State) -> tuple[Number, ...]:
         top, rest = state
@@ -63,7 +65,7 @@ class ComplexLogSumExp(ExponentialOperator):
 
     `unit` is the largest term's phasor and `rest` the sum of the others over exp(top), two parts
     each. Neither is ever rotated, so combining needs no sine and piles up no error of phase.
-    Terms at +inf have infinite phasors, whose sum may be NaN; so a NaN input lives on in top.
+    Terms at +inf have infinite phasors, whose sum may be NaN, so only top tells of a NaN input.
     """
 
     def identity(self) -> State:
@@ -71,17 +73,20 @@ class ComplexLogSumExp(ExponentialOperator):
 
     def lift(self, *inputs: Number) -> State:
         top, unit = polar(inputs[0])
-        phase = where(top.equals(-inf), 0, where(isnan(top), nan, inputs[0][1]))
-        size = where(top.equals(inf), top, 1)
-        cos, sin = unit[0] * size, where(unit[1].equals(0), 0, unit[1] * size)
-        return (top, phase, cos, sin, *self.constants(0, 0))
+        phase = where(inputs[0][0].equals(-inf), 0, inputs[0][1])
+        # Not inf itself, which would turn a part that is 0 into NaN.
+        huge = where(top.equals(inf), largest(top.type), top.like(1))
+        return (top, phase, *(part * huge * huge for part in unit), *self.constants(-0.0, -0.0))
 
     def combine(self, earlier: State, later: State) -> State:
-        rises = (later[0] > earlier[0]) | isnan(later[0])
-        top, phase, cos, sin, *rest = numbers.choose(rises, later, earlier)
-        low = numbers.choose(rises, _total(earlier), _total(later))
-        scale = closeness(earlier[0], later[0])
-        return top, phase, cos, sin, fma(low[0], scale, rest[0]), fma(low[1], scale, rest[1])
+        rises, scale = later[0] > earlier[0], closeness(earlier[0], later[0])
+
+        def absorb(high: State, low: State) -> State:
+            rest = (fma(a, scale, b) for a, b in zip(_total(low), high[4:], strict=True))
+            return (*high[1:4], *rest)
+
+        rest = numbers.choose(rises, absorb(later, earlier), absorb(earlier, later))
+        return (maximum(earlier[0], later[0]), *rest)
 
     def finish(self, state: State) -> tuple[Number, ...]:
         top, phase, unit, rest = state[0], state[1], state[2:4], state[4:]
@@ -94,7 +99,8 @@ class ComplexLogSumExp(ExponentialOperator):
         x, y = numbers.choose(infinite, _total(state), whole)
         angle = atan2(y, x)
         angle_at_inf = where(numbers.is_zero(rest), phase, angle)
-        return (numbers.choose(infinite, (top, angle_at_inf), (size, phase + angle)),)
+        angle = where(isnan(top), top, phase + angle)
+        return (numbers.choose(infinite, (top, angle_at_inf), (size, angle)),)
 
 
 def _total(state: State) -> Number:

@@ -9,10 +9,11 @@ from math import inf
 
 from scanforge._dtypes import DType
 from scanforge._expr import numbers
-from scanforge._expr.graph import fma
+from scanforge._expr.elementary import closeness, maximum
+from scanforge._expr.graph import fma, isnan, where
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import State
-from scanforge._operators.logcumsumexp import ExponentialOperator, closeness, polar
+from scanforge._operators.logcumsumexp import ExponentialOperator, polar
 
 
 class ScaledSum(ExponentialOperator):
@@ -30,11 +31,12 @@ class ScaledSum(ExponentialOperator):
         return (top, *unit)
 
     def combine(self, earlier: State, later: State) -> State:
-        rises = later[0] > earlier[0]
-        top, *high = numbers.choose(rises, later, earlier)
-        low = numbers.choose(rises, earlier[1:], later[1:])
-        scale = closeness(earlier[0], later[0])
-        return (top, *(fma(a, scale, b) for a, b in zip(low, high, strict=True)))
+        rises, scale = later[0] > earlier[0], closeness(earlier[0], later[0])
+        sums = (
+            where(rises, fma(a, scale, b), fma(b, scale, a))
+            for a, b in zip(earlier[1:], later[1:], strict=True)
+        )
+        return (maximum(earlier[0], later[0]), *sums)
 
     def finish(self, state: State) -> tuple[Number, ...]:
         return state[:1], state[1:]
@@ -61,7 +63,8 @@ class WeightedMean(ScaledSum):
 
     def finish(self, state: State) -> tuple[Number, ...]:
         total, weighted = state[1 : 1 + self._parts], state[1 + self._parts :]
-        return (numbers.zero_where(state[0].equals(-inf), numbers.quotient(weighted, total)),)
+        mean = numbers.zero_where(state[0].equals(-inf), numbers.quotient(weighted, total))
+        return (tuple(where(isnan(state[0]), state[0], part) for part in mean),)
 
 
 class WeightedShare(ScaledSum):
@@ -86,7 +89,7 @@ class WeightedShare(ScaledSum):
 
     def _share(self, state: State, x: Number) -> tuple[Number, ...]:
         size, unit = polar(x)
-        scale = closeness(size, -state[0])
+        scale = where(isnan(state[0]), state[0], closeness(size, -state[0]))
         share = tuple(part * scale for part in numbers.multiply(unit, state[1:]))
         return (numbers.zero_where(size.equals(-inf) | numbers.is_zero(state[1:]), share),)
 

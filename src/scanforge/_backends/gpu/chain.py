@@ -24,30 +24,32 @@ from scanforge._backends.gpu.geometry import (
     ceil_div,
     name_batch,
 )
-from scanforge._backends.gpu.mailbox import Mailbox, Scratch
+from scanforge._backends.gpu.mailbox import Mailbox, Place, Scratch
 from scanforge._backends.gpu.routine import Routine, Stage
 from scanforge._backends.gpu.scan_tile import ScanTile, ScanVariant
-from scanforge._backends.gpu.source import Kernel
-from scanforge._backends.gpu.teams import Teams
+from scanforge._backends.gpu.source import Kernel, Source
+from scanforge._backends.gpu.teams import Carry, Teams
 from scanforge._backends.gpu.tuning import Tile
 from scanforge._dtypes import BOOL, INT32, INT64
-from scanforge._expr.graph import Value, const, leaf
+from scanforge._expr.graph import Value, leaf
 from scanforge._expr.program import ScanProgram, State, narrow, widen
-from scanforge._layout import ScanLayout
+from scanforge._layout import Dim, ScanLayout
 
 
 def measure(layout: ScanLayout, tile: Tile) -> Geometry:
-    named = name_batch(layout.batch)
+    # One line takes the same kernel as a batch of them.
+    named = name_batch(layout.batch or [Dim(1, (0,) * len(layout.axis.strides))])
     counts = {name: dim.size for name, dim in named.items()}
     counts[LANE] = ceil_div(layout.lanes.size, tile.columns)
     strips = math.prod(counts.values())
     tiles = ceil_div(layout.axis.size, tile.extents[AXIS])
-    groups = ceil_div(tiles, tile.group_members * tile.group_run // tile.stack)
+    groups = ceil_div(tiles, tile.members * tile.group_run // tile.stack)
     group_size = ceil_div(tiles, groups)
     tickets = strips * groups * group_size
-    lag = min(tile.lag, tickets // 2)
+    lag = max(min(tile.lag, tickets // 2), 1)
     counts |= {"strip": strips, "tile": tiles, "group": groups, "place": group_size}
-    counts |= {"ticket": tickets, "lag1": lag, "lag2": 2 * lag + group_size - 1}
+    # Making carries takes about twice as long as making a total.
+    counts |= {"ticket": tickets, "lag1": lag, "lag2": 3 * lag + group_size - 1}
     return Geometry(named | {AXIS: layout.axis, LANE: layout.lanes}, counts)
 
 
@@ -66,20 +68,25 @@ def _programs(geometry: Geometry, lag: str) -> int:
     return geometry.counts["ticket"] + geometry.counts[lag]
 
 
-class _Place:
+class _Ticket:
     """What a ticket stands for. A strip is `columns` adjacent lines."""
 
-    def __init__(self, variant: ScanVariant, teams: Teams, ticket: str, reverse: bool):
-        self._variant, self._teams = variant, teams
-        source = self._source = teams.source
+    def __init__(self, variant: ScanVariant, source: Source, lag: str, reverse: bool):
+        self._variant, self._source = variant, source
+        ticket = source.let(f"ticket - {lag}", "ticket")
+        is_issued = f"({ticket} >= 0) & ({ticket} < {source.count('ticket')})"
         batch = batch_names(variant.batch_rank)
         # Strips take turns by group: a group is soon complete, and neighbours are read together.
         indices = source.unravel(ticket, [*batch, "group", LANE, "place"])
-        self.group, self.place = indices["group"], indices["place"]
-        self.step = source.let(f"{self.group} * {source.count('place')} + {self.place}", "step")
+        self.group, place, group_size = indices["group"], indices["place"], source.count("place")
+        self.ends_group = f"{is_issued} & ({place} == {group_size} - 1)"
+        step = source.let(f"{self.group} * {group_size} + {place}", "step")
         last = f"{source.count('tile')} - 1"
-        self.exists, self.is_last = f"{self.step} <= {last}", f"{self.step} == {last}"
-        self._index = source.let(f"{last} - {self.step}" if reverse else self.step, "index")
+        self.exists, self.is_last = (
+            source.let(f"{is_issued} & ({step} <= {last})"),
+            f"{step} == {last}",
+        )
+        self._index = source.let(f"{last} - {step}" if reverse else step, "index")
         strip = "0"
         for name in (*batch, LANE):
             strip = f"({strip} * {source.count(name)} + {indices[name]})"
@@ -89,12 +96,12 @@ class _Place:
 
     def tile(self, teams: Teams) -> ScanTile:
         first = self._source.let(f"{self._index}.to(tl.int64) * {self._variant.tile.extents[AXIS]}")
-        return ScanTile(self._variant, teams, self._origin | {AXIS: first})
+        return ScanTile(self._variant, teams, self._origin | {AXIS: first}, self.exists)
 
-    def own_slots(self) -> Value:
+    def own_slots(self, teams: Teams) -> Value:
         """The slots of the tile's pieces, one for each team."""
         tile = self._strip * self._count("tile") + leaf(self._index, INT32).cast(INT64)
-        return tile * self._variant.tile.teams + self._teams.team.cast(INT64)
+        return tile * self._variant.tile.teams + teams.team.cast(INT64)
 
     def piece_slots(self, piece: Value, column: Value) -> Value:
         tile = self._variant.tile
@@ -130,78 +137,81 @@ class _Chain:
 
         self._totals = Mailbox(scratch, dialect, like, pieces)
         self._carries = Mailbox(scratch, dialect, like, pieces)
-        self._group_totals = Mailbox(scratch, dialect, like, groups)
+        # At level k, a group's slot has the total of span^k groups: its own, or those before it.
+        self._group_totals = [Mailbox(scratch, dialect, like, groups) for _ in range(tile.levels)]
         self._group_carries = Mailbox(scratch, dialect, widen(like), groups)
 
     def kernel(self, *, scans: bool) -> Kernel:
-        source, teams = self._variant.new_source(scratch=True)
+        variant, program = self._variant, self._program
+        source, teams = variant.new_source(scratch=True)
         counter = f"{self._scratch.address(source, self._counter)}.to(tl.pointer_type(tl.int32))"
         source.line(f"ticket = tl.atomic_add({counter}, 1, sem='relaxed')")
-        jobs = [("0", self._total), (source.count("lag1"), self._carry)]
+
+        # Both tiles are asked for at once, so that the program waits for memory only once.
+        ahead = _Ticket(variant, source, "0", program.reverse)
+        fresh = ahead.tile(teams)
+        fresh_inputs = fresh.load(program, "evict_last" if scans else "")
+        fresh_outward = self._request_outward_carry(teams, ahead)
         if scans:
-            jobs.append((source.count("lag2"), self._scan))
-        for lag, job in jobs:
-            ticket = source.let(f"ticket - {lag}", "ticket")
-            with source.block(f"if ({ticket} >= 0) & ({ticket} < {source.count('ticket')})"):
-                job(teams, _Place(self._variant, teams, ticket, self._program.reverse))
-        return source.finish(self._variant.tile.warps)
+            last = _Ticket(variant, source, source.count("lag2"), program.reverse)
+            cached = last.tile(teams)
+            cached_inputs = cached.load(program, "evict_first")
+        with source.block(f"if {ahead.exists}"):
+            total = fresh.total(program, fresh.deal(fresh_inputs, fresh_outward))
+            place = ahead.own_slots(teams), teams.is_last(program.reverse)
+            self._totals.put(teams, [place], [total])
+        # Only after its own total: later groups need that, and would queue up behind this wait.
+        behind = _Ticket(variant, source, source.count("lag1"), program.reverse)
+        with source.block(f"if {behind.ends_group}"):
+            self._make_carries(source, behind)
+        if scans:
+            with source.block(f"if {last.exists}"):
+                carry = self._request_carry(teams, last)
+                run = cached.deal(cached_inputs, self._request_outward_carry(teams, last))
+                cached.write(run, carry, last.is_last, "evict_first")
+        return source.finish(variant.tile.warps)
 
-    def _carry_into(self, teams: Teams, place: _Place) -> State:
-        wanted = place.own_slots(), const(True, BOOL)
-        return self._carries.get(teams, [wanted], self._program.identity())[0]
+    def _request_carry(self, teams: Teams, place: _Ticket) -> Carry:
+        slots = place.own_slots(teams), leaf(place.exists, BOOL)
+        return self._carries.request_one(teams, slots, self._program.identity())
 
-    def _outward_carry(self, teams: Teams, place: _Place) -> State | None:
-        return self._outward._carry_into(teams, place) if self._outward else None
+    def _request_outward_carry(self, teams: Teams, place: _Ticket) -> Carry | None:
+        return self._outward._request_carry(teams, place) if self._outward else None
 
-    def _total(self, teams: Teams, place: _Place) -> None:
-        program = self._program
-        with teams.source.block(f"if {place.exists}"):
-            tile = place.tile(teams)
-            total = tile.total(program, tile.read(program, self._outward_carry(teams, place)))
-            self._totals.put(teams, place.own_slots(), total, teams.is_last(program.reverse))
+    def _make_carries(self, source: Source, place: _Ticket) -> None:
+        program, tile = self._program, self._variant.tile
+        teams = Teams(source, tile.columns, tile.members)
+        group = leaf(place.group, INT32)
+        piece_count = source.value(f"{source.count('tile')}.to(tl.int64) * {tile.stack}", INT64)
+        per_group = source.value(f"{source.count('place')} * {tile.stack}", INT32)
+        pieces = []
+        for k in range(tile.group_run):
+            offset = teams.member * tile.group_run + k
+            piece = group.cast(INT64) * per_group.cast(INT64) + offset.cast(INT64)
+            in_memory = piece_count - 1 - piece if program.reverse else piece
+            wanted = (offset < per_group) & (piece < piece_count)
+            pieces.append((place.piece_slots(in_memory, teams.team), wanted))
+        totals = self._totals.request(teams, pieces, program.identity())
+        *before, total = teams.scan(program, totals(), False, None)
+        own = place.group_slots(group, teams.team), teams.is_last(False)
+        carry = self._group_carry(teams, place, own, total)
+        self._group_carries.put(teams, [own], [carry])
+        carry = narrow(carry, total)
+        self._carries.put(teams, pieces, [program.combine(carry, state) for state in before])
 
-    def _scan(self, teams: Teams, place: _Place) -> None:
-        with teams.source.block(f"if {place.exists}"):
-            tile = place.tile(teams)
-            run = tile.read(self._program, self._outward_carry(teams, place), "evict_first")
-            tile.write(run, self._carry_into(teams, place), place.is_last, "evict_first")
-
-    def _carry(self, teams: Teams, place: _Place) -> None:
-        source, program, tile = teams.source, self._program, self._variant.tile
-        with source.block(f"if {place.place} == {source.count('place')} - 1"):
-            teams = Teams(source, tile.columns, tile.group_members)
-            pieces = source.value(f"{source.count('tile')}.to(tl.int64) * {tile.stack}", INT64)
-            per_group = source.value(f"{source.count('place')} * {tile.stack}", INT32)
-            group = leaf(place.group, INT32)
-            wanted = []
-            for k in range(tile.group_run):
-                offset = teams.member * tile.group_run + k
-                piece = group.cast(INT64) * per_group.cast(INT64) + offset.cast(INT64)
-                slots = place.piece_slots(
-                    pieces - 1 - piece if program.reverse else piece, teams.team
-                )
-                wanted.append((slots, (offset < per_group) & (piece < pieces)))
-            totals = self._totals.get(teams, wanted, program.identity())
-            *before, total = teams.scan(program, totals, False, None)
-            self._group_totals.put(
-                teams, place.group_slots(group, teams.team), total, teams.is_last(False)
-            )
-            carry = self._group_carry(teams, place)
-            for (slots, mask), state in zip(wanted, before, strict=True):
-                self._carries.put(teams, slots, program.combine(carry, state), mask)
-
-    def _group_carry(self, teams: Teams, place: _Place) -> State:
-        """The carry of the group `span` back, then the totals since: groups need not queue up."""
-        program, run = self._program, self._variant.tile.span_run
-        group, span = leaf(place.group, INT32), teams.members * run
-        earlier = [group - span + teams.member * run + k for k in range(run)]
-        wanted = [(place.group_slots(other, teams.team), other >= 0) for other in earlier]
-        totals = self._group_totals.get(teams, wanted, program.identity())
-        since = teams.from_last(teams.total(program, totals, False), False)
-        start = widen(place.tile(teams).lines.start(program))
-        back = place.group_slots(group - span, teams.team), group >= span
-        carry = program.combine(self._group_carries.get(teams, [back], start)[0], widen(since))
-        self._group_carries.put(
-            teams, place.group_slots(group, teams.team), carry, teams.is_last(False)
-        )
-        return narrow(carry, since)
+    def _group_carry(self, teams: Teams, place: _Ticket, own: Place, total: State) -> State:
+        """The carry of a group far back, and the totals since then: groups need not queue up."""
+        program, tile = self._program, self._variant.tile
+        group, span = leaf(place.group, INT32), teams.members * tile.span_run
+        start, reach = widen(place.tile(teams).lines.start(program)), span**tile.levels
+        back = place.group_slots(group - reach, teams.team), group >= reach
+        carry = self._group_carries.request_one(teams, back, start)
+        for level, totals in enumerate(self._group_totals):
+            totals.put(teams, [own], [total])
+            latest = group if level else group - 1
+            steps_back = (span - 1 - k - teams.member * tile.span_run for k in range(tile.span_run))
+            earlier = [latest - steps * span**level for steps in steps_back]
+            wanted = [(place.group_slots(other, teams.team), other >= 0) for other in earlier]
+            run = totals.request(teams, wanted, program.identity())()
+            total = teams.total(program, run, False)
+        return program.combine(carry(), widen(teams.from_last(total, False)))

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import importlib.util
 import linecache
-import os
 import struct
 from typing import Any, NamedTuple
 
@@ -39,7 +38,7 @@ def compile_kernel(kernel: Kernel, target: Target) -> Binary:
         image: bytes = compiled.asm["cubin" if target.backend == "cuda" else "hsaco"]
         return _HEADER.pack(threads, compiled.metadata.shared) + image
 
-    described = (_triton_identity(), target, _OPTIONS, kernel.warps, kernel.signature, kernel.text)
+    described = (_triton_version(), target, _OPTIONS, kernel.warps, kernel.signature, kernel.text)
     payload = disk_cache.cached(repr(described), build)
     return Binary(payload[_HEADER.size :], *_HEADER.unpack_from(payload))
 
@@ -69,8 +68,10 @@ def define(kernel: Kernel) -> Any:
 
 
 @functools.cache
-def _triton_identity() -> tuple[str, int]:
+def _triton_version() -> str:
+    """Read from its source: an import would take longer than all else in a cached first call."""
     spec = importlib.util.find_spec("triton")
     if spec is None or spec.origin is None:
         raise ImportError("scanforge needs Triton for arrays on a GPU: pip install 'triton>=3.6'")
-    return spec.origin, os.stat(spec.origin).st_mtime_ns
+    with open(spec.origin, encoding="utf-8") as file:
+        return "".join(line for line in file if line.startswith("__version__"))

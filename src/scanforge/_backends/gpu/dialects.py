@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from scanforge._backends.gpu.source import Source, triton_type
-from scanforge._dtypes import FLOAT32, UINT16, DType
+from scanforge._dtypes import FLOAT32, UINT16, UINT32, DType
 from scanforge._expr import conversions, elementary
 from scanforge._expr.graph import Value, fma, intrinsic, where
 from scanforge._expr.overrides import Overrides
@@ -15,12 +15,13 @@ from scanforge._expr.overrides import Overrides
 _LOG_SERIES = tuple((-1) ** (k + 1) / k for k in range(7, 1, -1))
 
 
-class Cell(NamedTuple):
-    """Words that programs share: tensors of their addresses, and of which ones are wanted."""
+class Slots(NamedTuple):
+    """Rows of `width` words that programs share: tensors of addresses, and of which are wanted."""
 
     type: DType
-    address: str
-    mask: str
+    width: int
+    addresses: Sequence[str]
+    masks: Sequence[str]
 
 
 class Portable:
@@ -28,12 +29,17 @@ class Portable:
 
     overrides: ClassVar[Overrides] = {}
 
-    def publish(self, source: Source, cell: Cell, word: str) -> None:
-        source.line(f"tl.atomic_xchg({_pointers(cell)}, {word}, mask={cell.mask}, sem='relaxed')")
+    def publish(self, source: Source, slots: Slots, words: Sequence[str]) -> None:
+        for (pointers, mask), word in zip(_cells(slots), words, strict=True):
+            source.line(f"tl.atomic_xchg({pointers}, {word}, mask={mask}, sem='relaxed')")
 
-    def wait(self, source: Source, cells: Sequence[Cell]) -> list[str]:
-        """The cells' words, once none that is wanted is 0."""
-        loads = [f"tl.load({_pointers(c)}, mask={c.mask}, other=1, volatile=True)" for c in cells]
+    def request(self, source: Source, slots: Slots) -> list[str]:
+        """Starts to read the slots, so that other work can hide the latency."""
+        return []
+
+    def wait(self, source: Source, slots: Slots, requested: Sequence[str]) -> list[str]:
+        """The slots' words, once none that is wanted is 0."""
+        loads = [f"tl.load({p}, mask={mask}, other=1, volatile=True)" for p, mask in _cells(slots)]
         missing = source.let("tl.full([], 1, tl.int32)", "missing")
         with source.block(f"while {missing} != 0"):
             empty = " | ".join(f"({load} == 0)" for load in loads)
@@ -42,22 +48,35 @@ class Portable:
         return [source.let(load) for load in loads]
 
 
-def _pointers(cell: Cell) -> str:
-    return f"{cell.address}.to(tl.pointer_type({triton_type(cell.type)}))"
+def _cells(slots: Slots) -> list[tuple[str, str]]:
+    return [
+        (f"{address}.to(tl.pointer_type({triton_type(slots.type)})) + {word}", mask)
+        for address, mask in zip(slots.addresses, slots.masks, strict=True)
+        for word in range(slots.width)
+    ]
 
 
-def _assembly(text: str, constraints: str, args: str, type: str, pure: bool) -> str:
-    return f"tl.inline_asm_elementwise({text!r}, {constraints!r}, [{args}], {type}, {pure}, 1)"
+def _assembly(text: str, constraints: str, args: str, type: str, pure: bool, pack: int = 1) -> str:
+    return f"tl.inline_asm_elementwise({text!r}, {constraints!r}, [{args}], {type}, {pure}, {pack})"
 
 
 def _instruction(name: str, constraints: str, type: DType, x: Value) -> Value:
     return intrinsic(_assembly(f"{name} $0, $1;", constraints, "{0}", "{type}", True), type, x)
 
 
-def _decay(x: Value) -> Value | None:
-    if x.type is not FLOAT32:
+def _closeness(a: Value, b: Value) -> Value | None:
+    if a.type is not FLOAT32:
         return None
-    return _instruction("ex2.approx.ftz.f32", "=f,f", FLOAT32, x * math.log2(math.e))
+    # Saturation turns NaN into 0 for free; the scale keeps it away from gaps that matter.
+    text = "mul.sat.f32 $0, $1, 0f3B800000;"
+    gap = intrinsic(_assembly(text, "=f,f", "{0}", "{type}", True), FLOAT32, abs(a - b))
+    return _instruction("ex2.approx.ftz.f32", "=f,f", FLOAT32, gap * (-256 * math.log2(math.e)))
+
+
+def _maximum(a: Value, b: Value) -> Value | None:
+    if a.type is not FLOAT32:
+        return None
+    return intrinsic("tl.maximum({0}, {1}, propagate_nan=tl.PropagateNan.ALL)", a.type, a, b)
 
 
 def _divide(a: Value, b: Value) -> Value | None:
@@ -78,6 +97,14 @@ def _log1p(x: Value) -> Value | None:
     return _log_near_one(x + 1, x)
 
 
+def _in_register(bits: Value) -> Value | None:
+    if bits.type.bits != 8:
+        return None
+    # In assembly, or LLVM would narrow the arithmetic again and extend before each step.
+    text = " ".join(f"prmt.b32 ${byte}, $4, 0, 0x444{byte};" for byte in range(4))
+    return intrinsic(_assembly(text, "=r,=r,=r,=r,r", "{0}", "{type}", True, 4), UINT32, bits)
+
+
 def _from_float16(bits: Value) -> Value:
     return intrinsic("{0}.to(tl.float16, bitcast=True).to(tl.float32)", FLOAT32, bits)
 
@@ -91,39 +118,102 @@ def _to_bfloat16(x: Value) -> Value:
 
 
 class Nvidia(Portable):
-    """Hardware approximations, and waits in which each thread spins alone, with no barrier."""
+    """Hardware approximations, and waits in which each warp spins alone, with no barrier."""
 
     overrides: ClassVar[Overrides] = {
-        elementary.decay: _decay,
+        elementary.closeness: _closeness,
+        elementary.maximum: _maximum,
         elementary.divide: _divide,
         elementary.log1p: _log1p,
         elementary.log_near_one: _log_near_one,
+        conversions.in_register: _in_register,
         conversions.from_float16: _from_float16,
         conversions.to_float16: _to_float16,
         conversions.to_bfloat16: _to_bfloat16,
     }
 
-    def publish(self, source: Source, cell: Cell, word: str) -> None:
-        store = "@wanted st.relaxed.gpu.global.b{bits} [$1], $3; mov.b{bits} $0, 0;"
-        self._access(source, cell, store, word)
+    def publish(self, source: Source, slots: Slots, words: Sequence[str]) -> None:
+        ptx = _SlotAssembly(slots, results=1)
+        lines = [f"mov.b{slots.type.bits} $0, 0;"]
+        for slot in range(len(slots.addresses)):
+            lines += [ptx.want(slot), *ptx.transfer("st", slot, ptx.first_word)]
+        ptx.write(source, lines, words)
 
-    def wait(self, source: Source, cells: Sequence[Cell]) -> list[str]:
-        load = "ld.relaxed.gpu.global.b{bits} $0, [$1];"
-        spin = "mov.b{bits} $0, $3; again: setp.eq.b{bits} wanted, $0, 0; "
-        spin += f"@wanted {load} @wanted bra again;"
-        # Ask for all before waiting for any, so that their latencies overlap.
-        firsts = [self._access(source, c, f"mov.b{{bits}} $0, 1; @wanted {load}") for c in cells]
-        return [
-            self._access(source, c, spin, first) for c, first in zip(cells, firsts, strict=True)
-        ]
+    def request(self, source: Source, slots: Slots) -> list[str]:
+        slots = slots._replace(
+            addresses=[_pinned(source, slots.addresses[0]), *slots.addresses[1:]]
+        )
+        ptx = _SlotAssembly(slots, results=len(slots.addresses) * slots.width)
+        lines = [f"mov.b{slots.type.bits} ${word}, 1;" for word in range(ptx.results)]
+        for slot in range(len(slots.addresses)):
+            lines += [ptx.want(slot), *ptx.transfer("ld", slot, 0)]
+        return ptx.write(source, lines, ())
 
-    def _access(self, source: Source, cell: Cell, body: str, *word: str) -> str:
-        register = "r" if cell.type.bits == 32 else "l"
-        text = "{ .reg .pred wanted; setp.ne.b32 wanted, $2, 0; "
-        text += body.format(bits=cell.type.bits) + " }"
-        constraints = ",".join([f"=&{register}", "l", "r", *[register] * len(word)])
-        args = ", ".join([cell.address, f"{cell.mask}.to(tl.int32)", *word])
-        return source.let(_assembly(text, constraints, args, triton_type(cell.type), False))
+    def wait(self, source: Source, slots: Slots, requested: Sequence[str]) -> list[str]:
+        ptx, bits = _SlotAssembly(slots, results=len(requested)), slots.type.bits
+        lines = [f"mov.b{bits} ${word}, ${ptx.first_word + word};" for word in range(ptx.results)]
+        # All missing slots are read again together: one after another, their latencies would add.
+        lines.append("again: mov.pred missing, 0;")
+        for slot in range(len(slots.addresses)):
+            lines.append("mov.pred wanted, 0;")
+            for word in range(slot * slots.width, (slot + 1) * slots.width):
+                lines.append(f"setp.eq.or.b{bits} wanted, ${word}, 0, wanted;")
+            lines += ["or.pred missing, missing, wanted;", *ptx.transfer("ld", slot, 0)]
+        # The warp loops as one. Threads that spin apart need not meet again after the loop, and
+        # ptxas puts warp-wide registers to use there, which then gives wrong addresses.
+        lines += ["vote.sync.any.pred missing, missing, -1;", "@missing bra.uni again;"]
+        return ptx.write(source, lines, requested)
+
+
+def _pinned(source: Source, tensor: str) -> str:
+    """`tensor`, by way of a loop of one turn, which LLVM removes.
+
+    Triton repeats a computation for each layout that its users want, even one with side effects,
+    but not if it starts from a loop's result.
+    """
+    pinned, turns = source.let(tensor, "pinned"), source.let("tl.full([], 0, tl.int64)", "turns")
+    with source.block(f"while {turns} < 1"):
+        source.line(f"{pinned} += {turns}")
+        source.line(f"{turns} += 1")
+    return pinned
+
+
+class _SlotAssembly:
+    """PTX whose operands are its results, the slots' addresses, their masks, and then words."""
+
+    def __init__(self, slots: Slots, results: int):
+        self.slots, self.results = slots, results
+        self.first_word = results + 2 * len(slots.addresses)
+
+    def want(self, slot: int) -> str:
+        return f"setp.ne.b32 wanted, ${self.results + len(self.slots.addresses) + slot}, 0;"
+
+    def transfer(self, verb: str, slot: int, first_operand: int) -> Iterator[str]:
+        type, width = self.slots.type, self.slots.width
+        vector = 1 if width % 2 else 2
+        for word in range(0, width, vector):
+            first = first_operand + slot * width + word
+            registers = f"${first}" if vector == 1 else f"{{${first}, ${first + 1}}}"
+            memory = f"[${self.results + slot} + {word * type.itemsize}]"
+            operands = f"{registers}, {memory}" if verb == "ld" else f"{memory}, {registers}"
+            shape = f"b{type.bits}" if vector == 1 else f"v2.b{type.bits}"
+            yield f"@wanted {verb}.relaxed.gpu.global.{shape} {operands};"
+
+    def write(self, source: Source, lines: Sequence[str], words: Sequence[str]) -> list[str]:
+        slots = self.slots
+        register, count = "r" if slots.type.bits == 32 else "l", len(slots.addresses)
+        constraints = [f"=&{register}"] * self.results + ["l"] * count + ["r"] * count
+        args = [*slots.addresses, *(f"{mask}.to(tl.int32)" for mask in slots.masks), *words]
+        call = _assembly(
+            " ".join(["{ .reg .pred wanted, missing;", *lines, "}"]),
+            ",".join(constraints + [register] * len(words)),
+            ", ".join(args),
+            f"({f'{triton_type(slots.type)}, ' * self.results})",
+            False,
+        )
+        names = [source.fresh("word") for _ in range(self.results)]
+        source.line(f"{', '.join(names)}, = {call}")
+        return names
 
 
 PORTABLE, NVIDIA = Portable(), Nvidia()

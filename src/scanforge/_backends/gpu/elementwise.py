@@ -72,8 +72,12 @@ def _apply(
     program: MapProgram, window: Window, accesses: tuple[Access, ...], *, masked: bool
 ) -> None:
     source, operands = window.source, program.operands
+    # With no output to make room for, a pass need not push anything else out of the cache.
+    hint = "evict_first" if program.vetoes else ""
     inputs = [
-        to_parts(window.load(operand, storage, accesses[operand], masked=masked), storage)
+        to_parts(
+            window.load(operand, storage, accesses[operand], masked=masked, hint=hint), storage
+        )
         for operand, storage in enumerate(operands.inputs)
     ]
     for operand, element in enumerate(program.apply(inputs), len(inputs)):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from scanforge._backends.gpu.dialects import Cell, Portable
+from scanforge._backends.gpu.dialects import Portable, Slots
 from scanforge._backends.gpu.geometry import Geometry, ceil_div
 from scanforge._backends.gpu.source import Measure, Source
-from scanforge._backends.gpu.teams import Teams
-from scanforge._dtypes import UINT32, UINT64, DType
+from scanforge._backends.gpu.teams import Carry, Teams
+from scanforge._dtypes import FLOAT32, INT64, UINT32, UINT64, DType
 from scanforge._expr.graph import Value, leaf, where
 from scanforge._expr.numbers import choose
 from scanforge._expr.program import State
 
 _ALIGNMENT = 128
+# For each thread: the number of a slot, and whether it is wanted.
+Place = tuple[Value, Value]
 
 
 class Scratch:
@@ -40,52 +42,61 @@ class Mailbox:
 
     def __init__(self, scratch: Scratch, dialect: Portable, like: State, slots: Measure):
         self._scratch, self._dialect, self._like = scratch, dialect, like
-        self._planes = [self._reserve(word.type, slots) for part in like for word in _encode(part)]
+        self._word = UINT32 if all(part.type is FLOAT32 for part in like) else UINT64
+        self._width = len(self._encode(like))
+        self._slot_bytes = self._width * self._word.itemsize
+        self._region = scratch.reserve(lambda geometry: slots(geometry) * self._slot_bytes)
 
-    def _reserve(self, type: DType, slots: Measure) -> tuple[DType, int]:
-        return type, self._scratch.reserve(lambda geometry: slots(geometry) * type.itemsize)
-
-    def put(self, teams: Teams, slot: Value, state: State, mask: Value) -> None:
-        words = [word for part in state for word in _encode(part)]
-        for cell, word in zip(self._cells(teams, slot, mask), words, strict=True):
-            self._dialect.publish(teams.source, cell, teams.source.spread(word, teams.shape))
-
-    def get(self, teams: Teams, slots: Sequence[tuple[Value, Value]], other: State) -> list[State]:
-        """Waits for the state in each (slot, mask); gives `other` where the mask is false."""
-        cells = [cell for slot, mask in slots for cell in self._cells(teams, slot, mask)]
-        names = self._dialect.wait(teams.source, cells)
-        words = [leaf(name, cell.type) for name, cell in zip(names, cells, strict=True)]
-        return [
-            choose(mask, tuple(_decode(words, part.type) for part in self._like), other)
-            for _, mask in slots
-        ]
-
-    def _cells(self, teams: Teams, slot: Value, mask: Value) -> list[Cell]:
+    def put(self, teams: Teams, places: Sequence[Place], states: Sequence[State]) -> None:
         source = teams.source
-        index, wanted = source.spread(slot, teams.shape), source.spread(mask, teams.shape)
-        return [
-            Cell(
-                type,
-                source.let(f"{self._scratch.address(source, region)} + {index} * {type.itemsize}"),
-                wanted,
-            )
-            for type, region in self._planes
-        ]
+        words = [source.spread(w, teams.shape) for state in states for w in self._encode(state)]
+        self._dialect.publish(source, self._slots(teams, places), words)
 
+    def request(
+        self, teams: Teams, places: Sequence[Place], other: State
+    ) -> Callable[[], list[State]]:
+        """Starts to read. The result waits for the states; `other` stands in for unwanted ones."""
+        slots = self._slots(teams, places)
+        requested = self._dialect.request(teams.source, slots)
 
-def _encode(part: Value) -> list[Value]:
-    bits = part.bitcast(part.type.unsigned)
-    if part.type.kind == "float":
-        # Only a NaN has all bits set; another NaN stands in for it.
-        return [where(bits.equals(-1), 1, ~bits)]
-    wide = bits.cast(UINT64)
-    halves = [wide & 0xFFFFFFFF, wide >> 32] if part.type.bits == 64 else [wide]
-    return [half | 1 << 32 for half in halves]
+        def receive() -> list[State]:
+            names = self._dialect.wait(teams.source, slots, requested)
+            words = (leaf(name, self._word) for name in names)
+            return [choose(wanted, self._decode(words), other) for _, wanted in places]
 
+        return receive
 
-def _decode(words: list[Value], type: DType) -> Value:
-    """Takes one part's words from the front of `words`."""
-    if type.kind == "float":
-        return (~words.pop(0)).bitcast(type)
-    bits = words.pop(0).cast(UINT32).cast(type.unsigned)
-    return (bits | words.pop(0) << 32 if type.bits == 64 else bits).bitcast(type)
+    def request_one(self, teams: Teams, place: Place, other: State) -> Carry:
+        receive = self.request(teams, [place], other)
+        return lambda: receive()[0]
+
+    def _slots(self, teams: Teams, places: Sequence[Place]) -> Slots:
+        source = teams.source
+        base = source.value(self._scratch.address(source, self._region), INT64)
+        addresses = [source.spread(base + i * self._slot_bytes, teams.shape) for i, _ in places]
+        masks = [source.spread(wanted, teams.shape) for _, wanted in places]
+        return Slots(self._word, self._width, addresses, masks)
+
+    def _fills_a_word(self, type: DType) -> bool:
+        return type.kind == "float" and type.bits == self._word.bits
+
+    def _encode(self, state: State) -> list[Value]:
+        words = []
+        for part in state:
+            bits = part.bitcast(part.type.unsigned)
+            if self._fills_a_word(part.type):
+                # Only a NaN has all bits set; another NaN stands in for it.
+                words.append(where(bits.equals(-1), 1, ~bits))
+            else:
+                halves = [bits & 0xFFFFFFFF, bits >> 32] if part.type.bits == 64 else [bits]
+                words += [half.cast(UINT64) | 1 << 32 for half in halves]
+        return words
+
+    def _decode(self, words: Iterator[Value]) -> State:
+        def part(type: DType) -> Value:
+            if self._fills_a_word(type):
+                return ~next(words)
+            low = next(words).cast(UINT32).cast(type.unsigned)
+            return low | next(words) << 32 if type.bits == 64 else low
+
+        return tuple(part(model.type).bitcast(model.type) for model in self._like)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scanforge._backends.gpu.geometry import AXIS, LANE, STACK, Access
 from scanforge._backends.gpu.source import Source, triton_type
-from scanforge._backends.gpu.teams import Teams
+from scanforge._backends.gpu.teams import Carry, Teams
 from scanforge._backends.gpu.tuning import Tile
 from scanforge._backends.gpu.window import Window, to_parts, to_words
 from scanforge._dtypes import BOOL, INT32
@@ -90,10 +90,15 @@ class Lines:
 class ScanTile:
     """A tile at `origin`. Team number `s * columns + c` has column c of layer s of the stack."""
 
-    def __init__(self, variant: ScanVariant, teams: Teams, origin: Mapping[str, str]):
+    def __init__(
+        self, variant: ScanVariant, teams: Teams, origin: Mapping[str, str], exists: str = ""
+    ):
         self._variant, self._teams, self._source = variant, teams, teams.source
         tile = self._tile = variant.tile
         self._window = Window(self._source, tile.extents, origin)
+        if exists:
+            inside = self._window.inside
+            inside[AXIS] = self._source.let(f"tl.where({exists}, {inside[AXIS]}, 0)", "inside")
         self.lines = Lines(variant, teams, self._window)
         self._first = teams.member * tile.run
         if tile.chained:
@@ -101,13 +106,19 @@ class ScanTile:
         # How many elements of the line lie at or after the start of each thread's run.
         self._left = leaf(self._window.inside[AXIS], INT32) - self._first
 
-    def read(self, program: ScanProgram, outward_carry: State | None, hint: str = "") -> Run:
-        """The inputs of `program`. With a carry, the first ones come from the outward scan."""
-        operands = self._variant.operands
-        count = len(operands.inputs if outward_carry else program.operands.inputs)
+    def load(self, program: ScanProgram, hint: str = "") -> list[list[Value]]:
+        """Starts to read the stored inputs of `program`: the main scan or the outward one."""
+        variant = self._variant
+        inputs = (variant if program is variant.program else program).operands.inputs
+        return [
+            self._window.load(operand, storage, variant.accesses[operand], hint=hint)
+            for operand, storage in enumerate(inputs)
+        ]
+
+    def deal(self, loaded: list[list[Value]], outward_carry: Carry | None) -> Run:
+        """Each thread's inputs. With a carry, the first ones come from the outward scan."""
         run: Run = [[] for _ in range(self._tile.run)]
-        for operand, storage in enumerate(operands.inputs[:count]):
-            words = self._window.load(operand, storage, self._variant.accesses[operand], hint=hint)
+        for words, storage in zip(loaded, self._variant.operands.inputs, strict=False):
             for inputs, *element in zip(run, *map(self._to_runs, words), strict=True):
                 inputs.append(to_parts(element, storage))
         outward = self._variant.outward
@@ -121,7 +132,7 @@ class ScanTile:
         """Each team's total, in its last member."""
         return self._teams.total(program, self._lift(program, run), program.reverse)
 
-    def write(self, run: Run, carry: State, is_last_tile: str, hint: str = "") -> State:
+    def write(self, run: Run, carry: Carry, is_last_tile: str, hint: str = "") -> State:
         """Scans and stores. Returns the state after each thread's run."""
         program, operands = self._variant.program, self._variant.operands
         outputs, states = self._scan(program, run, carry)
@@ -155,7 +166,7 @@ class ScanTile:
         identity = program.identity()
         return [choose(self._left > k, state, identity) for k, state in enumerate(states)][::-1]
 
-    def _scan(self, program: ScanProgram, run: Run, carry: State) -> tuple[Run, list[State]]:
+    def _scan(self, program: ScanProgram, run: Run, carry: Carry) -> tuple[Run, list[State]]:
         """The outputs in memory order, and the state after each element in scan order."""
         states = self._teams.scan(program, self._lift(program, run), program.reverse, carry)
         order = slice(None, None, -1 if program.reverse else 1)

@@ -7,7 +7,7 @@ the order of `tl.associative_scan` follows the register layout, and so an array'
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from scanforge._backends.gpu.source import Source
@@ -15,6 +15,9 @@ from scanforge._dtypes import INT32
 from scanforge._expr.graph import Value, intrinsic
 from scanforge._expr.numbers import choose
 from scanforge._expr.program import ScanProgram, State
+
+# Gives the state before a piece, and may have to wait for it.
+Carry = Callable[[], State]
 
 
 class Teams:
@@ -42,14 +45,18 @@ class Teams:
         return self._scan_members(program, own, reverse)
 
     def scan(
-        self, program: ScanProgram, run: Sequence[State], reverse: bool, carry: State | None
+        self, program: ScanProgram, run: Sequence[State], reverse: bool, carry: Carry | None
     ) -> list[State]:
         """The states around a thread's elements: before the first, then after each."""
         own = list(accumulate(run, program.combine))
-        before = carry or program.identity()
+        earlier = self._from_earlier(self._scan_members(program, own[-1], reverse), 1, reverse)
+        before = program.identity()
+        if carry:
+            for part in earlier:  # written before the wait for the carry, which they then hide
+                self.source.name(part)
+            before = carry()
+            earlier = program.combine(before, earlier)
         if self.members > 1:
-            earlier = self._from_earlier(self._scan_members(program, own[-1], reverse), 1, reverse)
-            earlier = program.combine(carry, earlier) if carry else earlier
             before = choose(self.rank(reverse) > 0, earlier, before)
         # Not a second walk from `before`: that would round the carry once for each element.
         return [before, *(program.combine(before, state) for state in own)]

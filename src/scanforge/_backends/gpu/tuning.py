@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from scanforge._backends.gpu.geometry import AXIS, LANE, STACK
 from scanforge._backends.gpu.settings import Setting, Work, map_setting, setting_for
+from scanforge._dtypes import FLOAT64
 from scanforge._expr.program import MapProgram, ScanProgram
 
 _WARP = 32
@@ -25,13 +26,15 @@ class Tile(NamedTuple):
     columns: int
     stack: int
     warps: int
+    # Whether a walk asks for the next tile before it scans this one.
+    reads_ahead: bool = False
     chained: bool = False
-    # The team that makes a group's carries: its size, and how many totals of pieces and of
-    # earlier groups each member takes.
-    group_members: int = 0
+    # How many totals each member takes when a group's carries are made: of pieces, and of earlier
+    # groups at each of `levels` spacings.
     group_run: int = 0
     span_run: int = 0
-    # How many tickets lie between a job and the one that it waits for.
+    levels: int = 1
+    # How many tickets lie between a total and its use.
     lag: int = 0
 
     @property
@@ -64,27 +67,30 @@ def _power_of_two(size: int) -> int:
 
 
 def scan_tile(program: ScanProgram, round_trip: bool, length: int, lanes: int) -> Tile:
-    work = work_of(program, round_trip)
+    operands = program.operands
+    # A round trip's first inputs are not stored; its last one stands for those that are.
+    inputs = operands.inputs[-1:] if round_trip else operands.inputs
+    kind = "round trip" if round_trip else "heavy" if program.heavy else "light"
+    work = Work(kind, max(storage.itemsize for storage in inputs + operands.outputs))
     direction = "rows" if lanes == 1 else "columns"
-    tile = _walking_tile(setting_for(work, f"walk {direction}"), length, lanes)
-    if length <= _LONGEST_WALK[direction] and length <= _MOST_STEPS * tile.piece:
-        return tile
+
+    setting = setting_for(work, f"walk {direction}")
+    tile = _full_tile(setting, lanes)
+    if length <= min(_LONGEST_WALK[direction], _MOST_STEPS * tile.piece):
+        return _short_tile(setting, length, lanes) or tile._replace(reads_ahead=not round_trip)
+
     setting = setting_for(work, f"chain {direction}")
     tile = _full_tile(setting, lanes)
-    lag = setting.lag_kib * 1024 // (tile.piece * tile.teams * work.itemsize)
-    run = min(8, max(setting.run // 2, 2))
+    tile_bytes = tile.piece * tile.teams * sum(storage.itemsize for storage in inputs)
+    # A heavy float64 state has no wider type for its carry, so it needs a shorter chain.
+    drifts = program.heavy and any(part.type is FLOAT64 for part in program.identity())
     return tile._replace(
-        chained=True, group_members=tile.members, group_run=run, span_run=min(run, 4), lag=lag
+        chained=True,
+        group_run=setting.group_run,
+        span_run=max(min(setting.group_run, _WARP // tile.members), 1),
+        levels=2 if drifts else 1,
+        lag=setting.lag_kib * 1024 // tile_bytes,
     )
-
-
-def work_of(program: ScanProgram, round_trip: bool) -> Work:
-    operands = program.operands
-    # In a round trip the stored inputs come last.
-    stored = (operands.inputs[-1:] if round_trip else operands.inputs) + operands.outputs
-    kind = "round trip" if round_trip else "heavy" if program.heavy else "light"
-    state = sum(part.type.itemsize for part in program.identity())
-    return Work(kind, max(storage.itemsize for storage in stored), state)
 
 
 def _full_tile(setting: Setting, lanes: int) -> Tile:
@@ -96,12 +102,12 @@ def _full_tile(setting: Setting, lanes: int) -> Tile:
     )
 
 
-def _walking_tile(setting: Setting, length: int, lanes: int) -> Tile:
+def _short_tile(setting: Setting, length: int, lanes: int) -> Tile | None:
+    """Short lines take shorter pieces, and more lines at once. Few classes mean few kernels."""
     full = _full_tile(setting, lanes)
-    # Short lines take shorter pieces, and more lines at once; a few classes keep kernels few.
     piece = next((piece for piece in (4, 16, 64, 256) if length <= 3 * piece), full.piece)
     if piece >= full.piece:
-        return full
+        return None
     run = min(full.run, piece)
     members = piece // run
     teams = setting.warps * _WARP * max(min(full.run, 16) // run, 1) // members
@@ -111,7 +117,7 @@ def _walking_tile(setting: Setting, length: int, lanes: int) -> Tile:
 
 def map_tile(program: MapProgram, rows: int, columns: int, transposes: bool) -> MapTile:
     widest = max(storage.itemsize for storage in program.operands.arrays)
-    warps, run = map_setting(widest, program.vetoes)
+    run, warps, *_ = map_setting(widest, program.vetoes)
     size = warps * _WARP * run
     if rows == 1:
         return MapTile(1, size, warps)

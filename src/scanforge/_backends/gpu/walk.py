@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from scanforge._backends.gpu.dialects import Portable
 from scanforge._backends.gpu.geometry import (
@@ -71,17 +72,28 @@ class _Walk:
         self._origin = source.unravel(source.let("tl.program_id(0)"), names)
         for dim, extent in ((STACK, variant.tile.stack), (LANE, variant.tile.columns)):
             self._origin[dim] = source.let(f"{self._origin[dim]}.to(tl.int64) * {extent}")
-        start = self._tile_at("0").lines.start(program)
+        source.line("step = tl.full([], 0, tl.int32)")
+        start = self._tile_at("step").lines.start(program)
         self.carry = tuple(leaf(source.spread(x, self.teams.shape), x.type) for x in start)
 
     @contextmanager
-    def steps(self, count: str) -> Iterator[ScanTile]:
-        """A loop whose variable, `step`, counts tiles in scan order."""
+    def steps(self, count: str) -> Iterator[tuple[ScanTile, list[list[Value]]]]:
+        """A loop over tiles and their inputs. Its variable, `step`, counts in scan order."""
+        source, program = self.source, self._program
+        reads_ahead = self._variant.tile.reads_ahead
+        if reads_ahead:
+            loaded = self._tile_at("step").load(program)
         # A while loop, because Triton 3.6's interpreter cannot run a range under NumPy 2.4.
-        self.source.line("step = tl.full([], 0, tl.int32)")
-        with self.source.block(f"while step < {count}"):
-            yield self._tile_at(f"{self.tiles} - 1 - step" if self._program.reverse else "step")
-            self.source.line("step += 1")
+        with source.block(f"while step < {count}"):
+            tile = self._tile_at("step")
+            if reads_ahead:
+                following = self._tile_at("(step + 1)", f"step + 1 < {count}").load(program)
+                yield tile, loaded
+                for variable, value in zip(chain(*loaded), chain(*following), strict=True):
+                    source.line(f"{variable.attr} = {value.attr}")
+            else:
+                yield tile, tile.load(program)
+            source.line("step += 1")
 
     def advance(self, state: State) -> None:
         """Makes the last member's `state` the carry."""
@@ -95,29 +107,31 @@ class _Walk:
         first = f"tl.program_id(0).to(tl.int64) * ({self.tiles} - 1) + {boundary}"
         return self.source.value(first, INT64) * self.teams.shape[0] + self.teams.team.cast(INT64)
 
-    def _tile_at(self, index: str) -> ScanTile:
-        first = f"(tl.full([], 0, tl.int64) + {index}) * {self._variant.tile.piece}"
-        return ScanTile(self._variant, self.teams, self._origin | {AXIS: self.source.let(first)})
+    def _tile_at(self, step: str, exists: str = "") -> ScanTile:
+        index = f"({self.tiles} - 1 - {step})" if self._program.reverse else step
+        first = self.source.let(f"{index}.to(tl.int64) * {self._variant.tile.piece}")
+        return ScanTile(self._variant, self.teams, self._origin | {AXIS: first}, exists)
 
 
 def _scan_kernel(variant: ScanVariant, outward_carries: Mailbox | None) -> Kernel:
     walk = _Walk(variant, variant.program, scratch=outward_carries is not None)
-    with walk.steps(walk.tiles) as tile:
+    with walk.steps(walk.tiles) as (tile, loaded):
         outward_carry = None
         if variant.outward and outward_carries:
             boundary = walk.source.let(f"{walk.tiles} - 2 - step")
-            wanted = walk.slot(boundary), leaf(boundary, INT32) >= 0
+            place = walk.slot(boundary), leaf(boundary, INT32) >= 0
             start = tile.lines.start(variant.outward)
-            (outward_carry,) = outward_carries.get(walk.teams, [wanted], start)
-        run = tile.read(variant.program, outward_carry)
-        walk.advance(tile.write(run, walk.carry, f"step == {walk.tiles} - 1"))
+            outward_carry = outward_carries.request_one(walk.teams, place, start)
+        run = tile.deal(loaded, outward_carry)
+        walk.advance(tile.write(run, lambda: walk.carry, f"step == {walk.tiles} - 1"))
     return walk.source.finish(variant.tile.warps)
 
 
 def _carries_kernel(variant: ScanVariant, outward: ScanProgram, carries: Mailbox) -> Kernel:
     walk = _Walk(variant, outward, scratch=True)
-    with walk.steps(f"{walk.tiles} - 1") as tile:
-        state = outward.combine(walk.carry, tile.total(outward, tile.read(outward, None)))
-        carries.put(walk.teams, walk.slot("step"), state, walk.teams.is_last(outward.reverse))
+    with walk.steps(f"{walk.tiles} - 1") as (tile, loaded):
+        total = tile.total(outward, tile.deal(loaded, None))
+        state = outward.combine(walk.carry, total)
+        carries.put(walk.teams, [(walk.slot("step"), walk.teams.is_last(outward.reverse))], [state])
         walk.advance(state)
     return walk.source.finish(variant.tile.warps)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from scanforge._backends.gpu.geometry import Access
 from scanforge._backends.gpu.source import Source, triton_type
 from scanforge._dtypes import FLOAT32, UINT32, UINT64, DType
-from scanforge._expr.graph import Value, leaf
+from scanforge._expr.graph import Value
 from scanforge._expr.program import Element, Storage
 
 
@@ -27,6 +28,11 @@ def to_words(element: Element, storage: Storage) -> Sequence[Value]:
         return element
     low, high = (part.bitcast(UINT32).cast(UINT64) for part in element)
     return [low | high << 32]
+
+
+def _is_flattened(storage: Storage, access: Access) -> bool:
+    """Where Triton sees no run of adjacent words, it spreads threads along a slow dimension."""
+    return access.contiguous is None or word_type(storage).itemsize < storage.itemsize
 
 
 class Window:
@@ -70,11 +76,13 @@ class Window:
         source, type = self.source, word_type(storage)
         pointers, mask = self._reach(operand, storage, access, masked)
         loaded = source.let(f"tl.load({pointers}, mask={mask}, eviction_policy={hint!r})", "loaded")
-        if type.itemsize == storage.itemsize:
-            return [leaf(loaded, type)]
-        names = source.fresh("real"), source.fresh("imag")
-        source.line(f"{', '.join(names)} = tl.split({loaded})")
-        return [leaf(name, type) for name in names]
+        names = [loaded]
+        if type.itemsize < storage.itemsize:
+            names = [source.fresh("real"), source.fresh("imag")]
+            source.line(f"{', '.join(names)} = tl.split({loaded})")
+        if _is_flattened(storage, access):
+            names = [f"tl.reshape({name}, {self.shape})" for name in names]
+        return [source.value(name, type) for name in names]
 
     def store(
         self,
@@ -87,6 +95,8 @@ class Window:
         hint: str = "",
     ) -> None:
         names = [self.source.spread(word, self.shape) for word in words]
+        if _is_flattened(storage, access):
+            names = [self._flat(name) for name in names]
         value = names[0] if len(names) == 1 else f"tl.join({', '.join(names)})"
         pointers, mask = self._reach(operand, storage, access, masked)
         self.source.line(f"tl.store({pointers}, {value}, mask={mask}, eviction_policy={hint!r})")
@@ -98,19 +108,23 @@ class Window:
         words = storage.itemsize // type.itemsize
         alignment = access.vector * storage.itemsize
         pointer = f"{self.address(operand)}.to(tl.pointer_type({triton_type(type)}))"
-        terms = [f"tl.multiple_of({pointer}, {alignment})"]
+        terms = []
         for dim in self.inside:
             if dim == access.contiguous:
-                terms.append(f"{self._range(dim)} * {words}")
+                terms.append(self._range(dim))
             else:
-                step = f"{self._stride(operand, dim, alignment)} * {alignment // type.itemsize}"
+                step = f"{self._stride(operand, dim, alignment)} * {access.vector}"
                 terms.append(f"{self._range(dim)}.to(tl.int64) * ({step})")
-        pointers = self.source.let(" + ".join(terms), "pointers")
-        mask = self.mask(access) if masked else "None"
-        if words == 1:
-            return pointers, mask
-        mask = f"tl.expand_dims({mask}, -1)" if masked else mask
-        return f"tl.expand_dims({pointers}, -1) + tl.arange(0, {words})", mask
+        offsets, mask = " + ".join(terms), self.mask(access) if masked else "None"
+        if _is_flattened(storage, access):
+            offsets, mask = self._flat(offsets), self._flat(mask) if masked else mask
+        if words > 1:
+            offsets = f"{offsets}[:, None] * {words} + tl.arange(0, {words})[None, :]"
+            mask = f"{mask}[:, None]" if masked else mask
+        return self.source.let(f"tl.multiple_of({pointer}, {alignment}) + ({offsets})"), mask
+
+    def _flat(self, tensor: str) -> str:
+        return self.source.let(f"tl.reshape({tensor}, [{math.prod(self.shape)}])")
 
     def _stride(self, operand: int, dim: str, unit: int) -> str:
         return self.source.parameter(
