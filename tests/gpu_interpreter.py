@@ -11,7 +11,7 @@ from scanforge._backends.gpu.backend import GpuBackend
 from scanforge._backends.gpu.compiler import define
 from scanforge._backends.gpu.dialects import PORTABLE
 from scanforge._backends.gpu.routine import Runtime
-from scanforge._engine import devices, elementwise, scan_plan
+from scanforge._engine import devices
 
 
 class Interpreter(Runtime):
@@ -52,20 +52,15 @@ class Interpreter(Runtime):
         return lambda words, stream: ctypes.memset(words[-1], 0, size)
 
 
-def forget_plans():
-    for plans in (scan_plan.plan_scan, scan_plan.plan_round_trip, elementwise._plan):
-        plans.cache_clear()
-
-
 @contextlib.contextmanager
 def running_on(runtime):
     """Inside this block, arrays in host memory take the GPU back end with this runtime."""
-    forget_plans()
+    devices.forget_plans()
     try:
         with mock.patch.object(devices, "backend_for", lambda device: GpuBackend(runtime)):
             yield
     finally:
-        forget_plans()
+        devices.forget_plans()
 
 
 def interpreting():

@@ -16,6 +16,7 @@ from targets import TorchTarget, describe
 import scanforge as sf
 from scanforge._backends.gpu import tuning
 from scanforge._backends.gpu.tuning import Tile
+from scanforge._engine.devices import forget_plans
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -45,10 +46,10 @@ def small_tiles(request, gpu):
             lag=1,
         )
 
-    gpu_interpreter.forget_plans()
+    forget_plans()
     with mock.patch.object(tuning, "scan_tile", scan_tile):
         yield gpu
-    gpu_interpreter.forget_plans()
+    forget_plans()
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -143,10 +144,10 @@ def test_waiting_changes_no_bit(shape, scan, dtype):
     x = torch.randn(shape, dtype=dtype, device="cuda")
     unhurried = scan(x, 0)
     table = tuning.setting_for
-    gpu_interpreter.forget_plans()
+    forget_plans()
     with mock.patch.object(tuning, "setting_for", lambda *row: table(*row)._replace(lag_kib=64)):
         assert all(torch.equal(scan(x, 0), unhurried) for _ in range(20))
-    gpu_interpreter.forget_plans()
+    forget_plans()
 
 
 @needs_gpu

@@ -45,7 +45,8 @@ METHOD = f"""\
 
 A scan has to read its input and write its output, so it cannot be much faster than a copy. Figures
 are therefore **in copies**: a call's time, divided by the time of a copy that moves the same bytes
-in the same run. Lower is better, and 1 is the practical limit.
+in the same run. The copy is timed before and after the call, and the faster time counts. Lower is
+better, and 1 is the practical limit.
 
 - Each time is the median of warm runs of the public call, its allocations included. A peer that
   needs a large part of a second gets one to three runs; on the CPU, one that needs more than two

@@ -22,7 +22,7 @@ import scanforge as sf
 from scanforge._backends.base import Launch
 from scanforge._backends.gpu import settings, tuning
 from scanforge._backends.gpu.backend import GpuBackend
-from scanforge._engine import elementwise, scan_plan
+from scanforge._engine.devices import forget_plans
 
 SHAPES = {
     "walk rows": [((16384, 4096), 1), ((2**20, 64), 1), ((16384, 4097), 1), ((512, 8192), 1)],
@@ -81,11 +81,6 @@ def table_setting(row, schedule):
         run()
     forget_plans()
     return getattr(settings, name)(*lookup.call_args.args)
-
-
-def forget_plans():
-    for plans in (scan_plan.plan_scan, scan_plan.plan_round_trip, elementwise._plan):
-        plans.cache_clear()
 
 
 def cut_down(shape, axis):

@@ -14,7 +14,8 @@ from scanforge._api.arguments import PYTHON_NUMBERS, Home, flag, integer
 from scanforge._derivatives.scan import ScanRule
 from scanforge._dtypes import BY_NAME, DType
 from scanforge._engine import scan as engine
-from scanforge._engine.arrays import CACHE_SIZE, Argument, Spec
+from scanforge._engine.arrays import Argument, Array, Spec
+from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest, result_shape
 from scanforge._frameworks import framework_of, untraced
@@ -61,9 +62,10 @@ def call_scan(
     for value in flags:
         if type(value) is not bool:
             flags = _checked_flags(flags)
-    request, starts = _request(
-        function, spec, axis, _result_type(function, framework, spec, dtype), flags
-    )
+    call = _check(function, spec, axis, _result_type(function, framework, spec, dtype), flags)
+    request, starts = call.request, call.starts
+    if not (home or request.finals or framework.records_gradient(x)):
+        return call.run_plain(x)
 
     if home and initial is not None:
         starts = (_initial(home, initial, request, spec),)
@@ -102,11 +104,22 @@ def _result_type(function: ScanFunction, framework: Framework, x: Spec, dtype: o
     return framework.integer_sum_type(own) if function.takes_integers else framework.default_float()
 
 
-@functools.lru_cache(CACHE_SIZE)
-def _request(
+@dataclass(frozen=True)
+class _Call:
+    request: ScanRequest
+    x: Spec
+    # The initial value, if the caller gives none.
+    starts: tuple[Argument, ...]
+
+    @functools.cached_property
+    def run_plain(self) -> Callable[[Array], Array]:
+        return engine.scanner(self.request, self.x, self.starts)
+
+
+@plan_cache
+def _check(
     function: ScanFunction, x: Spec, axis: int | None, dtype: DType, flags: tuple[bool, ...]
-) -> tuple[ScanRequest, tuple[Argument, ...]]:
-    """The checked call, and its initial value if the caller gives none."""
+) -> _Call:
     reverse, exclusive, include_initial, return_final = flags
     if exclusive and include_initial:
         raise ValueError(
@@ -122,10 +135,11 @@ def _request(
     operator = function.operator(dtype)
     finals = (operator.state_type,) if return_final else ()
     request = ScanRequest(operator, axis, reverse, exclusive, (dtype,), finals, include_initial)
-    if exclusive or include_initial or not x.size:
-        # Here the identity shows, and an operator's own may be -0.
-        return request, ((to_scalar(function.identity, operator.state_type), operator.state_type),)
-    return request, ()
+    if not (exclusive or include_initial or x.size == 0):
+        return _Call(request, x, ())
+    # Here the identity shows, and an operator's own may be -0.
+    identity = to_scalar(function.identity, operator.state_type)
+    return _Call(request, x, ((identity, identity.dtype),))
 
 
 def _check_types(function: ScanFunction, source: DType, result: DType) -> None:

@@ -79,9 +79,14 @@ class Bench:
                     )
             except Exception as error:
                 timing = failure(error) if is_ours(name) else _peer_failure(error)
-            if "seconds" in timing and "copy_seconds" in record:
-                timing["copies"] = round(timing["seconds"] / record["copy_seconds"], 4)
             record["timings"][name] = timing
+        if "copy_seconds" in record:
+            # A disturbed copy would flatter every contender, so the faster of two counts.
+            copy = min(record["copy_seconds"], self._copy_seconds(case, inputs))
+            record["copy_seconds"] = copy
+            for timing in record["timings"].values():
+                if "seconds" in timing:
+                    timing["copies"] = round(timing["seconds"] / copy, 4)
         return record
 
     def _entrants(self, case: Case) -> list[str]:

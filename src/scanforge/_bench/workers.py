@@ -7,12 +7,16 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
 from scanforge._bench.cases import Case
 from scanforge._bench.measure import Bench, Settings
 from scanforge._bench.results import Record
+
+# A GPU stays busy for a moment after a process has left it.
+_SETTLING_SECONDS = 0.1
 
 
 def measure_here(settings: Settings, cases: Sequence[Case]) -> Iterator[tuple[Case, Record]]:
@@ -47,6 +51,7 @@ def measure_in_workers(
             for case in share:
                 yield case, worker.submit(_measure, settings, case).result()
             worker.shutdown()  # the only way to get JAX's memory back
+            time.sleep(_SETTLING_SECONDS)
     finally:
         for process in set(multiprocessing.active_children()) - already_running:
             process.kill()

@@ -4,12 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from scanforge._backends.base import Backend, Launch
 from scanforge._dtypes import UINT8
-from scanforge._engine.arrays import Device, Library
+from scanforge._engine.arrays import CACHE_SIZE, Device, Library
 
 Runner = Callable[[Sequence[int]], None]
+Planner = TypeVar("Planner", bound=Callable[..., Any])
+
+_plan_caches: list[Any] = []
+
+
+def plan_cache(function: Planner) -> Planner:
+    """Remembers what depends on the choice of kernels."""
+    cached = functools.lru_cache(CACHE_SIZE)(function)
+    _plan_caches.append(cached)
+    return cast(Planner, cached)
+
+
+def forget_plans() -> None:
+    """For tests and sweeps that swap a back end or a tuning table."""
+    for cached in _plan_caches:
+        cached.cache_clear()
 
 
 @functools.cache

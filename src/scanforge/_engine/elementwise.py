@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import devices
 from scanforge._engine.arrays import (
-    CACHE_SIZE,
     Argument,
     Array,
     Device,
@@ -48,7 +46,7 @@ def map_runner(
     return devices.runner(launch, like.library, like.device)
 
 
-@functools.lru_cache(CACHE_SIZE)
+@devices.plan_cache
 def _plan(
     function: Function, result: DType, out: Spec | None, *kinds: Spec | DType
 ) -> tuple[Library, Callable[[], Array], devices.Runner]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Argument, Array, Library, Spec, words_of
@@ -20,6 +20,19 @@ def scan(
     arrays, specs = zip(*inputs, strict=True)
     plan = plan_scan(request, specs, tuple([kind for _, kind in initial]), None)
     return _run(plan, specs[0].library, arrays, initial, [new() for new in plan.outputs])
+
+
+def scanner(request: ScanRequest, x: Spec, initial: Sequence[Argument]) -> Callable[[Array], Array]:
+    """The quickest way to repeat a scan of one array that has one result."""
+    (allocate,), _, run = plan_scan(request, (x,), tuple([kind for _, kind in initial]), None)
+    address, (_, scalars) = x.library.address, words_of(initial)
+
+    def scan_one(array: Array) -> Array:
+        output = allocate()
+        run((address(array), address(output), *scalars))
+        return output
+
+    return scan_one
 
 
 def scan_into(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from scanforge._dtypes import DType
 from scanforge._engine import devices
-from scanforge._engine.arrays import CACHE_SIZE, Array, Spec, source_of
+from scanforge._engine.arrays import Array, Spec, source_of
 from scanforge._engine.elementwise import map_runner
 from scanforge._layout import (
     ScanLayout,
@@ -56,7 +55,7 @@ def result_shape(spec: Spec, axis: int | None, include_initial: bool) -> Shape:
     return (spec.size + include_initial,)
 
 
-@functools.lru_cache(CACHE_SIZE)
+@devices.plan_cache
 def plan_scan(
     request: ScanRequest,
     inputs: tuple[Spec, ...],
@@ -77,7 +76,7 @@ def plan_scan(
     return geometry.plan(run)
 
 
-@functools.lru_cache(CACHE_SIZE)
+@devices.plan_cache
 def plan_round_trip(
     outward: ScanRequest,
     back: ScanRequest,
@@ -204,7 +203,7 @@ def _plan_flattened(
     allocate = x.library.allocator(shape, range(len(shape)), dtype, x.device)
 
     def along(line: Spec) -> ScanPlan:
-        plan = plan_scan.__wrapped__(request._replace(axis=0), (line,), initial, target)
+        plan = plan_scan(request._replace(axis=0), (line,), initial, target)
         return plan._replace(outputs=[allocate])
 
     dims = map_layout(x.shape, [x.strides], c_order)

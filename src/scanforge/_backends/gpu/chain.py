@@ -145,17 +145,20 @@ class _Chain:
         variant, program = self._variant, self._program
         source, teams = variant.new_source(scratch=True)
         counter = f"{self._scratch.address(source, self._counter)}.to(tl.pointer_type(tl.int32))"
+        flags = variant.tile.flags
+        again = "" if "e" in flags else "evict_first"
         source.line(f"ticket = tl.atomic_add({counter}, 1, sem='relaxed')")
 
         # Both tiles are asked for at once, so that the program waits for memory only once.
         ahead = _Ticket(variant, source, "0", program.reverse)
         fresh = ahead.tile(teams)
-        fresh_inputs = fresh.load(program, "evict_last" if scans else "")
+        fresh_inputs = fresh.load(program, "evict_last" if scans and again else "")
         fresh_outward = self._request_outward_carry(teams, ahead)
         if scans:
             last = _Ticket(variant, source, source.count("lag2"), program.reverse)
             cached = last.tile(teams)
-            cached_inputs = cached.load(program, "evict_first")
+            if "h" not in flags:
+                cached_inputs = cached.load(program, again)
         with source.block(f"if {ahead.exists}"):
             total = fresh.total(program, fresh.deal(fresh_inputs, fresh_outward))
             place = ahead.own_slots(teams), teams.is_last(program.reverse)
@@ -166,10 +169,12 @@ class _Chain:
             self._make_carries(source, behind)
         if scans:
             with source.block(f"if {last.exists}"):
+                if "h" in flags:
+                    cached_inputs = cached.load(program, again)
                 carry = self._request_carry(teams, last)
                 run = cached.deal(cached_inputs, self._request_outward_carry(teams, last))
-                cached.write(run, carry, last.is_last, "evict_first")
-        return source.finish(variant.tile.warps)
+                cached.write(run, carry, last.is_last, "" if "s" in flags else "evict_first")
+        return source.finish(variant.tile.warps, int("0" + flags.lstrip("hes")) or None)
 
     def _request_carry(self, teams: Teams, place: _Ticket) -> Carry:
         slots = place.own_slots(teams), leaf(place.exists, BOOL)

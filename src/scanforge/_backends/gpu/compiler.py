@@ -38,7 +38,15 @@ def compile_kernel(kernel: Kernel, target: Target) -> Binary:
         image: bytes = compiled.asm["cubin" if target.backend == "cuda" else "hsaco"]
         return _HEADER.pack(threads, compiled.metadata.shared) + image
 
-    described = (_triton_version(), target, _OPTIONS, kernel.warps, kernel.signature, kernel.text)
+    described = (
+        _triton_version(),
+        target,
+        _OPTIONS,
+        kernel.warps,
+        kernel.registers,
+        kernel.signature,
+        kernel.text,
+    )
     payload = disk_cache.cached(repr(described), build)
     return Binary(payload[_HEADER.size :], *_HEADER.unpack_from(payload))
 
@@ -49,7 +57,7 @@ def compile_with_triton(kernel: Kernel, target: Target) -> Any:
     from triton.compiler import ASTSource
 
     source = ASTSource(triton.JITFunction(define(kernel)), dict(kernel.signature))
-    options = _OPTIONS | {"num_warps": kernel.warps}
+    options = _OPTIONS | {"num_warps": kernel.warps, "maxnreg": kernel.registers}
     compiled = triton.compile(source, target=GPUTarget(*target), options=options)
     # The driver passes null for the scratch arguments that Triton appends.
     assert not getattr(compiled.metadata, "global_scratch_size", 0)

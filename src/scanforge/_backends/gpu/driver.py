@@ -79,7 +79,7 @@ class DriverRuntime(Runtime):
         )
 
     def _load(self, kernel: Kernel) -> tuple[c_void_p, int, int]:
-        key = kernel.text, kernel.warps
+        key = kernel.text, kernel.warps, kernel.registers
         if key not in self._loaded:
             binary = compile_kernel(kernel, self._target)
             module, function = c_void_p(), c_void_p()

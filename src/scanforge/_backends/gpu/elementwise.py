@@ -89,6 +89,6 @@ def _apply(
             continue
         vetoed = element[0].equals(0).cast(INT32)
         if masked:
-            vetoed = where(leaf(window.mask(Access()), BOOL), vetoed, 0)
+            vetoed = where(leaf(window.mask(), BOOL), vetoed, 0)
         with source.block(f"if tl.max({source.spread(vetoed, window.shape)}) != 0"):
             source.line(f"tl.store(array{operand}.to(tl.pointer_type(tl.uint8)), 0)")

@@ -24,6 +24,7 @@ class Setting(NamedTuple):
     group_run: int = 4
     # How much input is read between a total and its use. Three times this must stay in L2.
     lag_kib: int = 3072
+    flags: str = ""
 
 
 # For each schedule in turn, the first fields of a Setting.

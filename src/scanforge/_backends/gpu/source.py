@@ -44,6 +44,7 @@ class Kernel(NamedTuple):
     signature: tuple[tuple[str, str], ...]
     measures: tuple[Measure, ...]
     warps: int
+    registers: int | None = None
 
 
 def triton_type(dtype: DType) -> str:
@@ -63,14 +64,14 @@ class Source(Emitter):
         self._depth = 1
         self._variables = 0
 
-    def finish(self, warps: int) -> Kernel:
+    def finish(self, warps: int, registers: int | None = None) -> Kernel:
         signature = [(name, "i64") for name in self._words]
         signature += [(name, type) for name, (type, _) in self._parameters.items()]
         header = f"def kernel({', '.join(name for name, _ in signature)}):"
         constants = [f"    {name} = {text}" for text, name in self._constants.items()]
         measures = tuple(measure for _, measure in self._parameters.values())
         text = "\n".join([header, *constants, *self._lines, ""])
-        return Kernel(text, tuple(signature), measures, warps)
+        return Kernel(text, tuple(signature), measures, warps, registers)
 
     def parameter(self, name: str, measure: Measure, type: str = "i64") -> str:
         self._parameters.setdefault(name, (type, measure))

@@ -13,6 +13,8 @@ _WARP = 32
 # A walk must be short enough that a few lines still fill the GPU, and that its carry cannot drift.
 _LONGEST_WALK = {"rows": 8192, "columns": 1024}
 _MOST_STEPS = 32
+# A piece, and the longest line that takes it.
+_SHORT_PIECES = ((2, 2), (4, 12), (16, 48), (64, 192), (256, 768))
 
 
 class Tile(NamedTuple):
@@ -36,6 +38,7 @@ class Tile(NamedTuple):
     levels: int = 1
     # How many tickets lie between a total and its use.
     lag: int = 0
+    flags: str = ""
 
     @property
     def piece(self) -> int:
@@ -86,6 +89,7 @@ def scan_tile(program: ScanProgram, round_trip: bool, length: int, lanes: int) -
     drifts = program.heavy and any(part.type is FLOAT64 for part in program.identity())
     return tile._replace(
         chained=True,
+        flags=setting.flags,
         group_run=setting.group_run,
         span_run=max(min(setting.group_run, _WARP // tile.members), 1),
         levels=2 if drifts else 1,
@@ -105,7 +109,7 @@ def _full_tile(setting: Setting, lanes: int) -> Tile:
 def _short_tile(setting: Setting, length: int, lanes: int) -> Tile | None:
     """Short lines take shorter pieces, and more lines at once. Few classes mean few kernels."""
     full = _full_tile(setting, lanes)
-    piece = next((piece for piece in (4, 16, 64, 256) if length <= 3 * piece), full.piece)
+    piece = next((piece for piece, longest in _SHORT_PIECES if length <= longest), full.piece)
     if piece >= full.piece:
         return None
     run = min(full.run, piece)

@@ -11,6 +11,9 @@ from scanforge._dtypes import FLOAT32, UINT32, UINT64, DType
 from scanforge._expr.graph import Value
 from scanforge._expr.program import Element, Storage
 
+# For each dimension of a tensor of pointers, the dimensions of the tile that it runs over.
+Groups = list[list[str]]
+
 
 def word_type(storage: Storage) -> DType:
     """What one load moves. A complex64 is one word, so that two of them make a vector."""
@@ -28,11 +31,6 @@ def to_words(element: Element, storage: Storage) -> Sequence[Value]:
         return element
     low, high = (part.bitcast(UINT32).cast(UINT64) for part in element)
     return [low | high << 32]
-
-
-def _is_flattened(storage: Storage, access: Access) -> bool:
-    """Where Triton sees no run of adjacent words, it spreads threads along a slow dimension."""
-    return access.contiguous is None or word_type(storage).itemsize < storage.itemsize
 
 
 class Window:
@@ -60,14 +58,10 @@ class Window:
             terms.append(f"{index}.to(tl.int64) * {self._stride(operand, dim, 1)}")
         return self.source.let(" + ".join(terms), "address")
 
-    def mask(self, access: Access) -> str:
-        """Which elements lie inside. The size must be a multiple of the vector."""
-        conditions = []
-        for dim, inside in self.inside.items():
-            # Rounding changes nothing, but shows the compiler that no vector is cut.
-            grain = access.vector if dim == access.contiguous else 1
-            conditions.append(f"({self._range(dim)} < {inside} // {grain} * {grain})")
-        return self.source.let(" & ".join(conditions), "mask")
+    def mask(self) -> str:
+        """Which elements lie inside the array."""
+        inside = self._mask([list(self.inside)], Access())
+        return self.source.let(f"tl.reshape({inside}, {self.shape})")
 
     def load(
         self, operand: int, storage: Storage, access: Access, *, masked: bool = True, hint: str = ""
@@ -75,14 +69,11 @@ class Window:
         """One tensor for each word of an element. What lies outside the array is arbitrary."""
         source, type = self.source, word_type(storage)
         pointers, mask = self._reach(operand, storage, access, masked)
-        loaded = source.let(f"tl.load({pointers}, mask={mask}, eviction_policy={hint!r})", "loaded")
-        names = [loaded]
+        names = [source.let(f"tl.load({pointers}, mask={mask}, eviction_policy={hint!r})")]
         if type.itemsize < storage.itemsize:
-            names = [source.fresh("real"), source.fresh("imag")]
-            source.line(f"{', '.join(names)} = tl.split({loaded})")
-        if _is_flattened(storage, access):
-            names = [f"tl.reshape({name}, {self.shape})" for name in names]
-        return [source.value(name, type) for name in names]
+            pairs, names = names[0], [source.fresh("real"), source.fresh("imag")]
+            source.line(f"{', '.join(names)} = tl.split({pairs})")
+        return [source.value(f"tl.reshape({name}, {self.shape})", type) for name in names]
 
     def store(
         self,
@@ -94,37 +85,50 @@ class Window:
         masked: bool = True,
         hint: str = "",
     ) -> None:
-        names = [self.source.spread(word, self.shape) for word in words]
-        if _is_flattened(storage, access):
-            names = [self._flat(name) for name in names]
+        shape = [self._extent(group) for group in self._groups(storage, access)]
+        names = [f"tl.reshape({self.source.spread(word, self.shape)}, {shape})" for word in words]
         value = names[0] if len(names) == 1 else f"tl.join({', '.join(names)})"
         pointers, mask = self._reach(operand, storage, access, masked)
         self.source.line(f"tl.store({pointers}, {value}, mask={mask}, eviction_policy={hint!r})")
 
+    def _groups(self, storage: Storage, access: Access) -> Groups:
+        """Triton puts threads along the contiguous dimension, but ranks the others arbitrarily.
+
+        So those are joined into one, in which the later runs faster.
+        """
+        dims = list(self.inside)
+        if access.contiguous is None or word_type(storage).itemsize < storage.itemsize:
+            return [dims]
+        if access.contiguous == dims[-1] and len(dims) > 1:
+            return [dims[:-1], dims[-1:]]
+        return [[dim] for dim in dims]
+
     def _reach(
         self, operand: int, storage: Storage, access: Access, masked: bool
     ) -> tuple[str, str]:
-        type = word_type(storage)
-        words = storage.itemsize // type.itemsize
-        alignment = access.vector * storage.itemsize
+        type, groups = word_type(storage), self._groups(storage, access)
+        words, alignment = storage.itemsize // type.itemsize, access.vector * storage.itemsize
         pointer = f"{self.address(operand)}.to(tl.pointer_type({triton_type(type)}))"
         terms = []
         for dim in self.inside:
             if dim == access.contiguous:
-                terms.append(self._range(dim))
+                terms.append(self._index(dim, groups))
             else:
                 step = f"{self._stride(operand, dim, alignment)} * {access.vector}"
-                terms.append(f"{self._range(dim)}.to(tl.int64) * ({step})")
-        offsets, mask = " + ".join(terms), self.mask(access) if masked else "None"
-        if _is_flattened(storage, access):
-            offsets, mask = self._flat(offsets), self._flat(mask) if masked else mask
+                terms.append(f"{self._index(dim, groups)}.to(tl.int64) * ({step})")
+        offsets, mask = " + ".join(terms), self._mask(groups, access) if masked else "None"
         if words > 1:
-            offsets = f"{offsets}[:, None] * {words} + tl.arange(0, {words})[None, :]"
+            offsets = f"({offsets})[:, None] * {words} + tl.arange(0, {words})[None, :]"
             mask = f"{mask}[:, None]" if masked else mask
         return self.source.let(f"tl.multiple_of({pointer}, {alignment}) + ({offsets})"), mask
 
-    def _flat(self, tensor: str) -> str:
-        return self.source.let(f"tl.reshape({tensor}, [{math.prod(self.shape)}])")
+    def _mask(self, groups: Groups, access: Access) -> str:
+        conditions = []
+        for dim, inside in self.inside.items():
+            # Rounding changes nothing, but shows the compiler that no vector is cut.
+            grain = access.vector if dim == access.contiguous else 1
+            conditions.append(f"({self._index(dim, groups)} < {inside} // {grain} * {grain})")
+        return self.source.let(" & ".join(conditions), "mask")
 
     def _stride(self, operand: int, dim: str, unit: int) -> str:
         return self.source.parameter(
@@ -132,6 +136,13 @@ class Window:
             lambda geometry: geometry.dims[dim].strides[operand] // unit,
         )
 
-    def _range(self, dim: str) -> str:
-        place = ", ".join(":" if other == dim else "None" for other in self.extents)
-        return f"tl.arange(0, {self.extents[dim]})[{place}]"
+    def _extent(self, dims: Sequence[str]) -> int:
+        return math.prod(self.extents[dim] for dim in dims)
+
+    def _index(self, dim: str, groups: Groups) -> str:
+        group = next(group for group in groups if dim in group)
+        index = f"tl.arange(0, {self._extent(group)})"
+        if len(group) > 1:
+            faster = self._extent(group[group.index(dim) + 1 :])
+            index = f"({index} // {faster} % {self.extents[dim]})"
+        return f"{index}[{', '.join(':' if other is group else 'None' for other in groups)}]"
