@@ -68,8 +68,23 @@ def decay(x: Value) -> Value:
     type = x.type
     r, k = _reduce(x, _LN2[type.bits])
     near_one = fma(fma(horner(r, polynomials.EXP[type.bits]), r, 1), r, 1)
-    power = ((k << type.format.fraction_bits) + _bits_of(1, type)).bitcast(type)
-    return where(x < math.log(2 * smallest_normal(type)), 0, near_one * power)
+    return where(x < math.log(2 * smallest_normal(type)), 0, near_one * power_of_two(k, type))
+
+
+def exp(x: Value) -> Value:
+    """exp(x) for any x."""
+    type = x.type
+    limit = 1.5 * math.log(largest(type))
+    r, k = _reduce(where(x > limit, limit, where(x < -limit, -limit, x)), _LN2[type.bits])
+    near_one = fma(fma(horner(r, polynomials.EXP[type.bits]), r, 1), r, 1)
+    # In two halves, since the power of two may overflow or be subnormal where the result is not.
+    half = k >> 1
+    return near_one * power_of_two(half, type) * power_of_two(k - half, type)
+
+
+def power_of_two(k: Value, type: DType) -> Value:
+    """2^k in the normal range, from an unsigned integer whose low bits are those of k."""
+    return ((k << type.format.fraction_bits) + _bits_of(1, type)).bitcast(type)
 
 
 @overridable

@@ -10,7 +10,8 @@ line would round differently in two kernels.
 | leaf                    |              | `attr` is a back end's own name for a value        |
 | scalar                  |              | uint64: the call's by-value word number `attr`     |
 | add sub mul             | a, b         | integers wrap                                      |
-| div neg abs fma         | floats       | fma is a * b + c, rounded once where hardware can  |
+| div                     | a, b         | integers truncate, and must not divide by 0 or -1  |
+| neg abs sqrt fma        | floats       | fma is a * b + c, rounded once where hardware can  |
 | lt le eq ne             | a, b         | bool; only ne is true for a NaN                    |
 | and or xor              | a, b         | bools or integers                                  |
 | shl shr                 | a, b         | shr is arithmetic on signed types                  |
@@ -159,6 +160,10 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
 
 def fma(a: Value, b: Operand, c: Operand) -> Value:
     return Value("fma", a.type, (a, a.like(b), a.like(c)))
+
+
+def sqrt(x: Value) -> Value:
+    return Value("sqrt", x.type, (x,))
 
 
 def isnan(x: Value) -> Value:

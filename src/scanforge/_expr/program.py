@@ -59,6 +59,14 @@ class MapProgram(ABC):
         """Whether the only output is one shared byte, to which nothing but a 0 may be written."""
         return False
 
+    @property
+    def scatters(self) -> bool:
+        """Whether the only output is a dense array of bytes that all positions share.
+
+        `apply` then returns the writes to make: an int64 index, negative for none, and a byte.
+        """
+        return False
+
     @abstractmethod
     def apply(self, inputs: Sequence[Element]) -> Sequence[Element]: ...
 

@@ -57,8 +57,9 @@ def _kernel(program: MapProgram) -> _Kernel:
 
 
 def _windowed(program: MapProgram) -> tuple[Storage, ...]:
-    """The operands that have an element at every position: all but a vetoed byte."""
-    return program.operands.inputs if program.vetoes else program.operands.arrays
+    """The operands that have an element at every position: all but a shared output."""
+    is_shared = program.vetoes or program.scatters
+    return program.operands.inputs if is_shared else program.operands.arrays
 
 
 def _width(operands: Operands, host: target.Target) -> int:
@@ -145,7 +146,7 @@ def _write_window(
     program: MapProgram,
     inputs: list[Window],
     outputs: list[Window],
-    verdict: Word,
+    shared: Word,
     rows: Word,
     lanes: Word,
 ) -> None:
@@ -156,7 +157,10 @@ def _write_window(
         spot = Spot(row, lane, Extent(lanes - lane, range(code.width)))
         results = program.apply(spot.load(inputs))
         if program.vetoes:
-            _write_veto(code, results[0][0], lanes - lane, verdict)
+            _write_veto(code, results[0][0], lanes - lane, shared)
+        elif program.scatters:
+            for index, byte in results:
+                _write_scatter(code, index, byte, lanes - lane, shared)
         else:
             spot.store(outputs, results)
 
@@ -169,3 +173,14 @@ def _write_veto(code: VectorFunction, votes: Value, voters: Word, verdict: Word)
     with code.when(mask.differs(0)), code.when(mask.trailing_zeros() < voters):
         code.write(f"store atomic i8 0, {code.pointer(verdict)} monotonic, align 1")
         code.leave()
+
+
+def _write_scatter(
+    code: VectorFunction, index: Value, byte: Value, writers: Word, array: Word
+) -> None:
+    indices, values = (f"{code.vector(part.type)} {code.name(part)}" for part in (index, byte))
+    with code.loop(0, writers.at_most(code.width)) as lane:
+        place = code.word(f"extractelement {indices}, i64 {lane}")
+        with code.when(place >= 0):
+            value = code.assign(f"extractelement {values}, i64 {lane}")
+            code.write_memory("i8", array + place, value)

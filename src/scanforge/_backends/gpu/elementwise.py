@@ -20,7 +20,7 @@ from scanforge._backends.gpu.source import Source
 from scanforge._backends.gpu.tuning import MapTile
 from scanforge._backends.gpu.window import Window, to_parts, to_words
 from scanforge._dtypes import BOOL, INT32
-from scanforge._expr.graph import leaf, where
+from scanforge._expr.graph import const, leaf, where
 from scanforge._expr.program import MapProgram
 from scanforge._layout import Dim
 
@@ -80,15 +80,23 @@ def _apply(
         )
         for operand, storage in enumerate(operands.inputs)
     ]
-    for operand, element in enumerate(program.apply(inputs), len(inputs)):
-        storage = operands.arrays[operand]
-        if not program.vetoes:
-            window.store(
-                operand, storage, accesses[operand], to_words(element, storage), masked=masked
-            )
-            continue
-        vetoed = element[0].equals(0).cast(INT32)
-        if masked:
-            vetoed = where(leaf(window.mask(), BOOL), vetoed, 0)
+    results = program.apply(inputs)
+    if not (program.vetoes or program.scatters):
+        for operand, element in enumerate(results, len(inputs)):
+            storage = operands.arrays[operand]
+            words = to_words(element, storage)
+            window.store(operand, storage, accesses[operand], words, masked=masked)
+        return
+
+    shared = f"array{len(inputs)}.to(tl.pointer_type(tl.uint8))"
+    exists = leaf(window.mask(), BOOL) if masked else const(True, BOOL)
+    if program.vetoes:
+        vetoed = where(exists, results[0][0].equals(0).cast(INT32), 0)
         with source.block(f"if tl.max({source.spread(vetoed, window.shape)}) != 0"):
-            source.line(f"tl.store(array{operand}.to(tl.pointer_type(tl.uint8)), 0)")
+            source.line(f"tl.store({shared}, 0)")
+        return
+    for index, byte in results:
+        place, value, mask = (
+            source.spread(part, window.shape) for part in (index, byte, exists & (index >= 0))
+        )
+        source.line(f"tl.store({shared} + {place}, {value}, mask={mask})")

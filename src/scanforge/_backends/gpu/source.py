@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from scanforge._backends.gpu.geometry import Geometry
-from scanforge._dtypes import BOOL, DType
+from scanforge._dtypes import BOOL, FLOAT32, FLOAT64, DType
 from scanforge._expr.emitter import Emitter
 from scanforge._expr.graph import Value, leaf
 
@@ -18,7 +18,7 @@ _TEMPLATES = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
-    "div": "{0} / {1}",
+    "div": "{0} // {1}",
     "neg": "{0} * -1.0",  # Triton's own minus is 0 - x, which loses the sign of zero
     "abs": "tl.abs({0})",
     "fma": "tl.fma({0}, {1}, {2})",
@@ -34,6 +34,13 @@ _TEMPLATES = {
     "select": "tl.where({0}, {1}, {2})",
     "cast": "{0}.to({type})",
     "bitcast": "{0}.to({type}, bitcast=True)",
+}
+# Triton's plain float32 forms are approximate.
+_ROUNDED_TEMPLATES = {
+    ("div", FLOAT32): "tl.div_rn({0}, {1})",
+    ("div", FLOAT64): "{0} / {1}",
+    ("sqrt", FLOAT32): "tl.sqrt_rn({0})",
+    ("sqrt", FLOAT64): "tl.sqrt({0})",
 }
 
 
@@ -138,7 +145,10 @@ class Source(Emitter):
             return self._constants.setdefault(_constant(node), f"constant{len(self._constants)}")
         if node.op == "scalar":
             return self.let(f"scalar{node.attr}.to(tl.uint64, bitcast=True)")
-        template = node.attr if node.op == "intrinsic" else _TEMPLATES[node.op]
+        if node.op == "intrinsic":
+            template = node.attr
+        else:
+            template = _ROUNDED_TEMPLATES.get((node.op, node.type)) or _TEMPLATES[node.op]
         return self.let(template.format(*args, type=triton_type(node.type)))
 
 

@@ -24,13 +24,14 @@ _FLOAT_OPS = {
 }
 _UNSIGNED_OPS = {
     **{op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")},
+    "div": "udiv",
     "shr": "lshr",
     "lt": "icmp ult",
     "le": "icmp ule",
     "eq": "icmp eq",
     "ne": "icmp ne",
 }
-_SIGNED_OPS = {**_UNSIGNED_OPS, "shr": "ashr", "lt": "icmp slt", "le": "icmp sle"}
+_SIGNED_OPS = _UNSIGNED_OPS | {"div": "sdiv", "shr": "ashr", "lt": "icmp slt", "le": "icmp sle"}
 _OPS = {"float": _FLOAT_OPS, "int": _SIGNED_OPS, "uint": _UNSIGNED_OPS, "bool": _UNSIGNED_OPS}
 
 
@@ -109,8 +110,8 @@ class VectorFunction(Emitter, Function):
             case "fma" if not self.target.has_fma:
                 product = self.assign(f"fmul {typed[0]}, {args[1]}")
                 return self.assign(f"fadd {type} {product}, {args[2]}")
-            case "abs" | "fma":
-                name = "fabs" if node.op == "abs" else "fma"
+            case "abs" | "fma" | "sqrt":
+                name = "fabs" if node.op == "abs" else node.op
                 return self.intrinsic(type, f"{name}.{mangled(node.type, self.width)}", *typed)
             case "select":
                 return self.assign(f"select {', '.join(typed)}")
