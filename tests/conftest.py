@@ -14,7 +14,7 @@ import torch
 
 import scanforge as sf
 
-pytest.register_assert_rewrite("reference", "targets")
+pytest.register_assert_rewrite("plain_loop", "reference", "refusals", "targets")
 
 from targets import NumPyTarget, TorchTarget  # noqa: E402
 

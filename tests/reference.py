@@ -7,7 +7,16 @@ import ml_dtypes
 import numpy as np
 
 SCANS = ("cumsum", "logcumsumexp")
-IDENTITY = {"cumsum": 0, "logcumsumexp": -np.inf}
+EXTREMES = ("cummax", "cummin")
+FAMILY = (*SCANS, "cumprod", *EXTREMES, "linear_recurrence")
+IDENTITY = {
+    "cumsum": 0,
+    "logcumsumexp": -np.inf,
+    "cumprod": 1,
+    "cummax": -np.inf,
+    "cummin": np.inf,
+    "linear_recurrence": 0,
+}
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
@@ -99,6 +108,15 @@ def assert_identical(actual, expected):
 
 
 @quietly
+def assert_equal(actual, expected):
+    """The same shape and values, of any type. The zeros are equal, and so are all NaNs."""
+    expected = np.asarray(expected)
+    assert actual.shape == expected.shape
+    good = (actual == expected) | ((actual != actual) & (expected != expected))
+    _assert_all(np.asarray(good), actual, expected)
+
+
+@quietly
 def assert_close(actual, expected, eps=16):
     """Within `eps` epsilons of the type of `actual`, relative to each expected part."""
     expected = np.asarray(expected, precise_type(actual.dtype))
@@ -123,7 +141,7 @@ def _assert_all(good, actual, expected, bound=0):
 
 def state_type(scan, dtype):
     name = np.dtype(dtype).name
-    if name in FLOAT16:
+    if name in FLOAT16 and scan not in EXTREMES:
         return np.dtype("float32")
     if scan == "cumsum" and name in INEXACT:
         return np.promote_types(name, "float64")
@@ -161,12 +179,12 @@ def running(combine, *terms):
     return [block.swapaxes(0, 1).reshape(count * size, *rest)[:length] for block in blocks]
 
 
-def running_sum(terms):
+def running_sum(terms, running=running):
     """Along axis 0 and in the type of `terms`, so integers wrap and bools are ORed."""
     return running(lambda earlier, later: [earlier[0] + later[0]], terms)[0]
 
 
-def running_max(terms):
+def running_max(terms, running=running):
     return running(lambda earlier, later: [np.maximum(earlier[0], later[0])], terms)[0]
 
 
@@ -186,14 +204,17 @@ def ulp(values, dtype):
 
 
 class ExactSum:
-    """The running sums of `terms` along axis 0, as the yardstick for results of type `dtype`."""
+    """The running sums of `terms` along axis 0, as the yardstick for results of type `dtype`.
 
-    def __init__(self, terms, dtype):
+    Another function may take the place of `running`, to skip terms or to restart.
+    """
+
+    def __init__(self, terms, dtype, running=running):
         self.dtype = dtype
-        self.values = running_sum(terms)
+        self.values = running_sum(terms, running)
         if dtype.name in INEXACT:
             parts = (terms.real, terms.imag) if dtype.name in COMPLEXES else (terms,)
-            self.magnitudes = [running_sum(np.abs(part).astype(np.float64)) for part in parts]
+            self.magnitudes = [running_sum(np.abs(p).astype(np.float64), running) for p in parts]
 
     def check(self, actual, rows):
         exact = self.values[rows]
@@ -212,7 +233,7 @@ class ExactSum:
 class ExactLogSumExp:
     """The same for logcumsumexp. Complex terms with a real part of +inf are not covered."""
 
-    def __init__(self, terms, dtype):
+    def __init__(self, terms, dtype, running=running):
         is_complex = dtype.name in COMPLEXES
         ones = np.ones_like(terms.real)
         if is_complex:
@@ -226,7 +247,7 @@ class ExactLogSumExp:
         self.values = top + np.log(total)
         self.scale = np.maximum(1, np.maximum(np.abs(self.values), np.abs(top)))
         if is_complex:
-            self.scale = np.maximum(self.scale, running_max(np.abs(phases)))
+            self.scale = np.maximum(self.scale, running_max(np.abs(phases), running))
             self.scale *= 2 * magnitude / np.abs(total)
 
     @staticmethod
@@ -259,11 +280,66 @@ class ExactLogSumExp:
         return np.angle(np.exp(1j * (self.values[rows].imag - self.leading_phase[rows])))
 
 
+class ExactRecurrence:
+    """The same for h[t] = gates[t] * h[t-1] + terms[t], and so for cumprod."""
+
+    def __init__(self, gates, terms, dtype, running=running):
+        sizes = np.abs(terms).astype(np.float64)
+        ages, steps = np.zeros_like(sizes), np.ones_like(sizes)
+        _, self.values, sizes, ages, _ = running(self._combine, gates, terms, sizes, ages, steps)
+        eps = float(np.finfo(state_type("linear_recurrence", dtype)).eps)
+        self.drift = 2 * eps * (ages + 17 * sizes)
+
+    @staticmethod
+    def _combine(earlier, later):
+        """`size` sums the magnitudes of the terms in h, and `age` weighs each by t - s."""
+        gate, h, size, age, steps = earlier
+        decay = np.abs(later[0]).astype(np.float64)
+        return [
+            gate * later[0],
+            later[0] * h + later[1],
+            decay * size + later[2],
+            decay * (age + later[4] * size) + later[3],
+            steps + later[4],
+        ]
+
+    def check(self, actual, rows):
+        exact = self.values[rows]
+        bound = ulp(exact, actual.dtype) + self.drift[rows]
+        _assert_within(actual, exact, bound * (2 if actual.dtype.name in COMPLEXES else 1))
+
+
+class ExactProduct:
+    """The same for products of integers, which wrap, and of bools."""
+
+    def __init__(self, terms, running=running):
+        (self.values,) = running(lambda earlier, later: [earlier[0] * later[0]], terms)
+
+    def check(self, actual, rows):
+        assert_identical(actual, self.values[rows])
+
+
+class ExactExtreme:
+    """The same for cummax and cummin, with the index that goes with each value."""
+
+    def __init__(self, scan, terms, indices, running=running):
+        reaches = np.greater_equal if scan == "cummax" else np.less_equal
+
+        def combine(earlier, later):
+            taken = reaches(later[0], earlier[0]) | (later[0] != later[0])
+            return [np.where(taken, new, old) for old, new in zip(earlier, later, strict=True)]
+
+        self.values, self.indices = running(combine, terms, indices)
+
+    def check(self, actual, rows):
+        assert_equal(actual, self.values[rows])
+
+
 def _assert_within(actual, exact, bound):
     """Within `bound` of `exact`, or else its nearest value, which covers inf and overflow."""
     good = (np.abs(actual.astype(exact.dtype) - exact) <= bound) & np.isfinite(exact)
     if not good.all():
-        rounded = exact.astype(np.float64).astype(actual.dtype)
+        rounded = exact.astype(np.promote_types(actual.dtype, np.float64)).astype(actual.dtype)
         good = good | (actual == rounded) | (np.isnan(exact) & (actual != actual))
     _assert_all(np.asarray(good), actual, exact, bound)
 

@@ -1,6 +1,7 @@
 """Where a test runs. Tests are written in NumPy; a target carries their arrays there and back."""
 
 import numpy as np
+import plain_loop
 import pytest
 import reference
 import torch
@@ -13,6 +14,13 @@ LENGTH = 37
 ROWS = (3, LENGTH)  # scanned along axis 1
 COLUMNS = (LENGTH, 5)  # scanned along axis 0
 LONG = 300_007  # a line of many blocks on either back end
+# A shape and an axis for each route through the kernels.
+ROUTES = {
+    "rows": (ROWS, 1),
+    "columns": (COLUMNS, 0),
+    "long rows": ((2, LONG), 1),
+    "long columns": ((LONG // 3, 5), 0),
+}
 
 _ALIGNMENT = 16
 
@@ -95,21 +103,31 @@ class Target:
         reference.assert_scan(scan, result, x, axis, **options)
         return result
 
+    def check(self, scan, *operands, exactly=False, **options):
+        """The same for any scan of the family with any options, against the plain loop."""
+        result = self.run(getattr(sf, scan), *operands, **options)
+        plain_loop.assert_follows(scan, result, *operands, exactly=exactly, **options)
+        return result
+
     def scan_line(self, scan, line, arrangement):
         """The scan of a short line, by the route through the kernels that `arrangement` names.
 
         "row" or "column"; "reversed" for the mirror image, scanned from its end; "spread" to put
-        so many identities between the elements that each lies in a block of its own.
+        so many identities between the elements that each lies in a block of its own. The line
+        of a recurrence is a pair.
         """
-        length = LONG if "spread" in arrangement else LENGTH
-        places = np.arange(len(line)) * (length // len(line) if "spread" in arrangement else 1)
+        lines = line if isinstance(line, tuple) else (line,)
+        fillers = (1, 0) if scan == "linear_recurrence" else (reference.IDENTITY[scan],)
+        length, count = LONG if "spread" in arrangement else LENGTH, len(lines[0])
+        places = np.arange(count) * (length // count if "spread" in arrangement else 1)
         axis, reverse = int("row" in arrangement), "reversed" in arrangement
         if reverse:
             places = length - 1 - places
         shape = (ROWS[0], length) if axis else (length, COLUMNS[1])
-        x = np.full(shape, reference.IDENTITY[scan], line.dtype)
-        np.moveaxis(x, axis, 0)[places, 1] = line
-        result = self.run(getattr(sf, scan), x, axis, reverse=reverse)
+        operands = [np.full(shape, filler, lines[0].dtype) for filler in fillers]
+        for operand, values in zip(operands, lines, strict=True):
+            np.moveaxis(operand, axis, 0)[places, 1] = values
+        result = self.run(getattr(sf, scan), *operands, axis, reverse=reverse)
         return np.moveaxis(result, axis, 0)[places, 1]
 
 
