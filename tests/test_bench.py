@@ -6,18 +6,27 @@ import numpy as np
 import pytest
 import torch
 
-from scanforge._bench import tables, timing
+from scanforge._bench import prefixes, tables, timing
 from scanforge._bench.cases import Case
 from scanforge._bench.contenders.ours import public_call
+from scanforge._bench.contenders.torch_peers import ScanforgeOnTensors
 from scanforge._bench.devices import open_device
+from scanforge._bench.devices.cuda import Cuda
+from scanforge._bench.full_run import full_run
 from scanforge._bench.functions import FUNCTIONS
-from scanforge._bench.inputs import Inputs
+from scanforge._bench.inputs import Inputs, mixed_offsets
 from scanforge._bench.results import new_record
 from scanforge._bench.suites import SUITES, Selection, select
 from scanforge._dtypes import BY_NAME
 
-EVERY_TYPE = select(["grid"], Selection(12, dtypes=list(BY_NAME), shapes=["flat"]))
-OPTIONS = select(["options"], Selection(12, dtypes=["float32", "complex64"], shapes=["middle"]))
+SCANS = [name for name, function in FUNCTIONS.items() if function.is_scan]
+CHECKED = [
+    *select(["grid"], Selection(12, dtypes=list(BY_NAME), shapes=["flat"])),
+    *select(["grid"], Selection(12, ["cumprod", "cummax"], ["bfloat16", "int8"], ["flat"])),
+    *select(["options"], Selection(12, SCANS, ["float32", "complex64"], ["middle"])),
+    *select(["grid", "filter", "masks", "operator"], Selection(12, SCANS, shapes=["tall"])),
+    *(case for case in select(["programs"], Selection(9)) if case.variant),
+]
 
 
 def test_the_cpu_grid_has_its_longest_dimensions_quartered():
@@ -46,10 +55,40 @@ def test_real_programs_keep_their_shapes_on_both_devices():
 
 
 def test_names_are_unique_and_baselines_exist():
-    cases = select(list(SUITES), Selection(26))
-    names = {(case.suite, case.function, case.dtype, case.name) for case in cases}
+    cases = select(list(SUITES), Selection(26, list(FUNCTIONS)))
+    names = {(case.suite, tables.subject(new_record(case)), case.name) for case in cases}
     assert len(names) == len(cases)
-    assert all((c.suite, c.function, c.dtype, c.baseline or c.name) in names for c in cases)
+    assert all(
+        (case.suite, tables.subject(new_record(case)), case.baseline or case.name) in names
+        for case in cases
+    )
+
+
+def test_the_full_runs_cover_every_function_and_suite():
+    runs = [full_run(device, list(SUITES), Selection(26)) for device in ("cuda", "cpu")]
+    assert all({case.function for case in cases} == set(FUNCTIONS) for cases in runs)
+    assert {case.suite for cases in runs for case in cases} == set(SUITES)
+    narrowed = full_run("cuda", ["grid"], Selection(26, ["cumprod"], shapes=["flat"]))
+    assert [case.dtype for case in narrowed if case.has_peers] == ["float32"]
+    assert len(narrowed) == 8
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 64, 101])
+def test_the_references_scan_equals_a_plain_loop(length):
+    a, b = np.random.default_rng(0).integers(-1, 3, (2, 3, length))
+    expected = b.copy()
+    for t in range(1, length):
+        expected[:, t] += a[:, t] * expected[:, t - 1]
+    np.testing.assert_array_equal(prefixes.scan(np, prefixes.recur, [a, b], 1)[1], expected)
+
+
+@pytest.mark.parametrize("length", [16, 64, 4097, 2**20])
+def test_offsets_mix_empty_single_and_long_segments(length):
+    offsets = mixed_offsets(length)
+    lengths = np.diff(offsets)
+    assert (offsets[0], offsets[-1], lengths.min()) == (0, length, 0)
+    assert 1 in lengths
+    assert lengths.max() >= length // 2
 
 
 def test_views_have_the_case_s_shape_and_are_not_dense():
@@ -60,15 +99,33 @@ def test_views_have_the_case_s_shape_and_are_not_dense():
         assert x.flags.c_contiguous == (case.view == "dense")
 
 
-@pytest.fixture(params=["cpu", "cpu without torch", *["cuda"] * torch.cuda.is_available()])
+class TensorsOnTheHost(Cuda):
+    """Runs the GPU's inputs and references where there is no GPU."""
+
+    place = "cpu"
+
+
+@pytest.fixture(
+    params=["cpu", "cpu without torch", "cuda" if torch.cuda.is_available() else "tensors"]
+)
 def device(request):
+    if request.param == "tensors":
+        return TensorsOnTheHost()
     device = open_device(request.param.split()[0])
     if request.param == "cpu without torch":
         device.wide_xp = np
     return device
 
 
-@pytest.mark.parametrize("case", EVERY_TYPE + OPTIONS, ids=str)
+def assert_notices_one_wrong_element(expectation, result, device):
+    for array in result if isinstance(result, tuple) else [result]:
+        last_byte = array.reshape(-1).view(device.xp.uint8)[-1:]
+        last_byte ^= 1  # an exponent bit in most floats
+        assert "1 of" in expectation.mismatch(result)
+        last_byte ^= 1
+
+
+@pytest.mark.parametrize("case", CHECKED, ids=str)
 def test_the_check_accepts_the_result_and_notices_one_wrong_element(case, device):
     function = FUNCTIONS[case.function]
     inputs = Inputs(device).of(case)
@@ -76,10 +133,20 @@ def test_the_check_accepts_the_result_and_notices_one_wrong_element(case, device
     result = public_call(case)(*inputs)
     assert expectation.mismatch(result) is None
     assert expectation.is_roughly(result)
-    assert result.nbytes == function.result_bytes(case)
+    arrays = result if isinstance(result, tuple) else [result]
+    assert sum(array.nbytes for array in arrays) == function.result_bytes(case)
+    if not case.keywords.get("reverse") or case.variant != "where":  # that can end in -inf
+        assert_notices_one_wrong_element(expectation, result, device)
 
-    result.reshape(-1).view(device.xp.uint8)[-1] ^= 1  # an exponent bit in most floats
-    assert expectation.mismatch(result).startswith("1 of")
+
+@pytest.mark.parametrize("case", select(["gradient"], Selection(12, shapes=["middle"])), ids=str)
+def test_the_check_of_gradients(case):
+    device = TensorsOnTheHost()
+    inputs = Inputs(device).of(case)
+    expectation = FUNCTIONS[case.function].gradient_reference(device, case, *inputs)
+    result = ScanforgeOnTensors(device).bind(case, inputs)()
+    assert expectation.mismatch(result) is None
+    assert expectation.mismatch(result[::-1] if isinstance(result, tuple) else -result)
 
 
 def test_nan_and_a_wrong_shape_never_pass():

@@ -4,7 +4,8 @@ import pytest
 import render_benchmarks
 
 from scanforge._bench import results
-from scanforge._bench.suites import Selection, select
+from scanforge._bench.full_run import full_run
+from scanforge._bench.suites import SUITES, Selection, select
 
 CASES = select(["grid"], Selection(26, ["cumsum"], ["float32"], ["flat", "tall"]))
 
@@ -19,7 +20,7 @@ def folder(tmp_path):
     return tmp_path / "benchmarks"
 
 
-def save(path, day, timings, **hardware):
+def save(path, day, timings, cases=CASES, **hardware):
     host = {
         "processor": "Chip",
         "cores": 2,
@@ -37,7 +38,7 @@ def save(path, day, timings, **hardware):
         versions={"scanforge": "0"},
         records=[
             results.new_record(case) | {"timings": entry}
-            for case, entry in zip(CASES, timings, strict=True)
+            for case, entry in zip(cases, timings, strict=True)
         ],
     )
     results.save(run, path)
@@ -52,7 +53,7 @@ def test_a_later_run_replaces_only_its_own_contenders(folder):
     save(folder / "peers.json", 1, [{"scanforge": timed(9), "torch": timed(2)}] * 2, gpu="Card")
     save(folder / "ours.json", 2, [{"scanforge": timed(1)}, {"scanforge": timed(4)}], gpu="Card")
     page = render(folder)
-    assert "| cumsum float32 | 1.00 | 4.00 | 2.00 | 4.00 | 2.00 |" in page
+    assert "| cumsum float32 | tall | 2.00 | 4.00 | 1.00 | 2.00 |" in page
     lost = [line for line in page.splitlines() if line.startswith("| grid |")]
     assert lost == [
         "| grid | cumsum float32 | 1048576 x 64, axis 0 | PyTorch | 2.00 | 4.00 | 100.0% |"
@@ -70,6 +71,21 @@ def test_each_machine_has_a_section(folder):
     headings = [line[3:] for line in page.splitlines() if line.startswith("## ")]
     assert headings == ["Method", "Card", "Chip, 16 threads, avx2", "Chip, 2 threads, avx2"]
     assert page.count("No peer is faster") == 3
+
+
+def test_a_full_run_makes_a_short_page(folder):
+    cases = full_run("cuda", list(SUITES), Selection(26))
+    timings = [{"scanforge": timed(1.5 if case.baseline else 1.2)} for case in cases]
+    for case, entry in zip(cases, timings, strict=True):
+        if case.has_peers and SUITES[case.suite].peers != ():
+            entry |= {"torch": timed(6), "jax": timed(3), "cupy": {"status": "unsupported"}}
+    save(folder / "a.json", 1, timings, cases, gpu="Card")
+    page = render(folder)
+    assert "| cumsum, 14 other types | float64, flat | 1.20 | 1.20 | 2.50 | 6.00 | 3.00 |" in page
+    assert "| linear_recurrence float32 | offsets | flat | 1.25 | 1.25 |" in page
+    assert "Forward and backward, in units of their least traffic" in page
+    assert len(page.splitlines()) < 160
+    assert (folder / "a.json").stat().st_size < 400_000
 
 
 def test_a_wrong_result_is_never_published(folder):

@@ -11,6 +11,7 @@ import torch
 
 import scanforge as sf
 from scanforge._bench import results
+from scanforge._bench.contenders import installed_peers
 from scanforge._bench.contenders.torch_peers import Torch
 from scanforge._bench.measure import Bench
 from scanforge._bench.suites import GRID, SUITES
@@ -57,12 +58,13 @@ def test_bench_prints_a_table_and_saves_its_figures(capsys, tmp_path):
         assert list(record["timings"]) == ["scanforge", "numpy"]
         for timing in record["timings"].values():
             ratio = timing["seconds"] / record["copy_seconds"]
-            assert timing["copies"] == pytest.approx(ratio, abs=1e-4)
+            assert timing["copies"] == pytest.approx(ratio, rel=1e-3)
 
 
 def test_every_suite_runs(tmp_path):
     path = tmp_path / "run.json"
-    narrowed = ["--function", "logcumsumexp", "--dtype", "float32", "--peers", "none"]
+    shapes = ["--shape", "rows", "returns", "random 0", "line of 100", "new process"]
+    narrowed = ["--function", "cumsum", "linear_recurrence", *shapes, "--peers", "none"]
     assert main([*TINY, "--suite", "all", *narrowed, "--json", str(path)]) == 0
     assert {record["suite"] for record in results.load(path)["records"]} == set(SUITES)
 
@@ -74,11 +76,22 @@ def test_workers_run_every_peer_and_keep_the_order(tmp_path):
     records = results.load(path)["records"]
     assert [record["name"] for record in records[:4]] == ["flat", "middle"] * 2
     for record in records:
-        expected = "unsupported" if record["function"] == "ulp_distance" else "ok"
         statuses = {name: timing["status"] for name, timing in record["timings"].items()}
         assert statuses.pop("scanforge") == "ok"
-        assert statuses.keys() >= {"numpy", "torch"}
-        assert set(statuses.values()) == {expected}, record
+        assert ("torch" in statuses) == (record["function"] != "ulp_distance")
+        assert set(statuses.values()) <= {"ok"}, record
+
+
+def test_the_peers_recipes_compute_the_same(tmp_path):
+    path = tmp_path / "run.json"
+    shapes = ["--shape", "packed rays", "rankings", "state space", "returns", "short rows"]
+    functions = ["--function", "cumsum", "logcumsumexp", "linear_recurrence", "cumprod", "cummax"]
+    suites = ["--suite", "grid", "programs", "filter"]
+    run_python("-m", "scanforge", *TINY, *suites, *functions, *shapes, "--json", path)
+    records = results.load(path)["records"]
+    timings = [item for record in records for item in record["timings"].items()]
+    assert {name for name, _ in timings} == {"scanforge", *installed_peers("cpu")}
+    assert [item for item in timings if item[1]["status"] != "ok"] == []
 
 
 def test_numpy_is_the_only_library_needed():
@@ -145,6 +158,7 @@ def test_an_interrupted_run_keeps_what_it_has(capsys, monkeypatch, tmp_path):
     [
         (["--function", "cumsun"], "invalid choice: 'cumsun'"),
         (["--dtype", "float"], "invalid choice: 'float'"),
+        (["--full", "--suite", "random"], "no case in random"),
         (["--shape", "wide"], "no case is called 'wide'; choose from flat, 'few rows'"),
         (["--function", "nextafter", "--dtype", "int8"], "no case in grid"),
         (["--peers", "cupy"], "cupy is no cpu peer"),

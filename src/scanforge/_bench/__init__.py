@@ -2,4 +2,5 @@
 
 A new function needs a row in `functions`, a reference in `references` and a line in each peer that
 has it. A new peer is one class in `contenders`; a new set of shapes is one generator in `suites`.
+What the benchmark page shows is listed in `full_run`.
 """

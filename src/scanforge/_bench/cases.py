@@ -12,6 +12,12 @@ Array = Any
 Shape = tuple[int, ...]
 View = Literal["dense", "transposed", "cropped", "stepped"]
 Method = Literal["throughput", "gradient", "latency", "startup"]
+# The options that take an array.
+Marks = Literal["where", "segments", "offsets"]
+MARKS: tuple[Marks, ...] = ("where", "segments", "offsets")
+Variant = Literal[Marks, "constant gate", "channel gates", "user-written"]
+# What an input array is filled with.
+Contents = Literal["normal", "positive", "special", "gates", "factors", Marks]
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,12 @@ class Case:
     method: Method = "throughput"
     # The name of the case in the same suite that this one is a variation of.
     baseline: str | None = None
+    variant: Variant | None = None
+    has_peers: bool = True
+
+    @property
+    def marks(self) -> Marks | None:
+        return next((name for name in MARKS if name == self.variant), None)
 
     @property
     def elements(self) -> int:
@@ -34,7 +46,7 @@ class Case:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """The keyword arguments of scanforge's call."""
+        """The keyword arguments of scanforge's call, but for the marks."""
         return dict(self.options) if self.axis is None else dict(self.options, axis=self.axis)
 
     def __str__(self) -> str:

@@ -16,6 +16,7 @@ from scanforge._bench import environment, results, tables, workers
 from scanforge._bench.cases import Case
 from scanforge._bench.contenders import PEERS, installed_peers, is_installed
 from scanforge._bench.devices import DEFAULT_SIZES
+from scanforge._bench.full_run import full_run
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.measure import Settings
 from scanforge._bench.results import Record, Run
@@ -28,7 +29,7 @@ SUMMARY = (
     "one of scanforge's results is wrong."
 )
 _INTERRUPTED = 130
-_SECONDS_BETWEEN_SAVES = 1
+_SECONDS_BETWEEN_SAVES = 3
 
 
 class UsageError(Exception):
@@ -44,7 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     parser.add_argument("--device", choices=DEFAULT_SIZES, help="default: cuda if there is a GPU")
     add_list("--suite", [*SUITES, "all"], "grid")
-    add_list("--function", list(FUNCTIONS), "all")
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="every case on the benchmark page for this device; the other choices narrow that",
+    )
+    add_list("--function", list(FUNCTIONS), "the main ones of each suite")
     add_list("--dtype", [*BY_NAME, "all"], "a few common ones")
     add_list("--peers", [*PEERS, "none"], "all that are installed")
     parser.add_argument(
@@ -71,7 +77,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_within(int, 1, 256),
         default=1,
         metavar="N",
-        help="compile in N processes at once before timing; each takes a few GB of the device",
+        help="compile in N processes at once before timing; each takes a few GB of the device, "
+        "and is replaced if a peer hangs or crashes in it",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results as they come")
 
@@ -150,7 +157,7 @@ def _choose_peers(names: Sequence[str] | None, device: str) -> tuple[str, ...]:
 
 
 def _choose_cases(arguments: argparse.Namespace, device: str) -> list[Case]:
-    asked = arguments.suite or ["grid"]
+    asked = arguments.suite or ["all" if arguments.full else "grid"]
     suites = [name for name in SUITES if name in asked or "all" in asked]
     if "gradient" in suites and not is_installed("torch"):
         if "gradient" in asked:
@@ -161,7 +168,7 @@ def _choose_cases(arguments: argparse.Namespace, device: str) -> list[Case]:
     selection = Selection(
         size, arguments.function or (), list(BY_NAME) if "all" in dtypes else dtypes, shapes
     )
-    cases = select(suites, selection)
+    cases = full_run(device, suites, selection) if arguments.full else select(suites, selection)
     names = dict.fromkeys(case.name for case in select(suites, Selection(size)))
     if unknown := [shape for shape in shapes if shape not in names]:
         known = ", ".join(map(shlex.quote, list(names)[:30]))

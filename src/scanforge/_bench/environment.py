@@ -13,7 +13,7 @@ import scanforge
 from scanforge._backends import cpu, disk_cache
 from scanforge._bench.contenders import is_installed
 
-_PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "torch", "triton", "jax", "cupy")
+_PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "torch", "triton", "jax", "cupy", "scipy")
 # CuPy is published under one name for each CUDA or ROCm release.
 _OTHER_NAMES = {"cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy-rocm-7-0")}
 
@@ -21,7 +21,7 @@ _OTHER_NAMES = {"cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy-rocm-7-0")}
 def versions() -> dict[str, str]:
     """Of the packages that are installed, without importing them."""
     found = {"scanforge": scanforge.__version__, "python": platform.python_version()}
-    for package in _PACKAGES:
+    for package in (*_PACKAGES, "accelerated-scan"):
         for name in (package, *_OTHER_NAMES.get(package, ())):
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 found[package] = importlib.metadata.version(name)

@@ -23,6 +23,7 @@ class Expectation:
     tolerance: Array | None = None
     # Brings a result to the form of `values`, where widening it does not.
     decode: Callable[[Array], Array] | None = None
+    is_logarithm: bool = False
     phase_wraps: bool = False
 
     def mismatch(self, result: Array) -> str | None:
@@ -47,7 +48,8 @@ class Expectation:
         got, expected = self._sample(result, _SAMPLE_STEP)
         if self.tolerance is None:
             return bool((got == expected).all())
-        return bool(self._error(got, expected).max() <= _ROUGH_AGREEMENT * abs(expected).max())
+        largest = self.device.wide_xp.where(abs(expected) < math.inf, abs(expected), 0.0).max()
+        return bool(self._error(got, expected).max() <= _ROUGH_AGREEMENT * largest)
 
     def _sample(self, result: Array, step: int) -> tuple[Array, Array]:
         decode = self.decode or self.device.widen
@@ -62,6 +64,27 @@ class Expectation:
                 error = xp.hypot(difference.real, difference.imag - math.tau * turns)
             else:
                 error = abs(difference)
+        if not self.is_logarithm:
+            return error
         # The logarithm of an empty sum is -inf, with any phase.
         both_empty = (got.real == -math.inf) & (expected.real == -math.inf)
         return xp.where(both_empty, 0.0, error)
+
+
+@dataclass(frozen=True)
+class Several:
+    """The expectations for a tuple of results, by what each one is."""
+
+    parts: dict[str, Expectation]
+
+    def mismatch(self, results: Array) -> str | None:
+        for (name, part), result in zip(self.parts.items(), results, strict=True):
+            if mismatch := part.mismatch(result):
+                return f"{name}: {mismatch}"
+        return None
+
+    def is_roughly(self, results: Array) -> bool:
+        return all(map(Expectation.is_roughly, self.parts.values(), results))
+
+
+Check = Expectation | Several

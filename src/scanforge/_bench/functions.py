@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from scanforge._bench import references
-from scanforge._bench.cases import Case
-from scanforge._bench.expectation import Expectation
+from scanforge._bench.cases import Case, Contents
+from scanforge._bench.expectation import Check
 from scanforge._dtypes import BY_NAME
 
 _FLOAT8 = tuple(name for name, dtype in BY_NAME.items() if dtype.is_float8)
@@ -25,27 +25,44 @@ def _like_input_or_int64(case: Case) -> int:
     return _like_input(case) if BY_NAME[case.dtype].is_inexact else 8 * case.elements
 
 
+def _with_indices(case: Case) -> int:
+    return _like_input(case) + (8 * case.elements if case.keywords.get("return_indices") else 0)
+
+
 @dataclass(frozen=True)
 class Function:
     # Called with the device, the case and the input arrays.
-    reference: Callable[..., Expectation]
+    reference: Callable[..., Check]
     dtypes: tuple[str, ...]
     usual_dtypes: tuple[str, ...] = ("float32",)
     result_bytes: Callable[[Case], int] = _like_input
     is_scan: bool = False
-    arity: int = 1
-    # Without some NaN and inf in its input, a constant would pass for a predicate.
-    needs_special_values: bool = False
+    operands: tuple[Contents, ...] = ("normal",)
     # Called like `reference`, with the cotangent as a last array.
-    gradient_reference: Callable[..., Expectation] | None = None
+    gradient_reference: Callable[..., Check] | None = None
+    # The unit of forward and backward together: so many array passes, and its name.
+    gradient_unit: tuple[int, str] = (2, "copies of the input")
+    # The suites that run it without being asked for it by name; None is all.
+    usual_suites: tuple[str, ...] | None = None
+    has_indices: bool = False
 
 
 _PREDICATE = Function(
     references.predicate,
     _INEXACT + _FLOAT8,
     result_bytes=lambda case: case.elements,
-    needs_special_values=True,
+    # Without some NaN and inf in its input, a constant would pass for a predicate.
+    operands=("special",),
 )
+_EXTREME = Function(
+    references.extreme,
+    _FLOATS + _EXACT,
+    result_bytes=_with_indices,
+    is_scan=True,
+    usual_suites=(),
+    has_indices=True,
+)
+_TWO_ARRAYS: tuple[Contents, ...] = ("normal", "normal")
 
 FUNCTIONS = {
     "cumsum": Function(
@@ -61,15 +78,37 @@ FUNCTIONS = {
         is_scan=True,
         gradient_reference=references.logcumsumexp_gradient,
     ),
+    "linear_recurrence": Function(
+        references.linear_recurrence,
+        _INEXACT,
+        usual_dtypes=("float32", "complex64"),
+        is_scan=True,
+        # Positive, so that the recipe in log space can do without complex numbers.
+        operands=("gates", "positive"),
+        gradient_reference=references.linear_recurrence_gradient,
+        # Forward reads a and b and writes h; backward reads a, h and the cotangent and writes two.
+        gradient_unit=(8, "units of their least traffic, 8 array passes"),
+        usual_suites=("grid", "gradient", "masks", "filter"),
+    ),
+    "cumprod": Function(
+        references.cumprod,
+        _INEXACT + _EXACT,
+        result_bytes=_like_input_or_int64,
+        is_scan=True,
+        operands=("factors",),
+        usual_suites=(),
+    ),
+    "cummax": _EXTREME,
+    "cummin": _EXTREME,
     "isnan": _PREDICATE,
     "isinf": _PREDICATE,
     "isfinite": _PREDICATE,
     "all_finite": Function(references.all_finite, _INEXACT + _FLOAT8, result_bytes=lambda _: 1),
-    "nextafter": Function(references.nextafter, _FLOATS + _FLOAT8, arity=2),
+    "nextafter": Function(references.nextafter, _FLOATS + _FLOAT8, operands=_TWO_ARRAYS),
     "ulp_distance": Function(
         references.ulp_distance,
         _FLOATS + _FLOAT8,
         result_bytes=lambda case: 8 * case.elements,
-        arity=2,
+        operands=_TWO_ARRAYS,
     ),
 }

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,7 @@ from scanforge._bench.contenders.base import Contender
 from scanforge._bench.contenders.ours import Scanforge
 from scanforge._bench.devices import open_device
 from scanforge._bench.devices.base import Stopwatch
-from scanforge._bench.expectation import Expectation
+from scanforge._bench.expectation import Check
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.inputs import Inputs
 from scanforge._bench.results import OURS, Record, Timing, failure, is_ours, new_record
@@ -24,7 +25,7 @@ from scanforge._bench.timing import back_to_back, median_seconds
 
 _OURS_ON_TENSORS = f"{OURS} on tensors"
 _FEWEST_REPEATS = 5
-_VERY_SLOW_SECONDS = 2
+_VERY_SLOW_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,61 +37,95 @@ class Settings:
 
 
 class Bench:
-    def __init__(self, settings: Settings):
+    def __init__(
+        self, settings: Settings, on_turn: Callable[[str | None], object] = lambda _: None
+    ):
+        """`on_turn` hears which contender is about to run, and None when that one has finished."""
         self._device = open_device(settings.device)
         self._peers = settings.peers
         self._budget = settings.budget or self._device.default_budget
+        self._on_turn = on_turn
         self._inputs = Inputs(self._device)
         self._contenders: dict[str, Contender] = {}
-        # A compiler can take seconds to fail, and once is enough.
-        self._failed_to_compile: dict[tuple[Case, str], Timing] = {}
+        # The size and the time of the copy that closed the previous case.
+        self._last_copy = 0, math.inf
+        # What is not tried again: a compiler can take seconds to fail, and once is enough.
+        self.given_up: dict[tuple[Case, str], Timing] = {}
 
     def prepare(self, case: Case) -> None:
         """Compiles for `case` and then holds no memory, as other processes are doing the same."""
         if case.method == "startup":
             return
-        for name in self._entrants(case):
-            try:
-                with _quiet(name):
-                    self._contender(name, case).prepare(case, self._inputs.of(case))
-            except Exception as error:  # `measure` reports it
-                if not is_ours(name) and "out of memory" not in str(error).lower():
-                    self._failed_to_compile[case, name] = _peer_failure(error)
-        with suppress(RuntimeError):  # the reference has kernels to load too
+        # The other processes may have left no memory. Then `measure` does the compiling.
+        with suppress(RuntimeError, MemoryError):
             small = replace(case, shape=tuple(min(length, 4) for length in case.shape))
-            self._expect(small, self._inputs.of(small))
+            self._expect(small, self._inputs.of(small))  # the reference has kernels to load too
+        try:
+            inputs = self._inputs.of(case)
+        except (RuntimeError, MemoryError):
+            pass
+        else:
+            for name in self._entrants(case):
+                self._prepare_contender(name, case, inputs)
+            del inputs
         self._inputs.clear()
         self._device.free_memory()
+
+    def _prepare_contender(self, name: str, case: Case, inputs: Sequence[Array]) -> None:
+        if (case, name) in self.given_up:
+            return
+        with self._turn(name):
+            try:
+                self._contender(name, case).prepare(case, inputs)
+            except Exception as error:  # `measure` reports it
+                if not is_ours(name) and "out of memory" not in str(error).lower():
+                    self.given_up[case, name] = _peer_failure(error)
 
     def measure(self, case: Case) -> Record:
         record = new_record(case)
         if case.method == "startup":
             record["timings"] = startup.measure(self._device.name, case)
             return record
-        inputs = self._inputs.of(case)
-        expectation = self._expect(case, inputs)
-        if case.method != "latency":
-            record["copy_seconds"] = self._copy_seconds(case, inputs)
+        try:
+            inputs = self._inputs.of(case)
+            expectation = self._expect(case, inputs)
+        except (RuntimeError, MemoryError) as error:
+            note = f"cannot be checked: {failure(error)['note']}"
+            record["timings"][OURS] = Timing(status="failed", note=note)
+            return record
+        size = 0 if case.method == "latency" else _copy_size(case, inputs)
+        if size and size != self._last_copy[0]:
+            self._time_copy(size)
         for name in self._entrants(case):
-            try:
-                with _quiet(name):
-                    timing = self._failed_to_compile.get((case, name)) or self._check_and_time(
+            with self._turn(name):
+                try:
+                    timing = self.given_up.get((case, name)) or self._check_and_time(
                         name, case, inputs, expectation
                     )
-            except Exception as error:
-                timing = failure(error) if is_ours(name) else _peer_failure(error)
+                except Exception as error:
+                    timing = failure(error) if is_ours(name) else _peer_failure(error)
             record["timings"][name] = timing
-        if "copy_seconds" in record:
+        if size:
             # A disturbed copy would flatter every contender, so the faster of two counts.
-            copy = min(record["copy_seconds"], self._copy_seconds(case, inputs))
-            record["copy_seconds"] = copy
+            before = self._last_copy[1]
+            record["copy_seconds"] = copy = min(before, self._time_copy(size))
             for timing in record["timings"].values():
                 if "seconds" in timing:
-                    timing["copies"] = round(timing["seconds"] / copy, 4)
+                    timing["copies"] = _rounded(timing["seconds"] / copy)
         return record
 
+    @contextmanager
+    def _turn(self, contender: str) -> Iterator[None]:
+        self._on_turn(contender)
+        with warnings.catch_warnings():
+            if not is_ours(contender):  # a peer's warnings would only tear the progress bar
+                warnings.simplefilter("ignore")
+            yield
+        self._device.wait()  # a fault on the GPU shows now, not in the next contender's turn
+        self._on_turn(None)
+
     def _entrants(self, case: Case) -> list[str]:
-        admitted = SUITES[case.suite].peers
+        admitted = SUITES[case.suite].peers if case.has_peers else ()
         peers = [name for name in self._peers if admitted is None or name in admitted]
         # Only a small call can tell the cost of a tensor from that of a NumPy array.
         if case.method == "latency" and self._device.name == "cpu" and "torch" in peers:
@@ -111,24 +146,20 @@ class Bench:
                 self._contenders[name] = load_peer(name, self._device)
         return self._contenders[name]
 
-    def _expect(self, case: Case, inputs: Sequence[Array]) -> Expectation:
+    def _expect(self, case: Case, inputs: Sequence[Array]) -> Check:
         function = FUNCTIONS[case.function]
         reference = function.gradient_reference if case.method == "gradient" else function.reference
         assert reference is not None
         return reference(self._device, case, *inputs)
 
-    def _copy_seconds(self, case: Case, inputs: Sequence[Array]) -> float:
-        if case.method == "gradient":
-            size = inputs[0].nbytes
-        else:  # a copy reads half the bytes that it moves and writes the other half
-            result_bytes = FUNCTIONS[case.function].result_bytes(case)
-            size = (sum(array.nbytes for array in inputs) + result_bytes) // 2
+    def _time_copy(self, size: int) -> float:
         copy = self._device.copier(size)
         copy()
-        return self._median(self._device.stopwatch(copy), _FEWEST_REPEATS)[0]
+        self._last_copy = size, self._median(self._device.stopwatch(copy), _FEWEST_REPEATS)[0]
+        return self._last_copy[1]
 
     def _check_and_time(
-        self, name: str, case: Case, inputs: Sequence[Array], expectation: Expectation
+        self, name: str, case: Case, inputs: Sequence[Array], expectation: Check
     ) -> Timing:
         contender = self._contender(name, case)
         call = contender.bind(case, inputs)
@@ -143,19 +174,20 @@ class Bench:
         del result
         # No peer compiles during a call on the CPU, so a call this long has nothing to warm up.
         if not is_ours(name) and self._device.name == "cpu" and first_seconds > _VERY_SLOW_SECONDS:
-            return timing | {"seconds": round(first_seconds, 9), "repeats": 1}
+            return timing | {"seconds": _rounded(first_seconds), "repeats": 1}
 
         latency = case.method == "latency"
         stopwatch = back_to_back(self._device, call) if latency else contender.stopwatch(call)
         at_least = _FEWEST_REPEATS if is_ours(name) else 1
         timing["seconds"], timing["repeats"] = self._median(stopwatch, at_least)
         if case.method == "gradient" and (peak := self._device.peak_bytes(call)) is not None:
-            timing["extra_arrays"] = round(peak / inputs[0].nbytes - 2, 3)
+            # The output and the gradients are as many as the inputs and the cotangent.
+            timing["extra_arrays"] = round(peak / inputs[0].nbytes - len(inputs), 3)
         return timing
 
     def _median(self, stopwatch: Stopwatch, at_least: int) -> tuple[float, int]:
         seconds, repeats = median_seconds(stopwatch, self._budget, at_least)
-        return round(seconds, 9), repeats
+        return _rounded(seconds), repeats
 
 
 def _peer_failure(error: Exception) -> Timing:
@@ -165,10 +197,13 @@ def _peer_failure(error: Exception) -> Timing:
     return timing
 
 
-@contextmanager
-def _quiet(contender: str) -> Iterator[None]:
-    """A peer's warnings would only tear the progress bar."""
-    with warnings.catch_warnings():
-        if not is_ours(contender):
-            warnings.simplefilter("ignore")
-        yield
+def _copy_size(case: Case, inputs: Sequence[Array]) -> int:
+    """A copy reads half the bytes that it moves and writes the other half."""
+    function = FUNCTIONS[case.function]
+    if case.method == "gradient":
+        return int(function.gradient_unit[0] * inputs[0].nbytes // 2)
+    return int(sum(array.nbytes for array in inputs) + function.result_bytes(case)) // 2
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

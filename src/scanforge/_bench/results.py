@@ -21,7 +21,7 @@ class Timing(TypedDict):
     repeats: NotRequired[int]
     # `seconds` over the time of the copy. It is stored so that runs can be merged.
     copies: NotRequired[float]
-    # A gradient's peak memory beyond the output and the gradient, in units of the input.
+    # A gradient's peak memory beyond the output and the gradients, in units of the input.
     extra_arrays: NotRequired[float]
 
 
@@ -34,6 +34,7 @@ class Record(TypedDict):
     axis: int | None
     options: dict[str, str | bool]
     baseline: str | None
+    variant: str | None
     copy_seconds: NotRequired[float]
     # By contender; in the startup suite, by stage.
     timings: dict[str, Timing]
@@ -60,6 +61,7 @@ def new_record(case: Case) -> Record:
         axis=case.axis,
         options=dict(case.options),
         baseline=case.baseline,
+        variant=case.variant,
         timings={},
     )
 
@@ -87,7 +89,8 @@ def save(run: Run, path: Path) -> None:
     """Replaces the file in one step, so that it is valid whenever the process is stopped."""
     heading = json.dumps({key: value for key, value in run.items() if key != "records"}, indent=1)
     # One record to a line keeps the file small and its diffs readable.
-    records = ",\n".join(f"  {json.dumps(record)}" for record in run["records"])
+    lines = (json.dumps(_abridged(record), separators=(",", ":")) for record in run["records"])
+    records = ",\n".join(lines)
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         partial.write_text(f'{heading[:-2]},\n "records": [\n{records}\n ]\n}}\n')
@@ -100,4 +103,23 @@ def load(path: Path) -> Run:
     run: Run = json.loads(path.read_text())
     if not isinstance(run, dict) or run.get("format") != FORMAT_VERSION:
         raise ValueError(f"{path} is not a benchmark file of format {FORMAT_VERSION}")
+    run["records"] = list(map(_unabridged, run["records"]))
     return run
+
+
+def _abridged(record: Record) -> dict[str, Any]:
+    """Without what goes without saying: empty fields, "ok", and peers that lack the function."""
+    timings = {
+        name: {key: value for key, value in timing.items() if (key, value) != ("status", "ok")}
+        for name, timing in record["timings"].items()
+        if timing["status"] != "unsupported"
+    }
+    filled = {key: value for key, value in record.items() if value not in (None, {})}
+    return filled | {"timings": timings}
+
+
+def _unabridged(saved: Any) -> Record:
+    timings = {name: {"status": "ok"} | timing for name, timing in saved["timings"].items()}
+    empty: Any = {"axis": None, "options": {}, "baseline": None, "variant": None}
+    record: Record = empty | saved | {"timings": timings}
+    return record

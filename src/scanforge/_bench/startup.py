@@ -10,6 +10,7 @@ from pathlib import Path
 
 import scanforge
 from scanforge._bench.cases import Case
+from scanforge._bench.inputs import operands
 from scanforge._bench.results import OURS, Timing, failure
 
 _SCRIPT = """
@@ -22,7 +23,7 @@ print(time.perf_counter() - start)
 
 {make_input}
 start = time.perf_counter()
-scanforge.{case.function}(x, **{case.keywords})
+scanforge.{case.function}(*[x] * {arity}, **{case.keywords})
 {wait}
 print(time.perf_counter() - start)
 """
@@ -35,7 +36,8 @@ _WAIT = {"cpu": "", "cuda": "torch.cuda.synchronize()"}
 
 def measure(device: str, case: Case) -> dict[str, Timing]:
     make_input = _MAKE_INPUT[device].format(case=case)
-    script = _SCRIPT.format(case=case, make_input=make_input, wait=_WAIT[device])
+    arity = len(operands(case))
+    script = _SCRIPT.format(case=case, arity=arity, make_input=make_input, wait=_WAIT[device])
     try:
         with tempfile.TemporaryDirectory() as empty_cache:
             first_import, cold = _run(script, empty_cache)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from scanforge._bench.cases import Case, Shape, View
+from scanforge._bench.cases import MARKS, Case, Shape, Variant, View
 from scanforge._bench.functions import FUNCTIONS
 
 # At 2^26 elements: name -> shape and axis.
@@ -22,20 +23,28 @@ GRID: dict[str, tuple[Shape, int]] = {
     "tall": ((2**20, 64), 0),
 }
 
+_REVERSE = (("reverse", True),)
+_EXCLUSIVE = (("exclusive", True),)
+_sum = functools.partial(Case, "programs", "cumsum")
+_log_sum = functools.partial(Case, "programs", "logcumsumexp", "float32")
+_recurrence = functools.partial(Case, "programs", "linear_recurrence")
+
 _PROGRAMS = (
-    Case("programs", "cumsum", "float32", "one vocabulary", (1, 32000), 1),
-    Case("programs", "cumsum", "float32", "vocabularies", (192, 131072), 1),
-    Case("programs", "cumsum", "float32", "oscillator phases", (16, 64000, 100), 1),
-    Case("programs", "cumsum", "float32", "chunks", (1, 32, 32, 64), 3),
-    Case("programs", "cumsum", "bfloat16", "gates", (8, 4096, 16, 128), 1, (("dtype", "float32"),)),
-    Case("programs", "cumsum", "float32", "narrow, down", (10**7, 3), 0),
-    Case("programs", "cumsum", "float32", "narrow, across", (10**7, 3), 1),
-    Case("programs", "logcumsumexp", "float32", "attention", (24, 1024, 32, 32), 1),
-    Case("programs", "logcumsumexp", "float32", "rankings", (64, 240), 1, (("reverse", True),)),
-    *(
-        Case("programs", "logcumsumexp", "float32", f"line of {length}", (length,), 0)
-        for length in (256, 4096, 65536, 10**6)
-    ),
+    _sum("float32", "one vocabulary", (1, 32000), 1),
+    _sum("float32", "vocabularies", (192, 131072), 1),
+    _sum("float32", "oscillator phases", (16, 64000, 100), 1),
+    _sum("float32", "chunks", (1, 32, 32, 64), 3),
+    _sum("bfloat16", "gates", (8, 4096, 16, 128), 1, (("dtype", "float32"),)),
+    _sum("float32", "packed rays", (2**18,), 0, _EXCLUSIVE, variant="segments"),
+    _sum("float32", "narrow, down", (10**7, 3), 0),
+    _sum("float32", "narrow, across", (10**7, 3), 1),
+    _log_sum("attention", (24, 1024, 32, 32), 1),
+    _log_sum("rankings", (64, 240), 1, _REVERSE, variant="where"),
+    *(_log_sum(f"line of {length}", (length,), 0) for length in (256, 4096, 65536, 10**6)),
+    _recurrence("float32", "gated layer", (4, 512, 512), 1),
+    _recurrence("float32", "long signal", (10**7,), 0),
+    _recurrence("complex64", "state space", (32, 16384, 128), 1, variant="channel gates"),
+    _recurrence("float32", "returns", (2048, 128, 1), 0, _REVERSE),
 )
 
 _RANDOM_SHAPES = 200
@@ -54,6 +63,9 @@ class Selection:
     def subjects(self, suite: str, *, scans_only: bool = True) -> Iterator[Case]:
         """A case without a shape for each chosen function and type."""
         for name, function in FUNCTIONS.items():
+            is_usual = function.usual_suites is None or suite in function.usual_suites
+            if not is_usual and name not in self.functions:
+                continue
             usual = function.usual_dtypes if suite in ("grid", "gradient") else ("float32",)
             for dtype in function.dtypes:
                 if dtype in (self.dtypes or usual) and (function.is_scan or not scans_only):
@@ -81,10 +93,42 @@ def _shrunk(shape: Shape, elements: int) -> Shape:
 
 def _grid(selection: Selection) -> Iterator[Case]:
     for subject in selection.subjects("grid", scans_only=False):
-        if FUNCTIONS[subject.function].is_scan:
+        function = FUNCTIONS[subject.function]
+        if function.is_scan:
             yield from (selection.on_grid(subject, name) for name in GRID)
         else:  # to an elementwise function every dense array is flat
             yield replace(selection.on_grid(subject, "flat"), axis=None)
+        if function.has_indices:
+            indexed = replace(subject, options=(("return_indices", True),))
+            yield from (selection.on_grid(indexed, name) for name in GRID)
+
+
+def _filter(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("filter"):
+        if subject.function == "linear_recurrence":
+            for name in GRID:
+                yield replace(selection.on_grid(subject, name), variant="constant gate")
+
+
+def _masks(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("masks"):
+        if subject.function in ("cumsum", "linear_recurrence"):
+            yield from _with_variants(selection, subject, MARKS)
+
+
+def _operator(selection: Selection) -> Iterator[Case]:
+    subject = Case("operator", "cumsum", "float64", "", ())
+    yield from _with_variants(selection, subject, ["user-written"])
+
+
+def _with_variants(
+    selection: Selection, subject: Case, variants: Sequence[Variant]
+) -> Iterator[Case]:
+    for name in GRID:
+        plain = selection.on_grid(subject, name)
+        yield plain
+        for variant in variants:
+            yield replace(plain, name=f"{name}, {variant}", variant=variant, baseline=name)
 
 
 def _options(selection: Selection) -> Iterator[Case]:
@@ -182,10 +226,13 @@ class Suite(NamedTuple):
 SUITES = {
     "grid": Suite(_grid, "Seven shapes that stand for the ways an axis can lie in memory", None),
     "programs": Suite(_programs, "Shapes from real programs", None),
+    "filter": Suite(_filter, "A first-order filter: a recurrence with one constant gate", None),
+    "masks": Suite(_masks, "Masks, segment ids and offsets against the plain call"),
+    "operator": Suite(_operator, "A user-written sum in associative_scan against cumsum"),
     "options": Suite(_options, "Reversed and exclusive scans against plain ones"),
     "layouts": Suite(_layouts, "Odd, narrow and strided arrays against their tidy neighbours"),
     "random": Suite(_random, f"{_RANDOM_SHAPES} seeded random shapes"),
-    "gradient": Suite(_gradient, "Forward and backward together", ("torch",)),
+    "gradient": Suite(_gradient, "Forward and backward together", ("torch", "accelerated-scan")),
     "latency": Suite(_latency, "Small calls, the host's time included", ("numpy", "torch")),
     "startup": Suite(_startup, "The import and the first call"),
 }

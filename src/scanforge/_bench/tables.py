@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 from scanforge._bench.contenders import PEERS
+from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.results import OURS, Record, Timing, is_ours
 from scanforge._bench.suites import GRID, SUITES
 
@@ -50,15 +51,28 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key
 
 
 def subject(record: Record) -> str:
-    return f"{record['function']} {record['dtype']}"
+    return f"{function_name(record)} {record['dtype']}"
+
+
+def function_name(record: Record) -> str:
+    return record["function"] + (" with indices" if "return_indices" in record["options"] else "")
 
 
 def geometry(record: Record) -> str:
     parts = [" x ".join(map(str, record["shape"]))]
     if len(record["shape"]) > 1:
         parts.append(f"axis {record['axis']}")
-    parts += (name if value is True else f"to {value}" for name, value in record["options"].items())
-    return ", ".join(parts)
+    return ", ".join(parts + peculiarities(record))
+
+
+def peculiarities(record: Record) -> list[str]:
+    options = [item for item in record["options"].items() if item[0] != "return_indices"]
+    words = [name if value is True else f"to {value}" for name, value in options]
+    return [record["variant"], *words] if record["variant"] else words
+
+
+def gradient_unit(record: Record) -> str:
+    return FUNCTIONS[record["function"]].gradient_unit[1]
 
 
 def title_of(contender: str) -> str:
@@ -172,7 +186,7 @@ def _spread(title: str, records: Sequence[Record]) -> Iterator[Table]:
     yield table._replace(rows=table.rows[: min(len(slowest), _SLOWEST_SHOWN)])
 
 
-def _extra_memory(records: Sequence[Record]) -> Iterator[Table]:
+def extra_memory(records: Sequence[Record]) -> Iterator[Table]:
     rows = []
     for label, group in grouped(records, subject).items():
         for name in contenders(group):
@@ -180,24 +194,25 @@ def _extra_memory(records: Sequence[Record]) -> Iterator[Table]:
             if extras := [timing["extra_arrays"] for timing in timings if "extra_arrays" in timing]:
                 rows.append([label, title_of(name), number(max(extras))])
     if rows:
-        title = "Peak memory beyond the output and the gradient, in units of the input"
+        title = "Peak memory beyond the output and the gradients, in units of the input"
         yield Table(title, ["", "", "worst"], rows, 2)
 
 
-def tables(
-    records: Sequence[Record], grid: Callable[[str, Sequence[Record]], Table] = by_shape
-) -> Iterator[Table]:
+def tables(records: Sequence[Record]) -> Iterator[Table]:
     for suite, group in grouped(records, lambda record: record["suite"]).items():
         summary = SUITES[suite].summary
         title = f"{summary}, in copies"
         if suite == "grid":
             if scans := [record for record in group if record["axis"] is not None]:
-                yield grid(title, scans)
+                yield by_shape(title, scans)
             if others := [record for record in group if record["axis"] is None]:
                 yield by_case("Elementwise functions, in copies", others)
+        elif suite == "filter":
+            yield by_shape(title, group)
         elif suite == "gradient":
-            yield by_shape(f"{title} of the input", group)
-            yield from _extra_memory(group)
+            for unit, alike in grouped(group, gradient_unit).items():
+                yield by_shape(f"{summary}, in {unit}", alike)
+            yield from extra_memory(group)
         elif suite == "random":
             yield from _spread(title, group)
         elif suite == "latency":

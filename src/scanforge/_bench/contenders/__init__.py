@@ -23,6 +23,9 @@ PEERS = {
     "torch": Peer("PyTorch", "torch", ("cpu", "cuda"), "Torch"),
     "torch.compile": Peer("torch.compile", "torch", ("cuda",), "TorchCompile"),
     "jax": Peer("JAX", "jax", ("cpu", "cuda"), "Jax"),
+    "jax.lax.scan": Peer("jax.lax.scan", "jax", ("cpu",), "JaxLoop"),
+    "scipy": Peer("SciPy", "scipy", ("cpu",), "SciPy"),
+    "accelerated-scan": Peer("accelerated-scan", "accelerated_scan", ("cuda",), "AcceleratedScan"),
     "cupy": Peer("CuPy", "cupy", ("cuda",), "CuPy"),
     "cub": Peer("CUB", "cupy", ("cuda",), "Cub"),
 }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from scanforge._bench.cases import Array, Case
 from scanforge._bench.devices.base import Call, Device, Stopwatch
@@ -47,27 +46,12 @@ class Contender(ABC):
         return functools.partial(self.implementation(case), *map(self.adopt, inputs))
 
 
+class Precompiled(Contender):
+    def prepare(self, case: Case, inputs: Sequence[Array]) -> None:
+        """Its kernels come compiled, and some are too slow to run for nothing."""
+
+
 def sum_type(case: Case) -> str:
-    """The result type that makes a peer's cumsum move the same bytes as scanforge's."""
+    """The result type that makes a peer's sum or product move the same bytes as scanforge's."""
     default = case.dtype if BY_NAME[case.dtype].is_inexact else "int64"
     return str(case.keywords.get("dtype", default))
-
-
-def spell(xp: Any, case: Case, **particular: Implementation) -> Implementation:
-    """The case's function in a NumPy-like library, given the calls that are its own."""
-    if case.function in particular:
-        return particular[case.function]
-    if case.function == "all_finite":
-        return lambda x: xp.isfinite(x).all()
-    if not hasattr(xp, case.function):
-        raise NotImplementedError(f"no {case.function}")
-    common: Implementation = getattr(xp, case.function)
-    return common
-
-
-def with_flips(xp: Any, case: Case, forward: Implementation) -> Implementation:
-    """Supplies `reverse` for a library whose scans only run forward."""
-    if not case.keywords.get("reverse"):
-        return forward
-    axes = (case.axis,)
-    return lambda x: xp.flip(forward(xp.flip(x, axes)), axes)

@@ -9,7 +9,8 @@ import cupy
 import numpy as np
 
 from scanforge._bench.cases import Array, Case
-from scanforge._bench.contenders.base import Contender, Implementation, spell, sum_type, with_flips
+from scanforge._bench.contenders.base import Contender, Implementation, sum_type
+from scanforge._bench.contenders.recipes import spell, with_flips
 
 # CUPY_CUB_CUMSUM. Where the name can be found depends on the Cython that built CuPy.
 _CUB_INCLUSIVE_SUM = 5
@@ -20,8 +21,11 @@ class CuPy(Contender):
     def implement(self, case: Case) -> Implementation:
         # Without an axis CuPy takes its much faster path through CUB.
         axis = case.axis if len(case.shape) > 1 else None
-        cumsum = functools.partial(cupy.cumsum, axis=axis, dtype=np.dtype(sum_type(case)))
-        return with_flips(cupy, case, spell(cupy, case, cumsum=cumsum))
+        scans = {
+            name: functools.partial(getattr(cupy, name), axis=axis, dtype=np.dtype(sum_type(case)))
+            for name in ("cumsum", "cumprod")
+        }
+        return with_flips(cupy, case, spell(cupy, case, **scans))
 
     def adopt(self, array: Array) -> Array:
         return cupy.from_dlpack(array)
@@ -41,7 +45,7 @@ class Cub(CuPy):
 
     def implement(self, case: Case) -> Implementation:
         is_flat_sum = case.function == "cumsum" and len(case.shape) == 1 and not case.options
-        if not is_flat_sum or case.dtype not in _CUB_TYPES:
+        if not is_flat_sum or case.variant or case.dtype not in _CUB_TYPES:
             raise NotImplementedError("only sums one whole line, in its own type")
         from cupy.cuda import cub
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -12,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from scanforge._bench.cases import Array, Case
-from scanforge._bench.contenders.base import Contender, Implementation, spell, sum_type
+from scanforge._bench.contenders.base import Contender, Implementation, sum_type
+from scanforge._bench.contenders.recipes import is_segmented_exclusive_sum, refuse_indices, spell
 from scanforge._bench.devices.base import Call, Device, Stopwatch
-from scanforge._bench.functions import FUNCTIONS
+from scanforge._bench.inputs import operands
 
 # Few enough that JAX queues them all without waiting for the GPU.
 _CALLS_PER_BATCH = 7
@@ -34,18 +36,36 @@ class Jax(Contender):
             raise NotImplementedError("installed without GPU support")
 
     def implement(self, case: Case) -> Implementation:
-        axis, reverse = case.axis, case.keywords.get("reverse", False)
-        function = spell(
+        function, wanted = self._spell(case), operands(case)
+
+        # Arrays cross flat, so that JAX cannot infer an unusual layout from their strides.
+        def on_flat(*arrays: Array) -> Array:
+            return function(*(x.reshape(o.shape) for x, o in zip(arrays, wanted, strict=True)))
+
+        flat = [jax.ShapeDtypeStruct((math.prod(o.shape),), o.dtype.name) for o in wanted]
+        compiled: Implementation = jax.jit(on_flat).lower(*flat).compile()
+        return compiled
+
+    def _spell(self, case: Case) -> Implementation:
+        refuse_indices(case)
+        if is_segmented_exclusive_sum(case):
+            return lambda x, ids: jax.lax.associative_scan(_add_in_segment, (ids, x))[1] - x
+        axis, reverse = case.axis or 0, case.keywords.get("reverse", False)
+
+        def recurrence(a: Array, b: Array) -> Array:
+            pairs = jnp.broadcast_to(a, b.shape), b
+            return jax.lax.associative_scan(_compose, pairs, reverse, axis)[1]
+
+        return spell(
             jnp,
             case,
             cumsum=lambda x: jax.lax.cumsum(x.astype(sum_type(case)), axis, reverse),
+            cumprod=lambda x: jax.lax.cumprod(x.astype(sum_type(case)), axis, reverse),
             logcumsumexp=lambda x: jax.lax.cumlogsumexp(x, axis, reverse),
+            cummax=lambda x: jax.lax.cummax(x, axis, reverse),
+            cummin=lambda x: jax.lax.cummin(x, axis, reverse),
+            linear_recurrence=recurrence,
         )
-        # Arrays cross flat, so that JAX cannot infer an unusual layout from their strides.
-        flat = [jax.ShapeDtypeStruct((case.elements,), case.dtype)] * FUNCTIONS[case.function].arity
-        traced = jax.jit(lambda *arrays: function(*(x.reshape(case.shape) for x in arrays)))
-        compiled: Implementation = traced.lower(*flat).compile()
-        return compiled
 
     def adopt(self, array: Array) -> Array:
         self.device.wait()
@@ -92,6 +112,39 @@ class Jax(Contender):
             return jnp.sin(jnp.cos(jnp.sin(ramp))).sum()
 
         return functools.partial(jax.jit(spin), jnp.float32(1 / _DELAY_ELEMENTS))
+
+
+class JaxLoop(Jax):
+    """The recurrence as a compiled loop over time, which on a CPU can beat the parallel form."""
+
+    def _spell(self, case: Case) -> Implementation:
+        if case.function != "linear_recurrence" or case.marks:
+            raise NotImplementedError("only recurrences")
+        axis, reverse = case.axis or 0, case.keywords.get("reverse", False)
+
+        def loop(a: Array, b: Array) -> Array:
+            terms = jnp.moveaxis(b, axis, 0)
+            gates = None if case.variant else jnp.moveaxis(a, axis, 0)
+
+            def step(state: Array, inputs: Array) -> Array:
+                gate, term = inputs
+                state = (a.squeeze() if gate is None else gate) * state + term
+                return state, state
+
+            _, states = jax.lax.scan(
+                step, jnp.zeros_like(terms[0]), (gates, terms), reverse=reverse
+            )
+            return jnp.moveaxis(states, 0, axis)
+
+        return loop
+
+
+def _compose(earlier: Array, later: Array) -> Array:
+    return earlier[0] * later[0], later[0] * earlier[1] + later[1]
+
+
+def _add_in_segment(earlier: Array, later: Array) -> Array:
+    return later[0], jnp.where(earlier[0] == later[0], earlier[1] + later[1], later[1])
 
 
 def _queue_batch(call: Call) -> Array:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from scanforge._bench.cases import Array, Case
-from scanforge._bench.contenders.base import Contender, Implementation, spell, sum_type, with_flips
+from scanforge._bench.contenders.base import Contender, Implementation, Precompiled, sum_type
 from scanforge._bench.contenders.ours import public_call
+from scanforge._bench.contenders.recipes import spell, with_flips
+from scanforge._bench.functions import FUNCTIONS
 from scanforge._dtypes import BY_NAME
 
 
-class _OnTensors(Contender):
+class OnTensors(Contender):
     # Host arrays cross as bytes, because PyTorch and NumPy do not know each other's narrow floats.
 
     def adopt(self, array: Array) -> Array:
@@ -25,42 +26,58 @@ class _OnTensors(Contender):
     def hand_back(self, result: Array) -> Array:
         if self.device.xp is torch:
             return result
+        if isinstance(result, tuple):
+            return tuple(map(self.hand_back, result))
         raw = result.resolve_conj().reshape(-1).view(torch.uint8).numpy()
         return raw.view(str(result.dtype).removeprefix("torch.")).reshape(result.shape)
 
 
-def _differentiated(case: Case, forward: Implementation) -> Implementation:
+def differentiated(case: Case, forward: Implementation) -> Implementation:
     if case.method != "gradient":
         return forward
 
-    def forward_and_backward(x: Array, cotangent: Array) -> Array:
-        leaf = x.detach().requires_grad_()
-        return torch.autograd.grad(forward(leaf), leaf, cotangent)[0]
+    def forward_and_backward(*arrays: Array) -> Array:
+        leaves = [array.detach().requires_grad_() for array in arrays[:-1]]
+        gradients = torch.autograd.grad(forward(*leaves), leaves, arrays[-1])
+        return gradients if len(gradients) > 1 else gradients[0]
 
     return forward_and_backward
 
 
-class ScanforgeOnTensors(_OnTensors):
+class ScanforgeOnTensors(OnTensors):
     def implement(self, case: Case) -> Implementation:
-        return _differentiated(case, public_call(case))
+        return differentiated(case, public_call(case))
 
 
-class Torch(_OnTensors):
+class Torch(OnTensors, Precompiled):
     def implement(self, case: Case) -> Implementation:
-        axis, dtype = case.axis or 0, getattr(torch, sum_type(case))
-        forward = spell(
-            torch,
-            case,
-            cumsum=lambda x: torch.cumsum(x, axis, dtype=dtype),
-            logcumsumexp=lambda x: torch.logcumsumexp(x, axis),
-        )
-        return _differentiated(case, with_flips(torch, case, forward))
-
-    def prepare(self, case: Case, inputs: Sequence[Array]) -> None:
-        """Its kernels come compiled, and some are too slow to run for nothing."""
+        if FUNCTIONS[case.function].has_indices and not case.keywords.get("return_indices"):
+            raise NotImplementedError("always writes indices too")
+        return _eager(case)
 
 
-class TorchCompile(_OnTensors):
+def _eager(case: Case) -> Implementation:
+    axis, dtype = case.axis or 0, getattr(torch, sum_type(case))
+    kept = slice(None) if case.keywords.get("return_indices") else 0
+
+    def in_log_space(a: Array, b: Array) -> Array:
+        decay = torch.cumsum(torch.log(a).expand_as(b), axis)
+        return torch.exp(decay + torch.logcumsumexp(torch.log(b) - decay, axis))
+
+    forward = spell(
+        torch,
+        case,
+        cumsum=lambda x: torch.cumsum(x, axis, dtype=dtype),
+        cumprod=lambda x: torch.cumprod(x, axis, dtype=dtype),
+        logcumsumexp=lambda x: torch.logcumsumexp(x, axis),
+        cummax=lambda x: tuple(torch.cummax(x, axis))[kept],
+        cummin=lambda x: tuple(torch.cummin(x, axis))[kept],
+        linear_recurrence=in_log_space,
+    )
+    return differentiated(case, with_flips(torch, case, forward))
+
+
+class TorchCompile(OnTensors):
     def implement(self, case: Case) -> Implementation:
         if BY_NAME[case.dtype].kind == "complex":
             raise NotImplementedError("runs PyTorch's own kernels on complex tensors")
@@ -70,7 +87,7 @@ class TorchCompile(_OnTensors):
 
         # Every case is another specialisation of the one function below.
         config.recompile_limit = config.accumulated_recompile_limit = 10_000
-        eager = Torch(self.device).implement(case)
+        eager = _eager(case)
 
         def call(*arrays: Array) -> Array:
             return eager(*arrays)

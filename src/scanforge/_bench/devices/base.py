@@ -25,8 +25,14 @@ class Device(ABC):
     default_budget: ClassVar[float]
 
     @abstractmethod
-    def normal(self, count: int) -> Array:
-        """Seeded standard normal float32 values."""
+    def normal(self, count: int, seed: int) -> Array:
+        """A new array of standard normal float32 values."""
+
+    @abstractmethod
+    def arange(self, count: int) -> Array: ...
+
+    @abstractmethod
+    def from_host(self, array: Array) -> Array: ...
 
     @abstractmethod
     def cast(self, array: Array, dtype: DType) -> Array: ...

@@ -15,6 +15,10 @@ from scanforge._engine.elementwise import copy
 from scanforge._frameworks import framework_of
 
 _WIDEST = {"float": np.float64, "complex": np.complex128}
+# On all its threads.
+_TORCH_WIDENS = ("float16", "float32", "float64", "complex64", "complex128", "int64")
+# Every seed reads the same noise, each from this much further on.
+_SEED_STRIDE = 1009
 
 
 class Cpu(Device):
@@ -23,20 +27,35 @@ class Cpu(Device):
     default_budget = 0.2
 
     def __init__(self) -> None:
+        self._generator = np.random.default_rng(0)
+        self._noise = np.empty(0, np.float32)
         # On NumPy's single thread, checking would take longer than all the timing.
         try:
             self.wide_xp = importlib.import_module("torch")
         except ImportError:
             self.wide_xp = np
 
-    def normal(self, count: int) -> Array:
-        return np.random.default_rng(0).standard_normal(count, dtype=np.float32)
+    def normal(self, count: int, seed: int) -> Array:
+        # Drawing takes ten times as long as copying.
+        start = seed * _SEED_STRIDE
+        if (missing := start + count - len(self._noise)) > 0:
+            drawn = self._generator.standard_normal(missing, dtype=np.float32)
+            self._noise = np.concatenate([self._noise, drawn])
+        return self._noise[start : start + count].copy()
+
+    def arange(self, count: int) -> Array:
+        return np.arange(count, dtype=np.int64)
+
+    def from_host(self, array: Array) -> Array:
+        return array
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.astype(dtype.name, copy=False)
 
     def widen(self, array: Array) -> Array:
         widest = _WIDEST.get(BY_NAME[array.dtype.name].kind, np.int64)
+        if self.wide_xp is not np and array.dtype in _TORCH_WIDENS and array.flags.c_contiguous:
+            return self.wide_xp.from_numpy(array).to(getattr(self.wide_xp, widest.__name__))
         return self.wide_xp.asarray(np.array(array, widest, order="C"))
 
     def copier(self, size: int) -> Call:

@@ -24,14 +24,22 @@ class Cuda(Device):
     name = "cuda"
     xp = wide_xp = torch
     default_budget = 0.015
+    # PyTorch's name for where the tensors are.
+    place = "cuda"
 
     @functools.cached_property
     def _flush_buffer(self) -> torch.Tensor:
         return torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
 
-    def normal(self, count: int) -> Array:
-        generator = torch.Generator("cuda").manual_seed(0)
-        return torch.randn(count, dtype=torch.float32, device="cuda", generator=generator)
+    def normal(self, count: int, seed: int) -> Array:
+        generator = torch.Generator(self.place).manual_seed(seed)
+        return torch.randn(count, dtype=torch.float32, device=self.place, generator=generator)
+
+    def arange(self, count: int) -> Array:
+        return torch.arange(count, device=self.place)
+
+    def from_host(self, array: Array) -> Array:
+        return torch.from_numpy(array).to(self.place)
 
     def cast(self, array: Array, dtype: DType) -> Array:
         return array.to(getattr(torch, dtype.name))
@@ -41,7 +49,7 @@ class Cuda(Device):
         return array.to(torch.complex128 if array.is_complex() else real_type).contiguous()
 
     def copier(self, size: int) -> Call:
-        return torch.ones(-(-size // 4), dtype=torch.float32, device="cuda").clone
+        return torch.ones(-(-size // 4), dtype=torch.float32, device=self.place).clone
 
     def stopwatch(self, call: Call) -> Stopwatch:
         start, end = _cuda.Event(enable_timing=True), _cuda.Event(enable_timing=True)
