@@ -23,6 +23,11 @@ help:
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/cox_model.py
 	$(BIN)/python examples/ecg_resonator.py
+	$(BIN)/python examples/ecg_streaming.py
+	$(BIN)/python examples/stratified_cox_model.py
+	$(BIN)/python examples/min_gru.py
+	$(BIN)/python examples/discounted_returns.py
+	$(BIN)/python examples/top_p_sampling.py
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto $(ARGS)

@@ -5,10 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import recurrence_error
+import torch
 
 import scanforge as sf
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+NAMES = sorted(path.name for path in EXAMPLES.glob("*.py"))
 
 
 @pytest.fixture
@@ -30,10 +33,52 @@ def test_ecg_resonator(run_example, tmp_path):
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("discounted_returns.py", "the advantages differ from a plain loop by"),
+        ("ecg_streaming.py", "30 pieces of an ECG in complex64"),
+        ("min_gru.py", "single steps differ from a plain loop by"),
+        ("stratified_cox_model.py", "log-likelihood"),
+        ("top_p_sampling.py", "16 of 16 tokens"),
+    ],
+)
+def test_an_example_passes_its_own_check(name, line, run_example, capsys):
+    run_example(name)
+    assert line in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_a_slightly_wrong_scan_fails_the_example(name, run_example, monkeypatch):
-    true_scan = sf.logcumsumexp
-    monkeypatch.setattr(sf, "logcumsumexp", lambda x, **options: true_scan(x, **options) + 1e-6)
+    def spoil(scan, error):
+        true_scan = getattr(sf, scan)
+
+        def wrong_scan(*arguments, **options):
+            result = true_scan(*arguments, **options)
+            if isinstance(result, tuple):
+                return tuple(part + error for part in result)
+            return result if result.dtype == torch.int64 else result + error
+
+        monkeypatch.setattr(sf, scan, wrong_scan)
+
+    spoil("logcumsumexp", 1e-6)
+    spoil("linear_recurrence", 1e-3)
+    spoil("cumsum", 1e-3)
     with pytest.raises(SystemExit) as stopped:
         run_example(name)
     assert stopped.value.code
+
+
+@pytest.mark.parametrize("listing", ["Makefile", "docs/examples.md"])
+def test_every_example_is_listed(listing):
+    text = (EXAMPLES.parent / listing).read_text()
+    assert [name for name in NAMES if f"examples/{name}" not in text] == []
+
+
+def test_the_table_of_recurrence_errors(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["recurrence_error.py", "--steps", "2000"])
+    recurrence_error.main()
+    rows = capsys.readouterr().out.splitlines()[2:]
+    errors = [float(cell) for row in rows for cell in row.split("|")[2:-1]]
+    assert len(errors) == 16
+    assert all(1e-9 < error < 1e-3 for error in errors)
