@@ -1,15 +1,15 @@
 """A wrong call is refused before anything is written, naming the argument and what it got."""
 
-import re
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from inputs import operands_for
 from numpy.exceptions import AxisError
-from reference import SCANS, garbage, sample
+from reference import EXTREMES, FAMILY, SCANS, garbage, sample
+from refusals import assert_unwritten, refused
 from targets import ROWS, NumPyTarget, TorchTarget
 from torch.autograd import forward_ad
 
@@ -18,6 +18,11 @@ import scanforge as sf
 FUNCTIONS = {
     "cumsum": sf.cumsum,
     "logcumsumexp": sf.logcumsumexp,
+    "cumprod": sf.cumprod,
+    "cummax": sf.cummax,
+    "cummin": sf.cummin,
+    "recurrence gates": lambda x: sf.linear_recurrence(x, 1.0, 0),
+    "recurrence terms": lambda x: sf.linear_recurrence(0.5, x, 0),
     "isnan": sf.isnan,
     "isinf": sf.isinf,
     "isfinite": sf.isfinite,
@@ -30,22 +35,6 @@ WRITERS = {
     "nextafter": (lambda x, out: sf.nextafter(x, 9, out=out), "float32"),
     "isnan": (lambda x, out: sf.isnan(x, out=out), "bool"),
 }
-
-
-@contextmanager
-def refused(*words, error=(TypeError, ValueError)):
-    """The block raises an error whose message has each of `words`."""
-    with pytest.raises(error) as caught:
-        yield
-    message = str(caught.value)
-    missing = [w for w in words if not re.search(rf"(?<!\w){re.escape(w)}(?!\w)", message, re.I)]
-    assert not missing, message
-
-
-def assert_unwritten(target, out):
-    values = target.numpy(out)
-    assert values.tobytes() == garbage(values.shape, values.dtype).tobytes()
-
 
 BAD_OPTIONS = {
     "fractional axis": ({"axis": 1.0}, ["axis", "1.0"]),
@@ -65,16 +54,54 @@ BAD_OPTIONS = {
     "initial that is no number": ({"initial": "1"}, ["initial"]),
     "flag that is no bool": ({"reverse": "no"}, ["reverse", "no"]),
     "unknown option": ({"backwards": True}, ["backwards"]),
+    "where of floats": ({"where": sample(ROWS)}, ["where", "float32"]),
+    "where that is no array": ({"where": "all"}, ["where"]),
+    "where along another axis": ({"where": sample(3, "bool")}, ["where", "(3,)"]),
+    "where of another shape": ({"where": sample((2, 37), "bool")}, ["where", "(2, 37)"]),
+    "where of a higher rank": ({"where": sample((1, *ROWS), "bool")}, ["where"]),
+    "segments of floats": ({"segments": sample(37)}, ["segments", "float32"]),
+    "segments that are one float": ({"segments": 0.5}, ["segments"]),
+    "segments of another length": ({"segments": np.arange(36)}, ["segments", "(36,)"]),
+    "segments with include_initial": (
+        {"segments": np.arange(37), "include_initial": True},
+        ["segments", "include_initial"],
+    ),
+    "segments with return_final": (
+        {"segments": np.arange(37), "return_final": True},
+        ["segments", "return_final", "offsets"],
+    ),
+    "segments with offsets": (
+        {"segments": np.arange(37), "offsets": [0, 37]},
+        ["segments", "offsets"],
+    ),
+    "offsets with include_initial": (
+        {"offsets": [0, 37], "include_initial": True},
+        ["offsets", "include_initial"],
+    ),
+    "offsets of floats": ({"offsets": np.array([0.0, 37.0])}, ["offsets", "float64"]),
+    "offsets of bools": ({"offsets": np.array([False, True])}, ["offsets", "bool"]),
+    "offsets of two dimensions": ({"offsets": np.array([[0, 37]])}, ["offsets"]),
+    "offsets that are one number": ({"offsets": 37}, ["offsets"]),
+    "no offsets at all": ({"offsets": np.zeros(0, "int64")}, ["offsets"]),
+    "initial for other segments": (
+        {"offsets": [0, 5, 37], "initial": sample((3, 4))},
+        ["initial", "(3, 4)", "(3, 2)"],
+    ),
+    "initial without the segments' axis": (
+        {"offsets": [0, 5, 37], "initial": sample(3)},
+        ["initial", "(3,)", "(3, 2)"],
+    ),
 }
 
 
-@pytest.mark.parametrize("scan", SCANS)
+@pytest.mark.parametrize("scan", FAMILY)
 @pytest.mark.parametrize("case", BAD_OPTIONS)
 def test_a_bad_scan_option(target, scan, case):
     options, words = BAD_OPTIONS[case]
     out = target.garbage(ROWS, "float32")
     with refused(*words):
-        target.run(partial(getattr(sf, scan), out=out), sample(ROWS), **{"axis": 1} | options)
+        function = partial(getattr(sf, scan), out=out)
+        target.run(function, *operands_for(scan, ROWS), **{"axis": 1} | options)
     assert_unwritten(target, out)
 
 
@@ -90,21 +117,90 @@ def test_a_bad_axis_is_refused_after_an_equal_good_one(target):
         target.run(sf.cumsum, sample(ROWS), 1.0)
 
 
-@pytest.mark.parametrize("scan", SCANS)
+@pytest.mark.parametrize("scan", [*SCANS, "cumprod", "linear_recurrence"])
 def test_a_cast_from_complex_to_real(target, scan):
     with refused("dtype", "complex64", "float32"):
-        target.run(getattr(sf, scan), sample(ROWS, "complex64"), dtype="float32")
+        target.run(getattr(sf, scan), *operands_for(scan, 3, "complex64"), dtype="float32")
 
 
-def test_logcumsumexp_into_integers(target):
+@pytest.mark.parametrize("scan", ["logcumsumexp", "linear_recurrence"])
+def test_a_floating_scan_into_integers(target, scan):
     with refused("dtype", "int32"):
-        target.run(sf.logcumsumexp, sample(ROWS), dtype="int32")
+        target.run(getattr(sf, scan), *operands_for(scan, 3), dtype="int32")
 
 
-@pytest.mark.parametrize("scan", SCANS)
+@pytest.mark.parametrize("scan", FAMILY)
 def test_a_scan_of_float8(target, scan):
     with refused("float8_e4m3fn"):
-        target.run(getattr(sf, scan), sample(ROWS, "float8_e4m3fn"))
+        target.run(getattr(sf, scan), *operands_for(scan, 3, "float8_e4m3fn"))
+
+
+@pytest.mark.parametrize("scan", EXTREMES)
+def test_a_complex_extreme(target, scan):
+    with refused("complex64"):
+        target.run(getattr(sf, scan), sample(3, "complex64"))
+    with refused("dtype", "complex64"):
+        target.run(getattr(sf, scan), sample(3), dtype="complex64")
+
+
+@pytest.mark.parametrize(
+    ("scan", "flag"), [("cummax", "return_indices"), ("linear_recurrence", "log_a")]
+)
+def test_a_flag_of_one_scan_that_is_no_bool(target, scan, flag):
+    with refused(flag, "yes"):
+        target.run(getattr(sf, scan), *operands_for(scan, 3), **{flag: "yes"})
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "options", "words"),
+    [
+        pytest.param(sample(ROWS), sample(ROWS), {}, ["axis"], id="no axis"),
+        pytest.param(sample((3, 1)), sample(37), {}, ["axis"], id="no axis once broadcast"),
+        pytest.param(sample(3), sample(4), {}, ["a", "b", "(3,)", "(4,)"], id="shapes"),
+        pytest.param(sample(3), None, {}, ["b"], id="None"),
+        pytest.param(1j, sample(3), {"dtype": "float32"}, ["dtype"], id="complex gate to real"),
+        pytest.param(sample(3), sample(3), {"axis": 1}, ["axis", "1"], id="axis out of range"),
+    ],
+)
+def test_a_bad_recurrence(target, a, b, options, words):
+    with refused(*words):
+        target.run(sf.linear_recurrence, a, b, **options)
+
+
+@pytest.mark.parametrize("scan", ["cumsum", "linear_recurrence"])
+@pytest.mark.parametrize(("option", "dtype"), [("where", "bool"), ("segments", "int64")])
+def test_a_mask_or_ids_of_a_lower_rank_get_a_suggestion(target, scan, option, dtype):
+    # By NumPy's rule this array would broadcast, along the wrong dimensions.
+    options = {"axis": 1, option: np.ones((4, 4), dtype)}
+    with refused(f"{option}[..., None]"):
+        target.run(getattr(sf, scan), *operands_for(scan, (4, 4, 4)), **options)
+
+
+@pytest.mark.parametrize("option", ["where", "segments"])
+def test_a_mask_or_ids_may_not_enlarge_the_input(target, option):
+    values = np.ones(ROWS, "bool" if option == "where" else "int64")
+    with refused(option, str(ROWS)):
+        target.run(sf.cumsum, sample((1, 37)), 1, **{option: values})
+
+
+@pytest.mark.parametrize("container", [list, np.array, torch.tensor])
+@pytest.mark.parametrize(
+    "offsets", [[0, 1, 4], [1, 6], [0, 7], [0, 4, 2, 6], [-1, 6], [0, -2, 6], [0, 2**40, 6], [0]]
+)
+def test_bad_offsets_on_the_host(torch_target, container, offsets):
+    x, out = torch_target.array(np.ones(6, "float32")), torch_target.garbage(6, "float32")
+    with refused("offsets", error=ValueError):
+        sf.cumsum(x, offsets=container(offsets), out=out)
+    assert_unwritten(torch_target, out)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "uint64"])
+def test_offsets_are_checked_again_after_a_change_in_place(dtype):
+    offsets = np.array([0, 2, 4, 6], dtype)
+    assert sf.cumsum(np.ones(6, "float32"), offsets=offsets).tolist() == [1, 2] * 3
+    offsets[1] = 5
+    with refused("offsets", error=ValueError):
+        sf.cumsum(np.ones(6, "float32"), offsets=offsets)
 
 
 @pytest.mark.parametrize("function", [sf.nextafter, sf.ulp_distance])
@@ -181,6 +277,9 @@ def test_a_masked_array_in_any_other_role():
         sf.cumsum(sample(ROWS), 1, initial=masked)
     with refused("out", "masked"):
         sf.cumsum(x, out=masked)
+    for option, values in {"where": [True] * 3, "segments": [0] * 3, "offsets": [0, 1, 3]}.items():
+        with refused(option, "masked"):
+            sf.cumsum(x, **{option: np.ma.array(values, mask=[0, 1, 0])})
     with refused("masked"):
         sf.all_finite([x, masked])
 
@@ -257,6 +356,16 @@ def test_out_of_a_scan_while_a_gradient_is_recorded(torch_target, recorded):
     assert_unwritten(torch_target, out)
 
 
+@pytest.mark.parametrize("recorded", [0, 1], ids=["a", "b"])
+def test_out_of_a_recurrence_while_a_gradient_is_recorded(torch_target, recorded):
+    operands = [torch_target.array(sample(3)) for _ in "ab"]
+    operands[recorded].requires_grad_()
+    out = torch_target.garbage(3, "float32")
+    with refused("out"):
+        sf.linear_recurrence(*operands, out=out)
+    assert_unwritten(torch_target, out)
+
+
 def test_out_of_nextafter_while_a_gradient_is_recorded(torch_target):
     with refused("out"):
         sf.nextafter(torch_target.variable(sample(3)), 1.0, out=torch_target.garbage(3, "float32"))
@@ -282,6 +391,15 @@ def test_arrays_of_different_libraries_or_devices(here, there):
         sf.cumsum(x, 1, out=other)
     with refused("initial"):
         sf.cumsum(x, 1, initial=other[0])
+    with refused("b"):
+        sf.linear_recurrence(x, other, 1)
+    with refused("where"):
+        sf.cumsum(x, 1, where=there.array(np.ones(3, "bool")))
+    with refused("segments"):
+        sf.cumsum(x, 1, segments=there.array(np.arange(3)))
+    if there.name == "cuda":
+        with refused("offsets"):
+            sf.cumsum(x, 1, offsets=there.array(np.arange(4)))
     with refused("toward"):
         sf.nextafter(x, other)
     with refused():

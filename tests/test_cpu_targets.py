@@ -15,7 +15,7 @@ from scanforge._operators.cumsum import Sum
 from scanforge._operators.elementwise import Cast, Map
 from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.logcumsumexp import log_sum_exp
-from scanforge._operators.scan import Scan
+from scanforge._operators.scan_program import Scan
 
 CHECKS = """
 import numpy as np
@@ -67,8 +67,8 @@ def _modules(processor):
         (log_sum_exp(FLOAT64), 1000, 1),
         (log_sum_exp(COMPLEX64), 1000, 100),
     ]:
-        operand = (Encoding(operator.dtype),)
-        program = Scan(operator, operand, operand, finals=(Encoding(operator.state_type),))
+        operand, final = Encoding(operator.dtype), Encoding(operator.state_type)
+        program = Scan(operator, (Source(operand),), (operand,), finals=(final,))
         schedule = choice.choose(choice.Traits.of(program, processor), length, lanes)
         yield kernel.build(program, schedule, processor)
 

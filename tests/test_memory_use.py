@@ -3,6 +3,7 @@
 import itertools
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 from reference import sample
@@ -60,3 +61,25 @@ def test_options_and_other_functions(kernel_target, call):
 def test_a_scan_in_place_allocates_nothing_of_its_size(kernel_target, axis):
     x = kernel_target.array(sample(SHAPE), writable=True)
     assert peak_bytes(kernel_target, lambda: sf.cumsum(x, axis, out=x)) < SLACK
+
+
+@pytest.mark.parametrize("gate", [0.5, sample(128)], ids=["scalar", "one for each channel"])
+def test_a_gate_is_broadcast_without_a_copy(kernel_target, gate):
+    a = kernel_target.array(gate) if isinstance(gate, np.ndarray) else gate
+    b = kernel_target.array(sample(SHAPE))
+    assert_allocates_only_its_result(kernel_target, lambda: sf.linear_recurrence(a, b, 1))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"where": sample(128, "bool"), "segments": np.arange(128) // 9},
+        {"offsets": np.array([0, 9, 128])},
+    ],
+    ids=describe,
+)
+def test_options_along_the_axis_are_broadcast_without_a_copy(kernel_target, options):
+    x = kernel_target.array(sample(SHAPE))
+    options = {name: kernel_target.array(value) for name, value in options.items()}
+    assert_allocates_only_its_result(kernel_target, lambda: sf.cumsum(x, 1, **options))

@@ -4,14 +4,19 @@ import numpy as np
 import pytest
 import reference
 import torch
+from inputs import exact_operands_for, mask, segment_ids, whole_numbers
+from plain_loop import assert_follows
 from reference import SCANS, assert_identical, assert_scan, garbage, sample
-from targets import COLUMNS, LENGTH, LONG, ROWS, describe, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROUTES, ROWS, cpu_only, describe, interpreted
 
 import scanforge as sf
 
 WRITERS = {
     "cumsum": (lambda x, out: sf.cumsum(x, 1, out=out), "float32"),
     "logcumsumexp": (lambda x, out: sf.logcumsumexp(x, 1, out=out), "float32"),
+    "cumprod": (lambda x, out: sf.cumprod(x, 1, out=out), "float32"),
+    "cummax": (lambda x, out: sf.cummax(x, 1, out=out), "float32"),
+    "linear_recurrence": (lambda x, out: sf.linear_recurrence(0.5, x, 1, out=out), "float32"),
     "nextafter": (lambda x, out: sf.nextafter(x, 9, out=out), "float32"),
     "isnan": (lambda x, out: sf.isnan(x, out=out), "bool"),
     "isinf": (lambda x, out: sf.isinf(x, out=out), "bool"),
@@ -158,6 +163,74 @@ def test_out_may_overlap_initial(target):
     _, final = sf.cumsum(x, 1, initial=x[0], return_final=True, out=x)
     result = target.numpy(x), target.numpy(final)
     assert_scan("cumsum", result, values, 1, initial=values[0], return_final=True)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("written", [0, 1], ids=["a", "b"])
+def test_a_recurrence_in_place(kernel_target, route, written):
+    shape, axis = ROUTES[route]
+    operands = exact_operands_for("linear_recurrence", shape)
+    arrays = [kernel_target.array(operand, writable=True) for operand in operands]
+    result = kernel_target.numpy(sf.linear_recurrence(*arrays, axis, out=arrays[written]))
+    assert_follows("linear_recurrence", result, *operands, axis=axis, exactly=True)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("overlap", ["one ahead", "next row", "transposed"])
+def test_out_may_overlap_the_gates_in_any_way(target, overlap):
+    values, b = exact_operands_for("linear_recurrence", (401, 401))
+    a, out = OVERLAPS[overlap](target.array(values, writable=True))
+    b = b[: a.shape[0], : a.shape[1]]
+    result = target.numpy(sf.linear_recurrence(a, target.array(b), 1, out=out))
+    assert_follows("linear_recurrence", result, OVERLAPS[overlap](values)[0], b, axis=1)
+
+
+@pytest.mark.cpu_only
+def test_out_may_hold_the_gates_that_are_broadcast_over_it(target):
+    values, b = exact_operands_for("linear_recurrence", (401, 401))
+    out = target.array(values, writable=True)
+    sf.linear_recurrence(out[0], target.array(b), 1, out=out)
+    assert_follows("linear_recurrence", target.numpy(out), values[0], b, axis=1)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("shift", [0, 1])
+def test_out_may_overlap_the_mask(target, shift):
+    x, where = np.arange(LONG) % 1000 == 999, mask(LONG + 1)
+    memory = target.array(where, writable=True)
+    out = memory[shift : LONG + shift]
+    sf.cummin(target.array(~x), where=memory[:LONG], out=out)
+    assert_follows("cummin", target.numpy(out), ~x, where=where[:LONG])
+
+
+@pytest.mark.parametrize("route", ["long rows", cpu_only("long columns")])
+def test_out_may_be_the_segment_ids(kernel_target, route):
+    shape, axis = ROUTES[route]
+    x, ids = sample(shape, "int64"), segment_ids(shape, axis)
+    out = kernel_target.array(ids, writable=True)
+    sf.cumsum(kernel_target.array(x), axis, segments=out, out=out)
+    assert_follows("cumsum", kernel_target.numpy(out), x, axis=axis, segments=ids)
+
+
+@pytest.mark.cpu_only
+def test_out_may_hold_the_offsets_and_each_segments_initial(target):
+    x, memory = sample(LONG, "int64"), np.zeros(LONG, "int64")
+    memory[:7] = 0, 9, LONG // 2, LONG, 10, 20, 30
+    out = target.array(memory, writable=True)
+    result = sf.cumsum(
+        target.array(x), offsets=out[:4], initial=out[4:7], return_final=True, out=out
+    )
+    options = {"offsets": memory[:4], "initial": memory[4:7], "return_final": True}
+    assert_follows("cumsum", tuple(map(target.numpy, result)), x, **options)
+
+
+@pytest.mark.cpu_only
+def test_out_takes_the_values_and_not_the_indices(target):
+    values = whole_numbers(ROWS)
+    x = target.array(values, writable=True)
+    result = sf.cummax(x, 1, return_indices=True, out=x)
+    assert result[0] is x
+    assert_follows("cummax", tuple(map(target.numpy, result)), values, axis=1, return_indices=True)
 
 
 def test_out_may_overlap_a_broadcast_toward(target):

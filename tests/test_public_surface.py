@@ -6,15 +6,20 @@ import subprocess
 import sys
 
 import pytest
-from reference import SCANS
+from reference import EXTREMES, SCANS
 
 import scanforge as sf
 
-OPTIONS = "dim dtype reverse exclusive include_initial initial return_final out"
+OPTIONS = (
+    "dim dtype reverse exclusive include_initial initial return_final where segments offsets out"
+)
 
 # Positional-only, either way, and keyword-only parameters.
 SIGNATURES = {
-    **dict.fromkeys(SCANS, ("x", "axis", OPTIONS)),
+    **dict.fromkeys([*SCANS, "cumprod"], ("x", "axis", OPTIONS)),
+    **dict.fromkeys(EXTREMES, ("x", "axis", f"return_indices {OPTIONS}")),
+    "linear_recurrence": ("a b", "axis", f"log_a {OPTIONS}"),
+    "associative_scan": ("combine xs", "axis", f"identity {OPTIONS}"),
     **dict.fromkeys(["isnan", "isinf", "isfinite"], ("x", "", "out")),
     "all_finite": ("arrays", "", ""),
     "nextafter": ("x toward", "", "steps out"),
@@ -31,7 +36,7 @@ def modules_after(code):
 
 
 def test_exactly_the_promised_names_are_exported():
-    promised = {*SIGNATURES, "get_num_threads", "set_num_threads"}
+    promised = {*SIGNATURES, "get_num_threads", "set_num_threads", "math"}
     assert set(sf.__all__) - {"__version__"} == promised
     assert {name for name in dir(sf) if not name.startswith("_")} == promised
 

@@ -4,8 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
+from inputs import CROSSINGS, gates, operands_for, options_for
 from reference import SCANS, assert_identical, sample
-from targets import LENGTH, LONG, TorchTarget, describe
+from targets import LENGTH, LONG, ROUTES, TorchTarget, describe
 
 import scanforge as sf
 
@@ -115,3 +117,71 @@ def test_with_and_without_a_recorded_gradient(torch_target, scan, dtype):
     x = sample(LONG, dtype)
     inputs = torch_target.array(x), torch_target.variable(x)
     assert_all_identical(torch_target.numpy(getattr(sf, scan)(each)) for each in inputs)
+
+
+def every_result(target, scan, operands, options):
+    """A call's results and all its gradients."""
+    leaves = list(map(target.variable, operands))
+    options = {k: target.array(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
+    starts = [options["initial"].requires_grad_()] if "initial" in options else []
+    results = getattr(sf, scan)(*leaves, **options)
+    results = results if isinstance(results, tuple) else (results,)
+    used = [result for result in results if result.requires_grad]
+    cotangents = [result.detach().nan_to_num(0, 0, 0) + 0.1 for result in used]
+    gradients = torch.autograd.grad(used, leaves + starts, cotangents)
+    return [target.numpy(each) for each in (*results, *gradients)]
+
+
+@pytest.mark.parametrize(
+    ("scan", "route", "names"),
+    [case for case in CROSSINGS if "long" in case[1] and "include_initial" not in case[2]],
+)
+def test_the_family_and_its_gradients_in_any_run_with_any_number_of_threads(
+    torch_target, set_threads, scan, route, names
+):
+    shape, axis = ROUTES[route]
+    arguments = scan, operands_for(scan, shape), options_for(scan, names, shape, axis)
+    runs = with_each_thread_count(set_threads, partial(every_result, torch_target, *arguments))
+    for results in zip(*runs, strict=True):
+        assert_all_identical(results)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("gate_shape", [(), (5,)], ids=describe)
+def test_the_gradient_of_a_shared_gate_with_any_number_of_threads(
+    torch_target, set_threads, gate_shape
+):
+    operands = np.full(gate_shape, 0.99, "float32"), sample((LONG, 5))
+
+    def gradient():
+        torch.set_num_threads(sf.get_num_threads())
+        return every_result(torch_target, "linear_recurrence", operands, {"axis": 0})[1]
+
+    before = torch.get_num_threads()
+    try:
+        assert_all_identical(with_each_thread_count(set_threads, gradient))
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("scan", ["cumprod", "linear_recurrence"])
+@pytest.mark.parametrize(
+    "shape", [(5000, LENGTH), (5, LONG), (2000, LENGTH, 5), (3, LONG // 3, 5)], ids=describe
+)
+def test_a_product_or_recurrence_alone_and_in_a_batch(kernel_target, scan, shape):
+    operands, function = operands_for(scan, shape), getattr(sf, scan)
+    batch = kernel_target.run(function, *operands, 1)
+    for i in (0, len(batch) - 1):
+        alone = kernel_target.run(function, *(operand[i].copy() for operand in operands), 0)
+        assert_identical(alone, batch[i])
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("shape", [(2000, LENGTH), (3, LONG)], ids=describe)
+def test_masked_segments_and_their_gradients_alone_and_in_a_batch(torch_target, shape):
+    operands = gates(shape), sample(shape)
+    options = options_for("linear_recurrence", "where segments", shape[1:], 0) | {"axis": -1}
+    batch = every_result(torch_target, "linear_recurrence", operands, options)
+    alone = every_result(torch_target, "linear_recurrence", [x[1] for x in operands], options)
+    for one, many in zip(alone, batch, strict=True):
+        assert_identical(one, many[1])

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from reference import SCANS, assert_identical, assert_scan, sample
+from inputs import operands_for
+from reference import EXTREMES, FAMILY, SCANS, assert_identical, assert_scan, sample
 from targets import LENGTH, ROWS, describe
 
 import scanforge as sf
@@ -96,3 +97,29 @@ def test_a_0d_array_takes_the_options(target):
         sf.cumsum, np.array(2, "float32"), 0, initial=1.0, include_initial=True, return_final=True
     )
     assert (values.tolist(), final.tolist()) == ([1, 3], 3)
+
+
+@pytest.mark.parametrize("scan", FAMILY)
+@pytest.mark.parametrize(("shape", "axis"), [((0,), 0), ((3, 0), 0)], ids=describe)
+def test_an_empty_array_with_a_mask_and_segments(target, scan, shape, axis):
+    options = {"where": np.ones(shape, bool), "segments": np.zeros(shape[axis], "int64")}
+    target.check(scan, *operands_for(scan, shape), axis=axis, **options)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("scan", ["cumprod", "cummin", "linear_recurrence"])
+def test_an_empty_line_of_any_scan_ends_at_the_identity(target, scan):
+    options = {"return_indices": True} if scan in EXTREMES else {}
+    options |= {"axis": 1, "include_initial": True, "return_final": True}
+    target.check(scan, *operands_for(scan, (3, 0)), **options)
+
+
+@pytest.mark.cpu_only
+def test_0d_arrays_in_the_rest_of_the_family(target):
+    x, shape = np.array(-2.5, "float32"), (1,) if target.name == "numpy" else ()
+    values, indices = target.run(sf.cummax, x, 0, return_indices=True)
+    assert_identical(values, np.full(shape, x))
+    assert_identical(indices, np.zeros(shape, "int64"))
+    assert_identical(target.run(sf.cumprod, x, where=False), np.ones(shape, "float32"))
+    result = target.run(sf.linear_recurrence, x, x, initial=2, offsets=[0, 1])
+    assert_identical(result, np.full(shape, -7.5, "float32"))

@@ -1,7 +1,9 @@
 """Fast, accurate and repeatable prefix scans and IEEE functions."""
 
+from scanforge._api.associative import associative_scan
 from scanforge._api.predicates import all_finite, isfinite, isinf, isnan
-from scanforge._api.scans import cumsum, logcumsumexp
+from scanforge._api.recurrence import linear_recurrence
+from scanforge._api.scans import cummax, cummin, cumprod, cumsum, logcumsumexp
 from scanforge._api.spacing import nextafter, ulp_distance
 from scanforge._api.threads import get_num_threads, set_num_threads
 
@@ -9,11 +11,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "all_finite",
+    "associative_scan",
+    "cummax",
+    "cummin",
+    "cumprod",
     "cumsum",
     "get_num_threads",
     "isfinite",
     "isinf",
     "isnan",
+    "linear_recurrence",
     "logcumsumexp",
     "nextafter",
     "set_num_threads",

@@ -84,3 +84,16 @@ def with_item(items: tuple[int, ...], index: int, item: int) -> tuple[int, ...]:
 
 def without_item(items: tuple[int, ...], index: int) -> tuple[int, ...]:
     return items[:index] + items[index + 1 :]
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)

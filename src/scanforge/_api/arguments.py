@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -57,24 +57,26 @@ class Home:
             )
         return value, spec
 
-    def output(self, out: object, shape: Shape, dtype: DType) -> tuple[Array, Spec]:
-        """The `out` argument, checked."""
+    def output(
+        self, out: object, shape: Shape, dtype: DType, name: str = "out"
+    ) -> tuple[Array, Spec]:
+        """An `out` argument, checked."""
         if framework_of(out) is None:
-            raise TypeError(f"out must be a {self.framework.name} array, not {type_name(out)}")
-        out, spec = self.array(out, "out")
+            raise TypeError(f"{name} must be a {self.framework.name} array, not {type_name(out)}")
+        out, spec = self.array(out, name)
         if spec.dtype is not dtype:
-            raise TypeError(f"out has dtype {spec.dtype}, but the result has dtype {dtype}")
+            raise TypeError(f"{name} has dtype {spec.dtype}, but the result has dtype {dtype}")
         if spec.shape != shape:
-            raise ValueError(f"out has shape {spec.shape}, but the result has shape {shape}")
+            raise ValueError(f"{name} has shape {spec.shape}, but the result has shape {shape}")
         reason = self.framework.why_immutable(out)
         if reason:
-            raise ValueError(f"out is {reason}; pass a writable array")
+            raise ValueError(f"{name} is {reason}; pass a writable array")
         if overlaps_itself(spec):
-            raise ValueError("out has elements that overlap each other; pass a dense array")
+            raise ValueError(f"{name} has elements that overlap each other; pass a dense array")
         return out, spec
 
     def refuse_gradient_into_out(self, *values: object) -> None:
-        if self.framework.records_gradient(*values):
+        if self.framework.ops.records(*values):
             raise ValueError(
                 "out cannot be used while a gradient is being recorded; "
                 "drop out, or turn gradients off"
@@ -106,6 +108,15 @@ def type_name(value: object) -> str:
     kind = type(value)
     package = kind.__module__.partition(".")[0]
     return kind.__name__ if package == "builtins" else f"{package}.{kind.__name__}"
+
+
+def common_shape(shapes: Mapping[str, Shape]) -> Shape:
+    distinct = set(shapes.values())
+    try:
+        return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+    except ValueError:
+        listed = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
+        raise ValueError(f"{listed}, which do not broadcast") from None
 
 
 def integer(value: Any, name: str) -> int:

@@ -1,198 +1,178 @@
-"""What every public scan does: check the options, then run with or without a gradient."""
+"""What every public scan does: apply the options, then run with or without a gradient."""
 
 from __future__ import annotations
 
-import cmath
-import functools
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from scanforge._api.arguments import PYTHON_NUMBERS, Home, flag, integer
+from scanforge._api import restrictions
+from scanforge._api.arguments import Home
+from scanforge._api.restrictions import Offsets
+from scanforge._api.scan_options import Flags, Restrictions, checked_initial
+from scanforge._derivatives.rule import Arrays
 from scanforge._derivatives.scan import ScanRule
-from scanforge._dtypes import BY_NAME, DType
+from scanforge._dtypes import DType
 from scanforge._engine import scan as engine
-from scanforge._engine.arrays import Argument, Array, Spec
-from scanforge._engine.devices import plan_cache
+from scanforge._engine.arrays import Array, Scalar, Spec
+from scanforge._engine.overlap import share_elements
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest, result_shape
-from scanforge._frameworks import framework_of, untraced
-from scanforge._frameworks.base import Framework
-from scanforge._layout import Shape, without_item
+from scanforge._layout import Shape, padded, with_item, without_item
 from scanforge._operators.scan import ScanOperator
 
 
-@dataclass(frozen=True, eq=False)
-class ScanFunction:
-    """What sets one public scan apart from the others."""
+class Job(NamedTuple):
+    """What sets one call apart from those of other scans, checked."""
 
-    name: str
-    operator: Callable[[DType], ScanOperator]
+    operator: ScanOperator
     rule: type[ScanRule]
-    identity: float
-    # If not, integers become the library's default float.
-    takes_integers: bool
+    # Arrays that broadcast to `shape`, and Scalars.
+    inputs: Arrays
+    shape: Shape
+    axis: int | None
+    outputs: tuple[DType, ...]
+    # The value of each result where no element has been seen.
+    identity: Sequence[complex]
+    # Whether the operator's own identity is -0, which must not show.
+    hides_identity: bool = False
+
+    def request(self, flags: Flags) -> ScanRequest:
+        reverse, exclusive, include_initial, return_final = flags
+        finals = self.operator.initial_types if return_final else ()
+        return ScanRequest(
+            self.operator,
+            self.shape,
+            self.axis,
+            reverse,
+            exclusive,
+            self.outputs,
+            finals,
+            include_initial,
+        )
+
+    def identities(self) -> list[Scalar]:
+        return list(map(to_scalar, self.identity, self.operator.initial_types))
+
+    def default_initial(self, request: ScanRequest, *, restricted: bool = False) -> list[Scalar]:
+        shows = restricted or request.exclusive or request.include_initial or 0 in self.shape
+        return self.identities() if self.hides_identity and shows else []
 
 
-@untraced
 def call_scan(
-    function: ScanFunction,
-    x: Any,
-    axis: Any,
-    dim: Any,
-    dtype: Any,
-    flags: tuple[Any, Any, Any, Any],
-    initial: Any,
-    out: Any,
-) -> Any:
-    framework, home = framework_of(x), None
-    if framework and initial is None and out is None:
-        spec = framework.describe(x, "x")
-    else:
-        home = Home((("x", x), ("initial", initial), ("out", out)))
-        framework, (x, spec) = home.framework, home.array(x, "x")
-    if dim is not None:
-        if axis is not None:
-            raise TypeError(f"axis={axis!r} and dim={dim!r} are the same argument; give only one")
-        axis = integer(dim, "dim")
-    elif axis is not None and type(axis) is not int:
-        axis = integer(axis, "axis")
-    for value in flags:
-        if type(value) is not bool:
-            flags = _checked_flags(flags)
-    call = _check(function, spec, axis, _result_type(function, framework, spec, dtype), flags)
-    request, starts = call.request, call.starts
-    if not (home or request.finals or framework.records_gradient(x)):
-        return call.run_plain(x)
+    home: Home,
+    job: Job,
+    flags: Flags,
+    limits: Restrictions,
+    initial: Mapping[str, Any],
+    out: Mapping[str, Any],
+) -> tuple[Arrays, Arrays]:
+    """The outputs and the final values. `initial` and `out` are by name, and may be empty."""
+    request, ops = job.request(flags), home.framework.ops
+    restrictions.check_combination(limits, flags)
+    shape, axis = (job.shape, job.axis) if job.axis is not None else ((math.prod(job.shape),), 0)
+    mask = restrictions.checked_mask(home, limits.where, job.shape, job.axis)
+    offsets = None if limits.offsets is None else Offsets(home, limits.offsets, shape, axis)
+    starts = _checked_starts(home, job, initial, offsets, without_item(shape, axis))
+    outs = _checked_outs(home, job, request, out, starts)
 
-    if home and initial is not None:
-        starts = (_initial(home, initial, request, spec),)
-    if home and out is not None:
-        shape = result_shape(spec, request.axis, request.include_initial)
-        target = home.output(out, shape, request.outputs[0])
-        if request.outputs[0].is_inexact:
-            home.refuse_gradient_into_out(x, initial, out)
-        results = engine.scan_into(target, request, ((x, spec),), starts)
-        framework.mark_written(out)
-    elif framework.records_gradient(x, initial) and request.outputs[0].is_inexact:
-        start, kind = starts[0] if starts else (None, None)
-        rule = function.rule(request, spec.shape, kind.shape if isinstance(kind, Spec) else None)
-        results = list(framework.differentiate(rule, x, start))
-    else:
-        results = engine.scan(request, ((x, spec),), starts)
-    return tuple(results) if request.finals else results[0]
+    marks, collectors = None, []
+    if offsets:
+        marks = offsets.marks()
+        ends = zip(starts or job.identities(), request.finals, strict=False)
+        collectors = [offsets.collector(*end, request.reverse) for end in ends]
+        starts = [offsets.spread(start, request.reverse) for start in starts]
+    elif limits.segments is not None:
+        marks = restrictions.id_marks(home, limits.segments, job.shape, job.axis)
+        if marks is not None:
+            starts = [_with_axis(home, start, len(shape), axis) for start in starts]
+    restricted = mask is not None or marks is not None
+    starts = starts or job.default_initial(request, restricted=restricted)
 
-
-def _checked_flags(flags: tuple[Any, Any, Any, Any]) -> Any:
-    return tuple(map(flag, flags, ("reverse", "exclusive", "include_initial", "return_final")))
-
-
-def _result_type(function: ScanFunction, framework: Framework, x: Spec, dtype: object) -> DType:
-    if dtype is not None:
-        chosen = framework.to_dtype(dtype)
-        if chosen is None:
-            raise TypeError(
-                f"dtype must be a {framework.name} dtype or its name, such as 'float32', "
-                f"that {function.name} supports, not {dtype!r}"
-            )
-        return chosen
-    own = x.encoding.dtype
-    if own.is_inexact:
-        return own
-    return framework.integer_sum_type(own) if function.takes_integers else framework.default_float()
-
-
-@dataclass(frozen=True)
-class _Call:
-    request: ScanRequest
-    x: Spec
-    # The initial value, if the caller gives none.
-    starts: tuple[Argument, ...]
-
-    @functools.cached_property
-    def run_plain(self) -> Callable[[Array], Array]:
-        return engine.scanner(self.request, self.x, self.starts)
-
-
-@plan_cache
-def _check(
-    function: ScanFunction, x: Spec, axis: int | None, dtype: DType, flags: tuple[bool, ...]
-) -> _Call:
-    reverse, exclusive, include_initial, return_final = flags
-    if exclusive and include_initial:
-        raise ValueError(
-            "exclusive and include_initial cannot both be set; "
-            "include_initial alone gives the exclusive scan and then the total"
-        )
-    _check_types(function, x.dtype, dtype)
-    if axis is not None:
-        rank = max(len(x.shape), 1)
-        if not -rank <= axis < rank:
-            raise np.exceptions.AxisError(axis, len(x.shape), function.name)
-        axis = axis % rank if x.shape else None
-    operator = function.operator(dtype)
-    finals = (operator.state_type,) if return_final else ()
-    request = ScanRequest(operator, axis, reverse, exclusive, (dtype,), finals, include_initial)
-    if not (exclusive or include_initial or x.size == 0):
-        return _Call(request, x, ())
-    # Here the identity shows, and an operator's own may be -0.
-    identity = to_scalar(function.identity, operator.state_type)
-    return _Call(request, x, ((identity, identity.dtype),))
-
-
-def _check_types(function: ScanFunction, source: DType, result: DType) -> None:
-    if source.is_float8:
-        raise TypeError(
-            f"x has dtype {source}, which {function.name} does not take; cast it to float32"
-        )
-    if result.is_float8 or not (result.is_inexact or function.takes_integers):
-        allowed = [
-            name
-            for name, other in BY_NAME.items()
-            if not other.is_float8 and (other.is_inexact or function.takes_integers)
+    inputs, records = job.inputs, _records(home, job, *starts)
+    # The engine flattens a lone array without a temporary one.
+    flattens = job.axis is None and (restricted or records or len(inputs) + len(job.outputs) > 2)
+    if flattens:
+        request = request._replace(shape=shape, axis=axis)
+        inputs = [x if isinstance(x, Scalar) else ops.reshape(x, shape) for x in inputs]
+        outs = [
+            out if out[1].shape else home.array(ops.reshape(out[0], shape), "out") for out in outs
         ]
-        raise TypeError(f"dtype is {result}, but {function.name} gives one of {', '.join(allowed)}")
-    if source.kind == "complex" and result.kind != "complex":
-        raise TypeError(
-            f"dtype is {result}, which would drop the imaginary part of {source} x; "
-            "pass x.real, or a complex dtype"
-        )
+    if records:
+        results = list(job.rule.apply(ops, request, *inputs, *(starts or [None]), mask, marks))
+    else:
+        results = _run(home, request, inputs, starts, (mask, marks), outs)
+
+    values, finals = results[: len(job.outputs)], results[len(job.outputs) :]
+    if flattens and not job.shape:
+        final_shape = result_shape(job.request(flags), home.framework)
+        values = [ops.reshape(array, final_shape) for array in values]
+    if collectors:
+        finals = [collect(final) for collect, final in zip(collectors, finals, strict=True)]
+    for array in out.values():
+        home.framework.mark_written(array)
+    return [*out.values(), *values[len(out) :]], finals
 
 
-def _initial(home: Home, initial: Any, request: ScanRequest, x: Spec) -> Argument:
-    state_type = request.operator.state_type
-    if isinstance(initial, np.generic):
-        initial = initial.item()
-    if isinstance(initial, PYTHON_NUMBERS):
-        _refuse_complex_initial(isinstance(initial, complex), state_type)
-        if state_type.is_integer and isinstance(initial, float) and not cmath.isfinite(initial):
-            raise ValueError(
-                f"initial is {initial}, but the scan is in {state_type}; pass an integer"
-            )
-        return to_scalar(initial, state_type), state_type
-    array, spec = home.array(initial, "initial", exact=True)
-    _refuse_complex_initial(spec.dtype.kind == "complex", state_type)
-    if spec.dtype.is_float8:
-        raise TypeError(f"initial has dtype {spec.dtype}; cast it to {state_type}")
-    lines = () if request.axis is None else without_item(x.shape, request.axis)
-    if not _broadcasts_to(spec.shape, lines):
-        raise ValueError(
-            f"initial has shape {spec.shape}, which does not broadcast to {lines}, "
-            "the shape of x without the axis"
-        )
-    return array, spec
+def _checked_starts(
+    home: Home, job: Job, initial: Mapping[str, Any], offsets: Offsets | None, lines: Shape
+) -> list[Array | Scalar]:
+    shape, meaning = lines, "the shape of the input without the axis"
+    if offsets:
+        shape, meaning = offsets.shape, "the input's shape with one entry for each segment"
+    named = zip(initial.items(), job.operator.initial_types, strict=False)
+    return [checked_initial(home, x, name, dtype, shape, meaning) for (name, x), dtype in named]
 
 
-def _refuse_complex_initial(is_complex: bool, state_type: DType) -> None:
-    if is_complex and state_type.kind != "complex":
-        raise TypeError(
-            f"initial is complex, but the scan is in {state_type}; "
-            "pass a real initial, or a complex dtype"
-        )
+def _checked_outs(
+    home: Home, job: Job, request: ScanRequest, out: Mapping[str, Any], starts: Arrays
+) -> list[tuple[Array, Spec]]:
+    if not out:
+        return []
+    shape = result_shape(request, home.framework)
+    named = zip(out.items(), job.outputs, strict=False)
+    outs = {name: home.output(array, shape, dtype, name) for (name, array), dtype in named}
+    for first, second in itertools.combinations(outs, 2):
+        if share_elements(outs[first], outs[second]):
+            raise ValueError(f"{first} and {second} overlap; pass separate arrays")
+    if any(dtype.is_inexact for dtype in job.outputs):
+        home.refuse_gradient_into_out(*job.inputs, *starts, *out.values())
+    return list(outs.values())
 
 
-def _broadcasts_to(shape: Shape, target: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+def _records(home: Home, job: Job, *starts: Array) -> bool:
+    records = home.framework.ops.records(*job.inputs, *starts)
+    return records and any(dtype.is_inexact for dtype in job.outputs)
+
+
+def _with_axis(home: Home, start: Array | Scalar, rank: int, axis: int) -> Array | Scalar:
+    if isinstance(start, Scalar):
+        return start
+    return home.framework.ops.reshape(
+        start, with_item(padded(tuple(start.shape), rank - 1), axis, 1)
+    )
+
+
+def _run(
+    home: Home,
+    request: ScanRequest,
+    inputs: Arrays,
+    starts: Arrays,
+    limits: Arrays,
+    outs: Sequence[tuple[Array, Spec]],
+) -> list[Array]:
+    argument = home.framework.argument
+    mask, marks = (None if array is None else argument(array) for array in limits)
+    call = engine.restricted(request, list(map(argument, inputs)), mask, marks)
+    initial = list(map(argument, starts))
+    return engine.scan_into(outs, *call, initial) if outs else engine.scan(*call, initial)
+
+
+def named(name: str, value: Any) -> dict[str, Any]:
+    """An optional argument, as `call_scan` takes it."""
+    return {} if value is None else {name: value}
+
+
+def single_result(values: Arrays, finals: Arrays) -> Any:
+    return (*values, *finals) if finals or len(values) > 1 else values[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from scanforge._api.arguments import PYTHON_NUMBERS, Home, integer
+from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, integer
 from scanforge._derivatives.nextafter import NextAfterRule
 from scanforge._dtypes import FLOAT64, INT64, DType
 from scanforge._engine import elementwise
@@ -40,9 +40,9 @@ def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any
         elementwise.apply_into(*target, NextAfter(dtype), arguments)
         home.framework.mark_written(out)
         return out
-    if home.framework.records_gradient(x, toward):
+    if home.framework.ops.records(x, toward):
         rule = NextAfterRule(dtype, (_shape(arguments[0][1]), _shape(arguments[1][1]), shape))
-        return home.framework.differentiate(rule, *(value for value, _ in arguments))[0]
+        return home.framework.ops.apply(rule, *(value for value, _ in arguments))[0]
     return elementwise.apply(NextAfter(dtype), dtype, arguments)
 
 
@@ -89,11 +89,7 @@ def _common(framework: Framework, *arrays: tuple[str, Spec]) -> tuple[DType, Sha
         dtype = framework.promote(first, last)
     if dtype is None or dtype.kind != "float":
         raise TypeError(f"{types}, but real floats are needed; cast to one such as float32")
-    try:
-        return dtype, np.broadcast_shapes(first.shape, last.shape)
-    except ValueError:
-        shapes = " and ".join(f"{name} has shape {spec.shape}" for name, spec in arrays)
-        raise ValueError(f"{shapes}, which do not broadcast") from None
+    return dtype, common_shape({name: spec.shape for name, spec in arrays})
 
 
 def _shape(kind: Spec | DType) -> Shape:

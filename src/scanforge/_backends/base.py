@@ -35,7 +35,7 @@ class Backend(ABC):
         """Two scans in opposite directions, fused; None if this back end does not fuse them.
 
         The outputs of `outward` are the first inputs of `back` and are never stored. The other
-        inputs and the line inputs of `back` begin with those of `outward`, which has no line
+        inputs, the line inputs and the scalars are the same for both, and `outward` has no line
         outputs. The operands are those of `back` without the unstored inputs.
         """
         return None

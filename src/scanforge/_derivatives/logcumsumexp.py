@@ -10,39 +10,50 @@ import math
 from dataclasses import dataclass
 
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
-from scanforge._derivatives.scan import Extended, ScanRule
+from scanforge._derivatives.scan import Extended, Point, ScanRule, extended, line_shape, with_marks
 from scanforge._engine import scan as engine
-from scanforge._engine.arrays import Array, Library, Scalar
+from scanforge._engine.arrays import Argument, Array, Library, Scalar
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._operators.softmax_weights import ScaledSum, WeightedMean, WeightedShare
 
 
 class LogSumExpRule(ScanRule):
-    needs_inputs = True
+    neutral = (-math.inf,)
 
-    def push(self, ops: Calculus, core: ScanRequest, at: Extended, tangent: Extended) -> Extended:
-        return Mean(core).times(ops, at, tangent)
+    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+        tangent = Extended(tangents[0], _per_line(ops, core, tangents[1], at))
+        return Mean(core).times(ops, _place(ops, core, at), tangent)
 
-    def pull(self, ops: Calculus, core: ScanRequest, at: Extended, cotangent: Extended) -> Extended:
-        return Share(core).times(ops, at, cotangent)
+    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+        return Share(core).times(ops, _place(ops, core, at), cotangent)
+
+
+def _place(ops: Calculus, core: ScanRequest, at: Point) -> Arrays:
+    return at.values[0], _per_line(ops, core, at.initial, at), at.marks
+
+
+def _per_line(ops: Calculus, core: ScanRequest, initial: Array, at: Point) -> Array:
+    if initial is None or isinstance(initial, Scalar):
+        return initial
+    return ops.broadcast(initial, line_shape(core, at.marks))
 
 
 @dataclass(frozen=True)
 class Weights(Rule):
-    """A product with W: from (x, initial) and an extended vector to an extended vector."""
+    """A product with W: from (x, initial, marks) and an extended vector to an extended vector."""
 
     scan: ScanRequest
-    needs_inputs = True
+    needed_inputs = slice(None)
     needs_outputs = True
 
-    def times(self, ops: Calculus, at: Extended, vector: Extended) -> Extended:
+    def times(self, ops: Calculus, at: Arrays, vector: Extended) -> Extended:
         if vector.values is None:
             if vector.extra is None:
                 return vector
-            zeros = ops.zeros(tuple(at.values.shape), self.scan.operator.dtype, at.values)
+            zeros = ops.zeros(self.scan.shape, self.scan.operator.dtype, at[0])
             vector = Extended(zeros, vector.extra)
-        return _extended(ops.apply(self, *at, *vector))
+        return extended(ops.apply(self, *at, *vector))
 
     def initial_or_identity(self, initial: Array) -> Array:
         return to_scalar(-math.inf, self.scan.operator.state_type) if initial is None else initial
@@ -50,33 +61,30 @@ class Weights(Rule):
 
 class Mean(Weights):
     def run(self, library: Library, inputs: Arrays) -> Arrays:
-        x, initial, v, initial_v = inputs
+        x, initial, marks, v, initial_v = inputs
         operator = WeightedMean(self.scan.operator.dtype)
         if initial_v is None:
             initial_v = to_scalar(0, operator.state_type)
-        return engine.scan(
-            self.scan._replace(operator=operator, finals=(operator.state_type,)),
-            [(array, library.describe(array, "tangent")) for array in (x, v)],
-            [library.argument(self.initial_or_identity(initial)), library.argument(initial_v)],
-        )
+        request = self.scan._replace(operator=operator, finals=(operator.state_type,))
+        starts = [library.argument(self.initial_or_identity(initial)), library.argument(initial_v)]
+        return engine.scan(*with_marks(library, request, (x, v), marks), starts)
 
     def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
-        at, v, mean, h = map(_extended, (inputs[:2], inputs[2:], outputs, cotangents))
-        share = Share(self.scan)
+        at, share = inputs[:3], Share(self.scan)
+        v, mean, h = map(extended, (inputs[3:], outputs, cotangents))
         pulled = share.times(ops, at, h)
-        return *_minus(_times(v, pulled), share.times(ops, at, _times(h, mean))), *pulled
+        return *_minus(_times(v, pulled), share.times(ops, at, _times(h, mean))), None, *pulled
 
     def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
-        at, v, mean, dx, dv = map(
-            _extended, (inputs[:2], inputs[2:], outputs, tangents[:2], tangents[2:])
-        )
+        at = inputs[:3]
+        v, mean, dx, dv = map(extended, (inputs[3:], outputs, tangents[:2], tangents[3:]))
         moved = self.times(ops, at, _plus(dv, _times(v, dx)))
         return _minus(moved, _times(mean, self.times(ops, at, dx)))
 
 
 class Share(Weights):
     def run(self, library: Library, inputs: Arrays) -> Arrays:
-        x, initial, g, final_g = inputs
+        x, initial, marks, g, final_g = inputs
         dtype, state_type = self.scan.operator.dtype, self.scan.operator.state_type
         sums = (state_type.part, state_type)
         outward = self.scan._replace(operator=ScaledSum(dtype), outputs=sums, finals=())
@@ -85,30 +93,26 @@ class Share(Weights):
             reverse=not self.scan.reverse,
             finals=() if initial is None or isinstance(initial, Scalar) else (state_type,),
         )
-        arrays = [(array, library.describe(array, "gradient")) for array in (x, g)]
-        starts = []
+        starts: list[Argument] = []
         if initial is not None or final_g is not None:
             starts.append(library.argument(self.initial_or_identity(initial)))
         if final_g is not None:
-            finals = engine.scan(outward._replace(outputs=(), finals=sums), arrays[:1], starts)
+            totals = outward._replace(outputs=(), finals=sums)
+            finals = engine.scan(*with_marks(library, totals, (x,), marks), starts)
             starts += map(library.argument, (*finals, final_g))
-        return engine.round_trip(outward, back, arrays, starts)
+        return engine.round_trip(outward, *with_marks(library, back, (x, g), marks), starts)
 
     def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
-        at, g, share, h = map(_extended, (inputs[:2], inputs[2:], outputs, cotangents))
+        at = inputs[:3]
+        g, share, h = map(extended, (inputs[3:], outputs, cotangents))
         pushed = Mean(self.scan).times(ops, at, h)
-        return *_minus(_times(h, share), self.times(ops, at, _times(g, pushed))), *pushed
+        return *_minus(_times(h, share), self.times(ops, at, _times(g, pushed))), None, *pushed
 
     def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
-        at, g, share, dx, dg = map(
-            _extended, (inputs[:2], inputs[2:], outputs, tangents[:2], tangents[2:])
-        )
+        at = inputs[:3]
+        g, share, dx, dg = map(extended, (inputs[3:], outputs, tangents[:2], tangents[3:]))
         moved = _minus(dg, _times(g, Mean(self.scan).times(ops, at, dx)))
         return _plus(self.times(ops, at, moved), _times(dx, share))[: len(outputs)]
-
-
-def _extended(arrays: Arrays) -> Extended:
-    return Extended(*(*arrays, None)[:2])
 
 
 # Arithmetic in which None is zero.

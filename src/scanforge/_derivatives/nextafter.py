@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from scanforge._derivatives.broadcast import sum_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
-from scanforge._derivatives.scan import sum_to
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Library

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from scanforge._dtypes import DType
-from scanforge._engine.arrays import Array, Library
+from scanforge._engine import elementwise
+from scanforge._engine.arrays import Array, Library, Scalar
+from scanforge._engine.scalars import to_scalar
 from scanforge._layout import Shape
 
 # An entry is an array, or None for an absent operand or a zero derivative. Operands may be Scalars.
@@ -22,7 +24,7 @@ class Rule(ABC):
     """
 
     # Which arrays the derivatives look at; the library keeps no others alive.
-    needs_inputs: ClassVar[bool] = False
+    needed_inputs: ClassVar[slice] = slice(0)
     needs_outputs: ClassVar[bool] = False
 
     @abstractmethod
@@ -36,14 +38,20 @@ class Rule(ABC):
 
 
 class Calculus(ABC):
-    """Differentiable operations, beyond the arrays' own arithmetic, indexing and `reshape`."""
+    """Differentiable operations, beyond the arrays' own arithmetic and indexing."""
+
+    def __init__(self, library: Library):
+        self.library = library
+
+    @abstractmethod
+    def records(self, *values: object) -> bool:
+        """Whether derivatives of what is computed from these values may be asked for."""
 
     @abstractmethod
     def apply(self, rule: Rule, *inputs: Array) -> Arrays: ...
 
     @abstractmethod
-    def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
-        """A broadcast zero on the device of `like`."""
+    def reshape(self, array: Array, shape: Shape) -> Array: ...
 
     @abstractmethod
     def broadcast(self, array: Array, shape: Shape) -> Array: ...
@@ -53,3 +61,23 @@ class Calculus(ABC):
 
     @abstractmethod
     def concatenate(self, arrays: Arrays, axis: int) -> Array: ...
+
+    @abstractmethod
+    def where(self, condition: Array, if_true: Array, if_false: Array | float) -> Array: ...
+
+    @abstractmethod
+    def take(self, array: Array, indices: Array, axis: int) -> Array: ...
+
+    @abstractmethod
+    def place(self, array: Array, indices: Array, axis: int, length: int) -> Array:
+        """Zeros with `length` slices along the axis, but for those of `array` at `indices`."""
+
+    def array(self, value: Array | Scalar, like: Array) -> Array:
+        """`value`, which if it is a Scalar becomes a 0-d array on the device of `like`."""
+        if not isinstance(value, Scalar):
+            return value
+        device = self.library.describe(like, "array").device
+        return elementwise.full((), value, self.library, device)[0]
+
+    def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
+        return self.broadcast(self.array(to_scalar(0, dtype), like), shape)

@@ -1,19 +1,28 @@
-"""The part of a scan's derivatives that all operators share: flattening and the options."""
+"""The part of a scan's derivatives that all operators share: broadcasting and the options."""
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
+from scanforge._derivatives.broadcast import sum_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._dtypes import DType
 from scanforge._engine import scan as engine
-from scanforge._engine.arrays import Array, Library
+from scanforge._engine.arrays import Argument, Array, Library
 from scanforge._engine.scan_plan import ScanRequest
-from scanforge._layout import Shape, with_item, without_item
-from scanforge._operators.cumsum import Sum
+from scanforge._layout import Shape, resized, without_item
+
+
+class Point(NamedTuple):
+    """Where a scan is differentiated. Masked values have been replaced by neutral ones."""
+
+    values: Arrays
+    initial: Array
+    mask: Array
+    marks: Array
 
 
 class Extended(NamedTuple):
@@ -25,108 +34,148 @@ class Extended(NamedTuple):
 
 @dataclass(frozen=True)
 class ScanRule(Rule):
-    """A public scan, from (x, initial) to its values and perhaps its final value."""
+    """A scan along an axis, from (*values, initial, mask, marks) to its outputs and final value."""
 
     request: ScanRequest
-    shape: Shape
-    # None unless `initial` is an array.
-    initial_shape: Shape | None
+    # Of the values and `initial`; None for those whose gradient nobody can ask for.
+    shapes: tuple[Shape | None, ...]
+    needed_inputs = slice(None)
+
+    @classmethod
+    def apply(cls, ops: Calculus, request: ScanRequest, *inputs: Array) -> Arrays:
+        shapes = tuple(tuple(x.shape) if ops.records(x) else None for x in inputs[:-2])
+        return ops.apply(cls(request, shapes), *inputs)
 
     @abstractmethod
-    def push(self, ops: Calculus, core: ScanRequest, at: Extended, tangent: Extended) -> Extended:
-        """The Jacobian of `core` times `tangent`."""
+    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+        """The Jacobian of `core` times the tangents of the values and `initial`."""
 
     @abstractmethod
-    def pull(self, ops: Calculus, core: ScanRequest, at: Extended, cotangent: Extended) -> Extended:
-        """Its transpose times `cotangent`. The extra value is needed for an `initial` array."""
+    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+        """Its transpose times `cotangent`: unsummed gradients of the values and `initial`."""
+
+    @property
+    def neutral(self) -> tuple[float, ...]:
+        """Values that leave the state as it is, for those that the derivatives look at."""
+        return ()
+
+    @property
+    def state_type(self) -> DType:
+        return self.request.operator.state_type
+
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
+        count = len(self.request.operator.input_types)
+        values = [library.argument(x) for x in inputs[:count]]
+        initial = [library.argument(x) for x in inputs[count:-2] if x is not None]
+        mask, marks = (None if x is None else library.argument(x) for x in inputs[-2:])
+        return engine.scan(*engine.restricted(self.request, values, mask, marks), initial)
+
+    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+        request, at = self.request, self._point(ops, inputs)
+        values, final = cotangents[0], cotangents[-1] if request.finals else None
+        if values is None:
+            values = ops.zeros(request.shape, request.operator.dtype, final)
+        elif request.include_initial:
+            before = (slice(None),) * self._axis
+            end, rest = (0, slice(1, None)) if request.reverse else (-1, slice(None, -1))
+            values, last = values[(*before, rest)], values[(*before, end)]
+            final = last if final is None else final + last
+        gradients = self._masked(ops, at, self.pull(ops, self._core, at, Extended(values, final)))
+        summed = (
+            None if shape is None else sum_to(ops, gradient, shape, self.state_type)
+            for gradient, shape in zip(gradients, self.shapes, strict=True)
+        )
+        return (*summed, None, None)
+
+    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+        request, at = self.request, self._point(ops, inputs)
+        values, final = self.push(ops, self._core, at, self._masked(ops, at, tangents[:-2]))
+        if request.include_initial:
+            last = ops.reshape(final, resized(request.shape, self._axis, 1))
+            pieces = [ops.cast(piece, request.outputs[0]) for piece in (values, last)]
+            values = ops.concatenate(pieces[::-1] if request.reverse else pieces, self._axis)
+        return (values, *[None] * (len(request.outputs) - 1), *[final] * len(request.finals))
+
+    @property
+    def _axis(self) -> int:
+        assert self.request.axis is not None
+        return self.request.axis
 
     @property
     def _core(self) -> ScanRequest:
-        """The same scan along an axis. With `include_initial`, the last value is the final one."""
+        """With `include_initial`, the last value is the final value of an exclusive scan."""
         request = self.request
-        exclusive = request.exclusive or request.include_initial
-        return request._replace(axis=request.axis or 0, exclusive=exclusive, include_initial=False)
+        return request._replace(
+            exclusive=request.exclusive or request.include_initial,
+            outputs=request.outputs[:1],
+            finals=(self.state_type,) if request.finals or request.include_initial else (),
+            include_initial=False,
+        )
 
-    @property
-    def _core_shape(self) -> Shape:
-        return (math.prod(self.shape),) if self.request.axis is None else self.shape
+    def _point(self, ops: Calculus, inputs: Arrays) -> Point:
+        *values, initial, mask, marks = inputs
+        if mask is not None:
+            typed = zip(values, self.request.operator.input_types, self.neutral, strict=False)
+            values = [ops.where(mask, ops.cast(ops.array(x, mask), t), n) for x, t, n in typed]
+        return Point(values, initial, mask, marks)
 
-    @property
-    def _line_shape(self) -> Shape:
-        return without_item(self._core_shape, self.request.axis or 0)
+    def _masked(self, ops: Calculus, at: Point, derivatives: Arrays) -> Arrays:
+        if at.mask is None:
+            return derivatives
+        *values, initial = derivatives
+        return (*(None if d is None else ops.where(at.mask, d, 0) for d in values), initial)
 
-    def run(self, library: Library, inputs: Arrays) -> Arrays:
-        x, initial = inputs
-        starts = [] if initial is None else [library.argument(initial)]
-        return engine.scan(self.request, [(x, library.describe(x, "x"))], starts)
+    def finals_for_initial(self) -> tuple[DType, ...]:
+        """The transposed scan's final value is the gradient of `initial`."""
+        return () if self.shapes[-1] is None else (self.state_type,)
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
-        values, final = (*cotangents, None)[:2]
-        if values is None:
-            values = ops.zeros(self._core_shape, self.request.operator.dtype, final)
-        elif self.request.include_initial:
-            before = (slice(None),) * (self.request.axis or 0)
-            end, rest = (0, slice(1, None)) if self.request.reverse else (-1, slice(None, -1))
-            values, last = values[(*before, rest)], values[(*before, end)]
-            final = last if final is None else final + last
-        cotangent = Extended(values.reshape(self._core_shape), final)
-        x, initial = self.pull(ops, self._core, self._point(ops, inputs), cotangent)
-        if self.initial_shape is None:
-            return x.reshape(self.shape), None
-        return x.reshape(self.shape), sum_to(ops, initial, self.initial_shape, self._state_type)
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
-        x, initial = tangents
-        dtype, axis = self.request.operator.dtype, self.request.axis or 0
-        if x is None:
-            x = ops.zeros(self._core_shape, dtype, initial)
-        if initial is not None:
-            initial = ops.broadcast(initial, self._line_shape)
-        tangent = Extended(x.reshape(self._core_shape), initial)
-        values, final = self.push(ops, self._core, self._point(ops, inputs), tangent)
-        if self.request.include_initial:
-            last = ops.cast(final, dtype).reshape(with_item(self._line_shape, axis, 1))
-            values = ops.concatenate(
-                [last, values] if self.request.reverse else [values, last], axis
-            )
-        return (values, final)[: 1 + len(self.request.finals)]
+def with_marks(
+    library: Library, request: ScanRequest, values: Arrays, marks: Array
+) -> tuple[ScanRequest, Sequence[Argument]]:
+    inputs = [library.argument(value) for value in values]
+    return engine.restricted(
+        request, inputs, None, None if marks is None else library.argument(marks)
+    )
 
-    @property
-    def _state_type(self) -> DType:
-        return self.request.operator.state_type
 
-    def _point(self, ops: Calculus, inputs: Arrays) -> Extended:
-        if not self.needs_inputs:
-            return Extended(None, None)
-        x, initial = inputs
-        if self.initial_shape is not None:
-            initial = ops.broadcast(initial, self._line_shape)
-        return Extended(x.reshape(self._core_shape), initial)
+def extended(results: Arrays) -> Extended:
+    return Extended(*(*results, None)[:2])
+
+
+def line_shape(request: ScanRequest, marks: Array) -> Shape:
+    """Of the initial and final values."""
+    return without_item(request.shape, request.axis or 0) if marks is None else request.shape
+
+
+def or_zeros(ops: Calculus, core: ScanRequest, derivative: Array, like: Array) -> Array:
+    return ops.zeros(core.shape, core.operator.dtype, like) if derivative is None else derivative
 
 
 class SumRule(ScanRule):
     """A running sum is linear, and its transpose is the running sum from the other end."""
 
-    def push(self, ops: Calculus, core: ScanRequest, at: Extended, tangent: Extended) -> Extended:
-        return _sum(ops, core._replace(finals=(self._state_type,)), tangent)
+    needed_inputs = slice(-2, None)
 
-    def pull(self, ops: Calculus, core: ScanRequest, at: Extended, cotangent: Extended) -> Extended:
-        finals = () if self.initial_shape is None else (self._state_type,)
-        return _sum(ops, core._replace(reverse=not core.reverse, finals=finals), cotangent)
+    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+        x, initial = tangents
+        x = or_zeros(ops, core, x, initial)
+        return extended(SumRule.apply(ops, core, x, initial, None, at.marks))
 
-
-def _sum(ops: Calculus, request: ScanRequest, terms: Extended) -> Extended:
-    x, initial = terms
-    rule = SumRule(request, tuple(x.shape), None if initial is None else tuple(initial.shape))
-    return Extended(*(*ops.apply(rule, x, initial), None)[:2])
+    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+        back = core._replace(reverse=not core.reverse, finals=self.finals_for_initial())
+        return extended(SumRule.apply(ops, back, *cotangent, None, at.marks))
 
 
-def sum_to(ops: Calculus, array: Array, shape: Shape, dtype: DType) -> Array:
-    """Undo a broadcast. With our own sum, because a library's rounds by its thread count."""
-    padded = (1,) * (len(array.shape) - len(shape)) + shape
-    operator = Sum(dtype)
-    for axis in reversed(range(len(padded))):
-        if padded[axis] != array.shape[axis]:
-            request = ScanRequest(operator, axis, False, False, (dtype,), (operator.state_type,))
-            array = _sum(ops, request, Extended(array, None)).extra
-    return array.reshape(shape)
+class NoRule(ScanRule):
+    """For the user's own operator."""
+
+    needed_inputs = slice(0)
+
+    def push(self, *_: object) -> NoReturn:
+        raise TypeError(
+            "associative_scan has no gradient; detach its inputs, or use a scan that has one, "
+            "such as linear_recurrence"
+        )
+
+    pull = vjp = jvp = push

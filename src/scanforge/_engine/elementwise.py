@@ -90,6 +90,13 @@ def apply_into(out: Array, spec: Spec, function: Function, arguments: Sequence[A
     run([*addresses, library.address(out), *scalars])
 
 
+def full(shape: Shape, value: Scalar, library: Library, device: Device) -> tuple[Array, Spec]:
+    array = library.allocator(shape, range(len(shape)), value.dtype, device)()
+    spec = library.describe(array, "array")
+    apply_into(array, spec, Cast(value.dtype), [(value, value.dtype)])
+    return array, spec
+
+
 def holds_everywhere(
     predicate: Callable[[DType], Function],
     arrays: Sequence[tuple[Array, Spec]],
@@ -97,9 +104,7 @@ def holds_everywhere(
     device: Device,
 ) -> Array:
     """A 0-d array: whether no element of any array is vetoed by `predicate`."""
-    verdict = library.allocator((), (), BOOL, device)()
-    spec = library.describe(verdict, "verdict")
-    apply_into(verdict, spec, Cast(BOOL), [(Scalar(BOOL, (1,)), BOOL)])
+    verdict, spec = full((), Scalar(BOOL, (1,)), library, device)
     for array in arrays:
         if array[1].dtype.is_inexact:
             apply_into(verdict, spec, predicate(array[1].dtype), [array])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -43,6 +44,23 @@ def would_clobber(out: Array, spec: Spec, inputs: Iterable[Argument], *, in_plac
             if meets and not (in_place and shift == 0 and _same_places(kind, spec)):
                 return True
     return False
+
+
+def share_elements(*arrays: tuple[Array, Spec]) -> bool:
+    """Whether two arrays have a byte in common. Interleaved ones need not."""
+    # NumPy only does arithmetic on these addresses, so they may be on any device.
+    a, b = (
+        SimpleNamespace(
+            __array_interface__={
+                "data": (spec.library.address(array), True),
+                "shape": spec.shape,
+                "strides": spec.strides,
+                "typestr": f"|V{spec.dtype.itemsize}",
+            }
+        )
+        for array, spec in arrays
+    )
+    return arrays[0][1].size > 0 and np.shares_memory(np.asarray(a), np.asarray(b))
 
 
 @functools.lru_cache(CACHE_SIZE)

@@ -4,27 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from scanforge._dtypes import DType
 from scanforge._engine import elementwise
-from scanforge._engine.arrays import Argument, Array, Library, Spec, words_of
+from scanforge._engine.arrays import Argument, Array, Spec, words_of
 from scanforge._engine.overlap import would_clobber
 from scanforge._engine.scan_plan import ScanPlan, ScanRequest, plan_round_trip, plan_scan
 from scanforge._operators.elementwise import Cast
+from scanforge._operators.masked import Masked
 
 Described = tuple[Array, Spec]
+Arguments = Sequence[Argument]
 
 
-def scan(
-    request: ScanRequest, inputs: Sequence[Described], initial: Sequence[Argument] = ()
-) -> list[Array]:
+def restricted(
+    request: ScanRequest, inputs: Arguments, mask: Argument | None, marks: Argument | None
+) -> tuple[ScanRequest, Arguments]:
+    """The request and inputs of a scan that skips where `mask` is false and restarts at `marks`."""
+    if mask:
+        operator = Masked(request.operator.dtype, request.operator)
+        request, inputs = request._replace(operator=operator), (*inputs, mask)
+    if marks:
+        request, inputs = request._replace(segmented=True), (*inputs, marks)
+    return request, inputs
+
+
+def scan(request: ScanRequest, inputs: Arguments, initial: Arguments = ()) -> list[Array]:
     """New arrays: the outputs, then the finals."""
-    arrays, specs = zip(*inputs, strict=True)
-    plan = plan_scan(request, specs, tuple([kind for _, kind in initial]), None)
-    return _run(plan, specs[0].library, arrays, initial, [new() for new in plan.outputs])
+    return _run(plan_scan(request, _kinds(inputs), _kinds(initial), ()), inputs, initial, ())
 
 
-def scanner(request: ScanRequest, x: Spec, initial: Sequence[Argument]) -> Callable[[Array], Array]:
+def scanner(request: ScanRequest, x: Spec, initial: Arguments) -> Callable[[Array], Array]:
     """The quickest way to repeat a scan of one array that has one result."""
-    (allocate,), _, run = plan_scan(request, (x,), tuple([kind for _, kind in initial]), None)
+    plan = plan_scan(request, (x,), _kinds(initial), ())
+    (allocate,), run = plan.outputs, plan.run
     address, (_, scalars) = x.library.address, words_of(initial)
 
     def scan_one(array: Array) -> Array:
@@ -36,56 +48,53 @@ def scanner(request: ScanRequest, x: Spec, initial: Sequence[Argument]) -> Calla
 
 
 def scan_into(
-    out: Described, request: ScanRequest, inputs: Sequence[Described], initial: Sequence[Argument]
+    outs: Sequence[Described], request: ScanRequest, inputs: Arguments, initial: Arguments
 ) -> list[Array]:
-    """Like `scan`, with `out` as the only output."""
-    library = out[1].library
-    if would_clobber(*out, inputs, in_place=True) or would_clobber(*out, initial, in_place=False):
-        values, *finals = scan(request, inputs, initial)
-        elementwise.apply_into(*out, Cast(out[1].dtype), [library.argument(values)])
-        return [out[0], *finals]
-    arrays, specs = zip(*inputs, strict=True)
-    plan = plan_scan(request, specs, tuple([kind for _, kind in initial]), out[1])
-    return _run(plan, library, arrays, initial, [out[0]])
+    """Like `scan`, with `outs` as the first outputs."""
+    arrays, specs = zip(*outs, strict=True)
+    if not any(
+        would_clobber(*out, inputs, in_place=True) or would_clobber(*out, initial, in_place=False)
+        for out in outs
+    ):
+        plan = plan_scan(request, _kinds(inputs), _kinds(initial), specs)
+        return _run(plan, inputs, initial, arrays)
+    results = scan(request, inputs, initial)
+    for (out, spec), values in zip(outs, results, strict=False):
+        elementwise.apply_into(out, spec, Cast(spec.dtype), [spec.library.argument(values)])
+    return [*arrays, *results[len(outs) :]]
 
 
 def round_trip(
-    outward: ScanRequest,
-    back: ScanRequest,
-    inputs: Sequence[Described],
-    initial: Sequence[Argument],
+    outward: ScanRequest, back: ScanRequest, inputs: Arguments, initial: Arguments
 ) -> list[Array]:
     """The results of `back`, whose first inputs are the outputs of `outward`.
 
     `inputs` and `initial` are the rest of what `back` takes, and begin with what `outward` does.
     """
-    arrays, specs = zip(*inputs, strict=True)
-    library = specs[0].library
-    plan = plan_round_trip(outward, back, specs, tuple([kind for _, kind in initial]))
+    plan = plan_round_trip(outward, back, _kinds(inputs), _kinds(initial))
     if plan:
-        return _run(plan, library, arrays, initial, [new() for new in plan.outputs])
-    operator = outward.operator
-    passed = scan(
-        outward, inputs[: len(operator.input_types)], initial[: len(operator.initial_types)]
-    )
+        return _run(plan, inputs, initial, ())
+    operator, marks = outward.operator, inputs[-1] if back.segmented else None
+    own = restricted(outward, inputs[: len(operator.input_types)], None, marks)
+    library = next(kind.library for _, kind in inputs if isinstance(kind, Spec))
+    passed = scan(*own, initial[: len(operator.initial_types)])
     stored = [(array, library.describe(array, "array")) for array in passed]
-    if back.outputs == outward.outputs[-1:]:
-        return scan_into(stored[-1], back, [*stored, *inputs], initial)
+    if back.outputs[0] is outward.outputs[-1]:
+        return scan_into(stored[-1:], back, [*stored, *inputs], initial)
     return scan(back, [*stored, *inputs], initial)
 
 
+def _kinds(arguments: Arguments) -> tuple[Spec | DType, ...]:
+    return tuple([kind for _, kind in arguments])
+
+
 def _run(
-    plan: ScanPlan,
-    library: Library,
-    inputs: Sequence[Array],
-    initial: Sequence[Argument],
-    outputs: list[Array],
+    plan: ScanPlan, inputs: Arguments, initial: Arguments, outs: Sequence[Array]
 ) -> list[Array]:
-    words = list(map(library.address, (*inputs, *outputs)))
-    if initial or plan.finals:
-        finals = [new() for new in plan.finals]
-        addresses, scalars = words_of(initial)
-        words += (*addresses, *map(library.address, finals), *scalars)
-        outputs += finals
-    plan.run(words)
-    return outputs
+    outputs = [*outs, *[new() for new in plan.outputs[len(outs) :]]]
+    finals = [new() for new in plan.finals]
+    (read, scalars), (starts, start_scalars) = words_of(inputs), words_of(initial)
+    written = list(map(plan.library.address, outputs))
+    middle = starts + written if plan.segmented else written + starts
+    plan.run([*read, *middle, *map(plan.library.address, finals), *scalars, *start_scalars])
+    return outputs + finals

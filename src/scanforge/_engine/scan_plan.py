@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from scanforge._dtypes import DType
 from scanforge._engine import devices
-from scanforge._engine.arrays import Array, Spec, source_of
+from scanforge._engine.arrays import Array, Library, Spec, source_of
 from scanforge._engine.elementwise import map_runner
 from scanforge._layout import (
     ScanLayout,
@@ -18,86 +19,96 @@ from scanforge._layout import (
     dense_strides,
     map_layout,
     memory_order,
+    resized,
     scan_layout,
     with_item,
     without_item,
 )
 from scanforge._operators.elementwise import Cast, EmptyLines, Map
 from scanforge._operators.encoding import Encoding, Source
-from scanforge._operators.scan import Scan, ScanOperator
+from scanforge._operators.scan import ScanOperator
+from scanforge._operators.scan_program import Scan
+from scanforge._operators.segmented import SegmentedScan
+
+Kinds = tuple[Spec | DType, ...]
 
 
 class ScanRequest(NamedTuple):
-    """A checked call. `axis` counts from the front; None flattens the only input."""
+    """A checked call, whose inputs broadcast to `shape`.
+
+    `axis` counts from the front; None flattens the only input. If `segmented`, the last input holds
+    marks, and the initial and final values have the whole shape.
+    """
 
     operator: ScanOperator
+    shape: Shape
     axis: int | None
     reverse: bool
     exclusive: bool
     outputs: tuple[DType, ...]
     finals: tuple[DType, ...] = ()
     include_initial: bool = False
+    segmented: bool = False
 
 
 class ScanPlan(NamedTuple):
-    """`run` takes the addresses of the inputs, outputs, initial arrays and finals, then scalars."""
+    """`run` takes the addresses of the inputs, outputs, initial arrays and finals, then scalars.
 
+    If `segmented`, the initial arrays come before the outputs.
+    """
+
+    library: Library
     outputs: list[Callable[[], Array]]
     finals: list[Callable[[], Array]]
+    segmented: bool
     run: devices.Runner
 
 
-def result_shape(spec: Spec, axis: int | None, include_initial: bool) -> Shape:
+def result_shape(request: ScanRequest, library: Library) -> Shape:
+    shape, axis, extra = request.shape, request.axis, request.include_initial
     if axis is not None:
-        return with_item(without_item(spec.shape, axis), axis, spec.shape[axis] + include_initial)
-    if not spec.shape and not include_initial:
-        return spec.library.scanned_scalar_shape
-    return (spec.size + include_initial,)
+        return resized(shape, axis, shape[axis] + extra)
+    return (math.prod(shape) + extra,) if shape or extra else library.scanned_scalar_shape
 
 
 @devices.plan_cache
 def plan_scan(
-    request: ScanRequest,
-    inputs: tuple[Spec, ...],
-    initial: tuple[Spec | DType, ...],
-    out: Spec | None,
+    request: ScanRequest, inputs: Kinds, initial: Kinds, outs: tuple[Spec, ...]
 ) -> ScanPlan:
     if request.axis is None:
-        return _plan_flattened(request, inputs[0], initial, out)
-    geometry = _Geometry(request, inputs, initial, out)
-    program, like = geometry.program, inputs[0]
-    if like.size:
+        (x,) = inputs
+        assert isinstance(x, Spec)
+        return _plan_flattened(request, x, initial, outs[0] if outs else None)
+    geometry = _Geometry(request, inputs, initial, outs)
+    program, like = geometry.program, geometry.like
+    if 0 in request.shape:
+        run = _empty_lines(geometry)
+    else:
         launch = devices.backend_for(like.device).scan(program, geometry.layout())
         run = devices.runner(launch, like.library, like.device)
-    else:
-        run = _empty_lines(geometry, like)
     if request.include_initial:
-        run = _with_first_slot(run, geometry)
+        run = _with_first_slots(run, geometry)
     return geometry.plan(run)
 
 
 @devices.plan_cache
 def plan_round_trip(
-    outward: ScanRequest,
-    back: ScanRequest,
-    inputs: tuple[Spec, ...],
-    initial: tuple[Spec | DType, ...],
+    outward: ScanRequest, back: ScanRequest, inputs: Kinds, initial: Kinds
 ) -> ScanPlan | None:
     """The plan of `back` reading the unstored outputs of `outward`, if the device can fuse them."""
-    like = inputs[0]
-    if not like.size:
+    if 0 in back.shape:
         return None
-    geometry = _Geometry(back, inputs, initial, None)
-    second = geometry.program
-    first = Scan(
-        outward.operator,
-        inputs=second.inputs[: len(outward.operator.input_types)],
+    geometry = _Geometry(back, inputs, initial, ())
+    second, like = geometry.program, geometry.like
+    first = replace(
+        second,
+        operator=outward.operator,
         outputs=tuple(map(Encoding, outward.outputs)),
-        initial=second.initial[: len(outward.operator.initial_types)],
+        finals=(),
         backwards=outward.reverse,
         exclusive=outward.exclusive,
     )
-    second = replace(second, inputs=first.outputs + second.inputs)
+    second = replace(second, inputs=(*map(Source, first.outputs), *second.inputs))
     launch = devices.backend_for(like.device).round_trip(first, second, geometry.layout())
     return launch and geometry.plan(devices.runner(launch, like.library, like.device))
 
@@ -105,25 +116,22 @@ def plan_round_trip(
 class _Geometry:
     """A scan along one axis: its program, and the strides of all its operands."""
 
-    def __init__(
-        self,
-        request: ScanRequest,
-        inputs: tuple[Spec, ...],
-        initial: tuple[Spec | DType, ...],
-        out: Spec | None,
-    ):
+    def __init__(self, request: ScanRequest, inputs: Kinds, initial: Kinds, outs: tuple[Spec, ...]):
         assert request.axis is not None
-        self.request, self.like, self.axis = request, inputs[0], request.axis
-        self.shape = self.like.shape
-        self.order = memory_order(self.shape, self.like.strides)
-        self.result_shape = result_shape(self.like, self.axis, request.include_initial)
-        self.line_shape = without_item(self.shape, self.axis)
-        self.line_order = [d - (d > self.axis) for d in self.order if d != self.axis]
+        self.request, self.shape, self.axis = request, request.shape, request.axis
+        self.like = max((kind for kind in inputs if isinstance(kind, Spec)), key=_distinct_elements)
+        self.order = memory_order(self.shape, _strides([self.like], self.shape)[0])
+        self.result_shape = result_shape(request, self.like.library)
+        self.line_shape, self.line_order = self.shape, self.order
+        if not request.segmented:
+            self.line_shape = without_item(self.shape, self.axis)
+            self.line_order = tuple(d - (d > self.axis) for d in self.order if d != self.axis)
 
-        outputs = (out.encoding,) if out else tuple(map(Encoding, request.outputs))
-        self.program = Scan(
+        fresh = request.outputs[len(outs) :]
+        outputs = (*(out.encoding for out in outs), *map(Encoding, fresh))
+        self.program = (SegmentedScan if request.segmented else Scan)(
             request.operator,
-            inputs=tuple(spec.encoding for spec in inputs),
+            inputs=tuple(map(source_of, inputs)),
             outputs=outputs,
             initial=tuple(map(source_of, initial)),
             firsts=outputs if request.include_initial else (),
@@ -131,22 +139,23 @@ class _Geometry:
             backwards=request.reverse,
             exclusive=request.exclusive,
         )
-        self.input_strides = [spec.strides for spec in inputs]
-        self.output_strides = [
-            out.strides if out else dense_strides(self.result_shape, self.order, dtype.itemsize)
-            for dtype in request.outputs
+        self.input_strides = _strides(inputs, self.shape)
+        self.output_strides = [out.strides for out in outs]
+        self.output_strides += [
+            dense_strides(self.result_shape, self.order, dtype.itemsize) for dtype in fresh
         ]
-        self.line_strides: list[Strides] = [
-            broadcast_strides(kind.shape, kind.strides, self.line_shape)
-            for kind in initial
-            if isinstance(kind, Spec)
-        ]
-        if request.include_initial:
-            self.line_strides += [without_item(s, self.axis) for s in self.output_strides]
-        self.line_strides += [
+        starts = _strides(initial, self.line_shape)
+        finals = [
             dense_strides(self.line_shape, self.line_order, dtype.itemsize)
             for dtype in request.finals
         ]
+        self.line_strides: list[Strides] = []
+        if request.segmented:
+            self.input_strides += starts
+            self.output_strides += finals
+        else:
+            firsts = [without_item(s, self.axis) for s in self.output_strides]
+            self.line_strides = starts + firsts * request.include_initial + finals
 
     def layout(self) -> ScanLayout:
         lines = [with_item(strides, self.axis, 0) for strides in self.line_strides]
@@ -154,44 +163,56 @@ class _Geometry:
         return scan_layout(self.shape, strides, self.order, self.axis)
 
     def plan(self, run: devices.Runner) -> ScanPlan:
-        allocator, device = self.like.library.allocator, self.like.device
+        request, library, device = self.request, self.like.library, self.like.device
         return ScanPlan(
-            [allocator(self.result_shape, self.order, t, device) for t in self.request.outputs],
-            [allocator(self.line_shape, self.line_order, t, device) for t in self.request.finals],
+            library,
+            [library.allocator(self.result_shape, self.order, t, device) for t in request.outputs],
+            [
+                library.allocator(self.line_shape, self.line_order, t, device)
+                for t in request.finals
+            ],
+            request.segmented,
             run,
         )
 
 
-def _empty_lines(geometry: _Geometry, like: Spec) -> devices.Runner:
+def _distinct_elements(spec: Spec) -> int:
+    return math.prod(size for size, stride in zip(spec.shape, spec.strides, strict=True) if stride)
+
+
+def _strides(kinds: Sequence[Spec | DType], shape: Shape) -> list[Strides]:
+    return [broadcast_strides(k.shape, k.strides, shape) for k in kinds if isinstance(k, Spec)]
+
+
+def _empty_lines(geometry: _Geometry) -> devices.Runner:
     operands = geometry.program.operands
     if not operands.line_outputs:
         return devices.do_nothing
-    program = EmptyLines(geometry.program)
-    run = map_runner(program, like, geometry.line_shape, geometry.line_strides, geometry.line_order)
+    lines = geometry.line_shape, geometry.line_strides, geometry.line_order
+    run = map_runner(EmptyLines(geometry.program), geometry.like, *lines)
     skipped = len(operands.inputs + operands.outputs)
     return lambda words: run(words[skipped:])
 
 
-def _with_first_slot(run: devices.Runner, geometry: _Geometry) -> devices.Runner:
-    """Splits the one output of an `include_initial` scan into its first slot and the rest."""
+def _with_first_slots(run: devices.Runner, geometry: _Geometry) -> devices.Runner:
+    """Splits each output of an `include_initial` scan into its first slot and the rest."""
     operands, reverse = geometry.program.operands, geometry.request.reverse
-    output = len(operands.inputs)
-    first = output + 1 + len(operands.line_inputs)
-    step = geometry.output_strides[0][geometry.axis]
-    to_first, to_rest = (step * geometry.shape[geometry.axis], 0) if reverse else (0, step)
+    firsts = len(operands.inputs + operands.outputs + operands.line_inputs)
+    length = geometry.shape[geometry.axis]
+    steps = [strides[geometry.axis] for strides in geometry.output_strides]
 
     def run_split(words: Sequence[int]) -> None:
         split = list(words)
-        split[output] += to_rest
-        split.insert(first, words[output] + to_first)
+        for index, step in enumerate(steps):
+            output = len(operands.inputs) + index
+            split[output] += 0 if reverse else step
+            split.insert(firsts + index, words[output] + (step * length if reverse else 0))
         run(split)
 
     return run_split
 
 
-def _plan_flattened(
-    request: ScanRequest, x: Spec, initial: tuple[Spec | DType, ...], out: Spec | None
-) -> ScanPlan:
+def _plan_flattened(request: ScanRequest, x: Spec, initial: Kinds, out: Spec | None) -> ScanPlan:
     (dtype,) = request.outputs
     c_order = range(len(x.shape))
     step = out.strides[0] if out and out.shape else dtype.itemsize
@@ -199,11 +220,11 @@ def _plan_flattened(
     target = replace(
         x, encoding=out.encoding if out else Encoding(dtype), shape=(length,), strides=(step,)
     )
-    shape = result_shape(x, None, request.include_initial)
+    shape = result_shape(request, x.library)
     allocate = x.library.allocator(shape, range(len(shape)), dtype, x.device)
 
     def along(line: Spec) -> ScanPlan:
-        plan = plan_scan(request._replace(axis=0), (line,), initial, target)
+        plan = plan_scan(request._replace(shape=line.shape, axis=0), (line,), initial, (target,))
         return plan._replace(outputs=[allocate])
 
     dims = map_layout(x.shape, [x.strides], c_order)

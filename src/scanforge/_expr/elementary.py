@@ -24,18 +24,18 @@ _PI = {
 
 
 def smallest_normal(type: DType) -> float:
-    return 2.0 ** (1 - _bias(type))
+    return 2.0 ** (1 - bias(type))
 
 
 def largest(type: DType) -> float:
-    return (2 - 2.0**-type.format.fraction_bits) * 2.0 ** _bias(type)
+    return (2 - 2.0**-type.format.fraction_bits) * 2.0 ** bias(type)
 
 
-def _bias(type: DType) -> int:
+def bias(type: DType) -> int:
     return (1 << type.bits - type.format.fraction_bits - 2) - 1
 
 
-def _bits_of(number: float, type: DType) -> int:
+def bits_of(number: float, type: DType) -> int:
     return int.from_bytes(struct.pack("<f" if type.bits == 32 else "<d", number), "little")
 
 
@@ -84,7 +84,7 @@ def exp(x: Value) -> Value:
 
 def power_of_two(k: Value, type: DType) -> Value:
     """2^k in the normal range, from an unsigned integer whose low bits are those of k."""
-    return ((k << type.format.fraction_bits) + _bits_of(1, type)).bitcast(type)
+    return ((k << type.format.fraction_bits) + bits_of(1, type)).bitcast(type)
 
 
 @overridable
@@ -103,11 +103,11 @@ def maximum(a: Value, b: Value) -> Value:
 def _exponent(x: Value) -> tuple[Value, Value]:
     """The k that puts x / 2^k between sqrt(1/2) and sqrt(2), and 2^-k."""
     type, shift = x.type, x.type.format.fraction_bits
-    offset = _bits_of(1, type) - _bits_of(math.sqrt(0.5), type)
+    offset = bits_of(1, type) - bits_of(math.sqrt(0.5), type)
     biased = (x.bitcast(type.unsigned) + offset) >> shift
     # Through the bits: AVX2 cannot convert 64-bit integers, and GPUs convert slowly.
-    k = (biased | _bits_of(2.0**shift, type)).bitcast(type) - (2.0**shift + _bias(type))
-    return k, (2 * _bits_of(1, type) - (biased << shift)).bitcast(type)
+    k = (biased | bits_of(2.0**shift, type)).bitcast(type) - (2.0**shift + bias(type))
+    return k, (2 * bits_of(1, type) - (biased << shift)).bitcast(type)
 
 
 def _log_of_parts(k: Value, f: Value) -> Value:
@@ -144,7 +144,7 @@ def cos_sin(x: Value) -> tuple[Value, Value]:
     z = r * r
     sin = fma(r * z, horner(z, polynomials.SIN[type.bits]), r)
     cos = fma(z, horner(z, polynomials.COS[type.bits]), 1)
-    sign = ((half_turns << type.bits - 1) + _bits_of(1, type)).bitcast(type)
+    sign = ((half_turns << type.bits - 1) + bits_of(1, type)).bitcast(type)
     return cos * sign, sin * sign
 
 

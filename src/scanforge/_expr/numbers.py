@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from scanforge._dtypes import DType
-from scanforge._expr.elementary import divide
+from scanforge._expr.elementary import cos_sin, divide, exp
 from scanforge._expr.graph import Value, const, fma, where
 
 Number = tuple[Value, ...]
@@ -31,9 +33,28 @@ def conjugate(z: Number) -> Number:
 
 
 def multiply(a: Number, b: Number) -> Number:
+    """`a` may be real while `b` is complex."""
     if len(a) == 1:
-        return (a[0] * b[0],)
+        return tuple(a[0] * part for part in b)
     return fma(a[0], b[0], -(a[1] * b[1])), fma(a[0], b[1], a[1] * b[0])
+
+
+def multiply_add(a: Number, b: Number, c: Number) -> Number:
+    if len(a) == 2:
+        c = fma(-a[1], b[1], c[0]), fma(a[1], b[0], c[1])
+    return tuple(fma(a[0], x, y) for x, y in zip(b, c, strict=True))
+
+
+def add(a: Number, b: Number) -> Number:
+    return tuple(x + y for x, y in zip(a, b, strict=True))
+
+
+def exponential(z: Number) -> Number:
+    size = exp(z[0])
+    if len(z) == 1:
+        return (size,)
+    # A phase that is not finite gives NaN, unless it has nothing to turn.
+    return zero_where(z[0].equals(-math.inf), multiply((size + z[1] * 0,), cos_sin(z[1])))
 
 
 def squared_magnitude(z: Number) -> Value:

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy.typing as npt
 
-from scanforge._derivatives.rule import Arrays, Rule
+from scanforge._derivatives.rule import Calculus
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import Array, Device, Library, Spec
 
 
 class Framework(Library):
+    ops: Calculus
+
     @abstractmethod
     def to_dtype(self, dtype: object) -> DType | None:
         """Our type for one of the library's own, or for its name."""
@@ -31,14 +33,11 @@ class Framework(Library):
         """An array of what were Python numbers: unless `exact`, in the library's default types."""
 
     @abstractmethod
+    def as_numpy(self, array: Array) -> npt.NDArray[Any]:
+        """The values of an array in host memory."""
+
+    @abstractmethod
     def why_immutable(self, array: Array) -> str | None: ...
 
     def mark_written(self, array: Array) -> None:
         """Called after a kernel wrote to the caller's array."""
-
-    def records_gradient(self, *values: object) -> bool:
-        return False
-
-    def differentiate(self, rule: Rule, *inputs: Array) -> Arrays:
-        """Runs `rule` so that the library can take its derivatives."""
-        return rule.run(self, inputs)

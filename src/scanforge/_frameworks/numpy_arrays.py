@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._dtypes import BY_NAME, FLOAT64, INT64, UINT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._engine.scalars import numpy_dtype
 from scanforge._frameworks.base import Framework
-from scanforge._layout import Shape, Strides
+from scanforge._layout import Shape, Strides, resized
 from scanforge._operators.encoding import Encoding
 
 _read_pointer = ctypes.c_size_t.from_address
@@ -36,9 +37,43 @@ def _spec(dtype: np.dtype[Any], shape: Shape, strides: Strides) -> Spec | None:
     return Spec(NUMPY, CPU, Encoding(ours, swapped=not dtype.isnative), shape, strides)
 
 
+class NumPyCalculus(Calculus):
+    def records(self, *values: object) -> bool:
+        return False
+
+    def apply(self, rule: Rule, *inputs: Array) -> Arrays:
+        return rule.run(self.library, inputs)
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        return np.asarray(array).reshape(shape)
+
+    def broadcast(self, array: Array, shape: Shape) -> Array:
+        return np.broadcast_to(array, shape)
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        return array.astype(numpy_dtype(dtype))
+
+    def concatenate(self, arrays: Arrays, axis: int) -> Array:
+        return np.concatenate(arrays, axis)
+
+    def where(self, condition: Array, if_true: Array, if_false: Array | float) -> Array:
+        return np.where(condition, if_true, if_false)
+
+    def take(self, array: Array, indices: Array, axis: int) -> Array:
+        return array.take(indices, axis)
+
+    def place(self, array: Array, indices: Array, axis: int, length: int) -> Array:
+        placed = np.zeros(resized(array.shape, axis, length), array.dtype)
+        placed[(slice(None),) * axis + (indices,)] = array
+        return placed
+
+
 class NumPy(Framework):
     name = "NumPy"
     scanned_scalar_shape = (1,)
+
+    def __init__(self) -> None:
+        self.ops = NumPyCalculus(self)
 
     def describe(self, array: Array, name: str) -> Spec:
         if type(array) is not np.ndarray:
@@ -93,6 +128,9 @@ class NumPy(Framework):
 
     def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
         return values
+
+    def as_numpy(self, array: Array) -> npt.NDArray[Any]:
+        return np.asarray(array)
 
     def why_immutable(self, array: Array) -> str | None:
         return None if array.flags.writeable else "read-only"

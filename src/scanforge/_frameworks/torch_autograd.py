@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import Array
-from scanforge._frameworks.base import Framework
-from scanforge._layout import Shape
+from scanforge._layout import Shape, resized
+
+# PyTorch moves these types only as their signed twins.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 class TorchCalculus(Calculus):
-    def __init__(self, framework: Framework):
-        self.framework = framework
+    def records(self, *values: object) -> bool:
+        for value in values:
+            if isinstance(value, torch.Tensor) and (
+                (value.requires_grad and torch.is_grad_enabled()) or _has_tangent(value)
+            ):
+                return True
+        return False
 
     def apply(self, rule: Rule, *inputs: Array) -> Arrays:
-        if not self.framework.records_gradient(*inputs):
-            return rule.run(self.framework, inputs)
+        if not self.records(*inputs):
+            return rule.run(self.library, inputs)
         outputs: Arrays = Scanforge.apply(self, rule, *inputs)  # type: ignore[no-untyped-call]
         return outputs
 
-    def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
-        return torch.zeros((), dtype=getattr(torch, dtype.name), device=like.device).expand(shape)
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        return array.reshape(shape)
 
     def broadcast(self, array: Array, shape: Shape) -> Array:
         return array.expand(shape)
@@ -35,19 +44,43 @@ class TorchCalculus(Calculus):
     def concatenate(self, arrays: Arrays, axis: int) -> Array:
         return torch.cat(list(arrays), axis)
 
+    def where(self, condition: Array, if_true: Array, if_false: Array | float) -> Array:
+        return _moved(lambda a, b: torch.where(condition, a, b), if_true, if_false)
+
+    def take(self, array: Array, indices: Array, axis: int) -> Array:
+        return _moved(lambda a: a.index_select(axis, indices), array)
+
+    def place(self, array: Array, indices: Array, axis: int, length: int) -> Array:
+        shape = resized(tuple(array.shape), axis, length)
+        return _moved(lambda a: a.new_zeros(shape).index_copy_(axis, indices, a), array)
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    ad: Any = forward_ad
+    return bool(ad._current_level >= 0 and ad.unpack_dual(tensor).tangent is not None)
+
+
+def _moved(move: Callable[..., Array], *arrays: Array) -> Array:
+    signed = _SIGNED.get(arrays[0].dtype)
+    if signed is None:
+        return move(*arrays)
+    return move(*(array.view(signed) for array in arrays)).view(arrays[0].dtype)
+
 
 class Scanforge(torch.autograd.Function):
     """Runs a rule. Its name is what users see as a result's `grad_fn`."""
 
     @staticmethod
     def forward(ctx: Any, ops: TorchCalculus, rule: Rule, *inputs: Array) -> tuple[Array, ...]:
-        outputs = tuple(rule.run(ops.framework, inputs))
+        outputs = tuple(rule.run(ops.library, inputs))
         ctx.set_materialize_grads(False)
         ctx.ops, ctx.rule = ops, rule
         ctx.input_types = [x.dtype if isinstance(x, torch.Tensor) else None for x in inputs]
         ctx.output_models = [(y.shape, y.dtype, y.device) for y in outputs]
         ctx.scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
-        kept = [x if rule.needs_inputs and isinstance(x, torch.Tensor) else None for x in inputs]
+        kept: list[Array] = [None] * len(inputs)
+        needed = inputs[rule.needed_inputs]
+        kept[rule.needed_inputs] = [x if isinstance(x, torch.Tensor) else None for x in needed]
         kept += [y if rule.needs_outputs else None for y in outputs]
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
@@ -72,7 +105,9 @@ class Scanforge(torch.autograd.Function):
         operands = _operands(ctx, ctx.saved_tensors)
         results = ctx.rule.jvp(ctx.ops, *operands, _with_memory(tangents[2:]))
         return tuple(
-            torch.zeros(shape, dtype=dtype, device=device)
+            None
+            if not (dtype.is_floating_point or dtype.is_complex)
+            else torch.zeros(shape, dtype=dtype, device=device)
             if dy is None
             else _own(dy, dtype, tangents).reshape(shape)
             for dy, (shape, dtype, device) in zip(results, ctx.output_models, strict=True)

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy.typing as npt
 import torch
-from torch.autograd import forward_ad
 
-from scanforge._derivatives.rule import Arrays, Rule
 from scanforge._dtypes import BY_NAME, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._frameworks.base import Framework
@@ -51,17 +49,12 @@ def _spec(
     return Spec(TORCH, place, encoding, tuple(shape), tuple(s * ours.itemsize for s in strides))
 
 
-def _has_tangent(tensor: torch.Tensor) -> bool:
-    ad: Any = forward_ad
-    return bool(ad._current_level >= 0 and ad.unpack_dual(tensor).tangent is not None)
-
-
 class Torch(Framework):
     name = "PyTorch"
     scanned_scalar_shape = ()
 
     def __init__(self) -> None:
-        self._calculus = TorchCalculus(self)
+        self.ops = TorchCalculus(self)
 
     def describe(self, array: Array, name: str) -> Spec:
         if array.layout is not torch.strided or array.is_nested:
@@ -129,6 +122,10 @@ class Torch(Framework):
     def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
         return torch.tensor(values if exact else values.tolist(), device=_torch_device(device))
 
+    def as_numpy(self, array: Array) -> npt.NDArray[Any]:
+        values: npt.NDArray[Any] = array.numpy(force=True)
+        return values
+
     def why_immutable(self, array: Array) -> str | None:
         if array.is_inference() and not torch.is_inference_mode_enabled():
             return "an inference tensor, outside inference mode"
@@ -136,17 +133,6 @@ class Torch(Framework):
 
     def mark_written(self, array: Array) -> None:
         torch.autograd.graph.increment_version(array)
-
-    def records_gradient(self, *values: object) -> bool:
-        for value in values:
-            if isinstance(value, torch.Tensor) and (
-                (value.requires_grad and torch.is_grad_enabled()) or _has_tangent(value)
-            ):
-                return True
-        return False
-
-    def differentiate(self, rule: Rule, *inputs: Array) -> Arrays:
-        return self._calculus.apply(rule, *inputs)
 
 
 TORCH = Torch()

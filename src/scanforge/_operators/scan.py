@@ -1,17 +1,13 @@
-"""What a scan operator is, and the program that gives any of them the common options."""
+"""What a scan operator is."""
 
 from __future__ import annotations
 
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from scanforge._dtypes import DType
 from scanforge._expr.numbers import Number
-from scanforge._expr.program import Element, Operands, ScanProgram, State
-from scanforge._operators.encoding import Encoding, Source
+from scanforge._expr.program import State
 
 
 @dataclass(frozen=True)
@@ -19,7 +15,11 @@ class ScanOperator(ABC):
     """The scalar mathematics of a scan whose inputs are cast to `dtype`."""
 
     dtype: DType
-    heavy: ClassVar[bool] = False
+
+    @property
+    def heavy(self) -> bool:
+        """Whether `combine` costs much more than an addition."""
+        return False
 
     @property
     @abstractmethod
@@ -28,6 +28,7 @@ class ScanOperator(ABC):
 
     @property
     def input_types(self) -> tuple[DType, ...]:
+        """Inputs that are passed by value take a call's first scalar words, in order."""
         return (self.dtype,)
 
     @property
@@ -58,76 +59,10 @@ class ScanOperator(ABC):
         """The final values, for operators that look at the initial ones again."""
         return self.finish(state)
 
+    def skipped(self) -> State:
+        """What a masked element lifts to."""
+        return self.identity()
 
-@dataclass(frozen=True)
-class Scan(ScanProgram):
-    """An operator with its operands' encodings. The line outputs are `firsts`, then `finals`."""
-
-    operator: ScanOperator
-    inputs: tuple[Encoding, ...]
-    outputs: tuple[Encoding, ...]
-    initial: tuple[Source, ...] = ()
-    firsts: tuple[Encoding, ...] = ()
-    finals: tuple[Encoding, ...] = ()
-    backwards: bool = False
-    exclusive: bool = False
-
-    @property
-    def operands(self) -> Operands:
-        return Operands(
-            inputs=tuple(encoding.storage for encoding in self.inputs),
-            outputs=tuple(encoding.storage for encoding in self.outputs),
-            line_inputs=tuple(storage for source in self.initial for storage in source.arrays),
-            line_outputs=tuple(encoding.storage for encoding in self.firsts + self.finals),
-            scalars=sum(source.scalars for source in self.initial),
-        )
-
-    @property
-    def reverse(self) -> bool:
-        return self.backwards
-
-    @property
-    def heavy(self) -> bool:
-        return self.operator.heavy
-
-    def identity(self) -> State:
-        return self.operator.identity()
-
-    def start(self, line_inputs: Sequence[Element]) -> State:
-        if not self.initial:
-            return self.identity()
-        return self.operator.start(*self._read_initial(line_inputs))
-
-    def lift(self, inputs: Sequence[Element]) -> State:
-        return self.operator.lift(*self._read(inputs))
-
-    def combine(self, earlier: State, later: State) -> State:
-        return self.operator.combine(earlier, later)
-
-    def emit(self, before: State, after: State, inputs: Sequence[Element]) -> Sequence[Element]:
-        results = self.operator.emit(before if self.exclusive else after, *self._read(inputs))
-        return _write(self.outputs, results)
-
-    def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
-        elements: list[Element] = []
-        if self.firsts:
-            elements += _write(self.firsts, self.operator.finish(self.start(line_inputs)))
-        if self.finals:
-            initial = self._read_initial(line_inputs)
-            elements += _write(self.finals, self.operator.end(state, *initial))
-        return elements
-
-    def _read(self, inputs: Sequence[Element]) -> list[Number]:
-        described = zip(self.inputs, inputs, self.operator.input_types, strict=True)
-        return [encoding.read(element, dtype) for encoding, element, dtype in described]
-
-    def _read_initial(self, line_inputs: Sequence[Element]) -> list[Number]:
-        elements, scalars = iter(line_inputs), itertools.count()
-        return [
-            source.encoding.read(source.take(elements, scalars), dtype)
-            for source, dtype in zip(self.initial, self.operator.initial_types, strict=False)
-        ]
-
-
-def _write(encodings: Sequence[Encoding], numbers: Sequence[Number]) -> list[Element]:
-    return [encoding.write(number) for encoding, number in zip(encodings, numbers, strict=False)]
+    def restart(self, earlier: State, later: State) -> State:
+        """Takes the place of `combine` where a segment begins in `later`."""
+        return later

@@ -1,0 +1,120 @@
+"""The public scan with the user's own operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from scanforge._api import scan_options
+from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, type_name
+from scanforge._api.scan_call import Job, call_scan
+from scanforge._api.scan_options import EVERY_KIND, Restrictions
+from scanforge._derivatives.scan import NoRule
+from scanforge._dtypes import DType
+from scanforge._engine.arrays import CPU
+from scanforge._frameworks import framework_of, untraced
+
+_NAME = "associative_scan"
+
+
+@untraced
+def associative_scan(
+    combine: Callable[[Any, Any], Any],
+    xs: Any,
+    /,
+    axis: SupportsIndex | None = None,
+    *,
+    identity: Any,
+    dim: SupportsIndex | None = None,
+    dtype: Any = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    include_initial: bool = False,
+    initial: Any = None,
+    return_final: bool = False,
+    where: Any = None,
+    segments: Any = None,
+    offsets: Any = None,
+    out: Any = None,
+) -> Any:
+    """The scan of `xs` under `combine`, which is traced into the same kernels as the other scans.
+
+    It has no gradient.
+
+    Args:
+        combine: An associative function of (earlier, later), in scan order, written with Python's
+            operators and `scanforge.math`. It need not commute.
+        xs: An array, or a tuple of arrays that broadcast. Each keeps its type.
+        axis: The axis of the broadcast shape to run along. Needed above one dimension.
+        identity: The numbers that fill a result which has seen no element.
+
+    The other arguments are those of `cumsum`. If `xs` is a tuple, so are the arguments and the
+    result of `combine`, `identity`, `initial`, `dtype`, `out`, the values and the final value.
+    """
+    from scanforge._tracing import custom_operator
+
+    if not callable(combine):
+        raise TypeError(f"combine must be a function of two arguments, not {type_name(combine)}")
+    if isinstance(xs, tuple) and not xs:
+        raise ValueError("xs is an empty tuple; pass at least one array")
+    flags = scan_options.checked_flags((reverse, exclusive, include_initial, return_final))
+    limits, axis = Restrictions(where, segments, offsets), scan_options.given_axis(axis, dim)
+    given = _members(xs, "xs", xs)
+    starts = {} if initial is None else _members(initial, "initial", xs)
+    outs = {} if out is None else _members(out, "out", xs)
+    home = Home((*given.items(), *starts.items(), *outs.items(), *limits.members))
+
+    arrays = {name: home.array(x, name) for name, x in given.items()}
+    dtypes = [None] * len(given) if dtype is None else _members(dtype, "dtype", xs).values()
+    results = tuple(
+        _result_type(home, name, spec.dtype, wanted)
+        for (name, (_, spec)), wanted in zip(arrays.items(), dtypes, strict=True)
+    )
+    shape = common_shape({name: spec.shape for name, (_, spec) in arrays.items()})
+    scan_options.require_axis(_NAME, axis, shape)
+    axis = scan_options.axis_within(_NAME, axis, shape)
+    named = zip(_members(identity, "identity", xs).items(), results, strict=True)
+    numbers = tuple(_identity(value, name, result) for (name, value), result in named)
+
+    is_tuple = isinstance(xs, tuple)
+    operator, constants = custom_operator(combine, results, numbers, is_tuple=is_tuple)
+    inputs = (*(array for array, _ in arrays.values()), *constants)
+    job = Job(operator, NoRule, inputs, shape, axis, results, numbers)
+    values, finals = (
+        tuple(part) if is_tuple else part and part[0]
+        for part in call_scan(home, job, flags, limits, starts, outs)
+    )
+    return (values, finals) if return_final else values
+
+
+def _members(value: Any, name: str, xs: Any) -> dict[str, Any]:
+    """The parts of an argument that mirrors `xs`, by their names."""
+    if not isinstance(xs, tuple):
+        return {name: value}
+    if not isinstance(value, tuple | list):
+        raise TypeError(f"{name} must be a tuple of {len(xs)}, as xs is, not {type_name(value)}")
+    if len(value) != len(xs):
+        raise ValueError(f"{name} has {len(value)} entries, but xs has {len(xs)}")
+    return {f"{name}[{index}]": member for index, member in enumerate(value)}
+
+
+def _result_type(home: Home, name: str, own: DType, wanted: Any) -> DType:
+    result = own if wanted is None else scan_options.named_type(_NAME, home.framework, wanted)
+    scan_options.check_types(_NAME, EVERY_KIND, name, own, result)
+    return result
+
+
+def _identity(value: Any, name: str, dtype: DType) -> complex:
+    framework = framework_of(value)
+    spec = framework.describe(value, name) if framework else None
+    if isinstance(value, np.generic) or (spec and spec.device == CPU and not spec.shape):
+        value = value.item()
+    if not isinstance(value, PYTHON_NUMBERS):
+        raise TypeError(
+            f"{name} must be a number, not {type_name(value)}; "
+            "to start each line from a value of its own, pass initial"
+        )
+    scan_options.checked_number(value, name, dtype)
+    return value

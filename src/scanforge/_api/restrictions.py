@@ -1,0 +1,159 @@
+"""Checks `where`, `segments` and `offsets`, and brings them to the form that kernels take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from scanforge._api.arguments import Home
+from scanforge._api.scan_options import Flags, Restrictions
+from scanforge._dtypes import BOOL, DType
+from scanforge._engine import elementwise, marks
+from scanforge._engine.arrays import CPU, Array, Scalar, Spec
+from scanforge._layout import Shape, broadcasts_to, padded, resized
+from scanforge._operators.elementwise import Cast
+
+
+def check_combination(restrictions: Restrictions, flags: Flags) -> None:
+    _, segments, offsets = restrictions
+    *_, include_initial, return_final = flags
+    if segments is not None and offsets is not None:
+        raise ValueError("segments and offsets both give the boundaries; pass only one")
+    if include_initial and not (segments is None and offsets is None):
+        raise ValueError(
+            f"include_initial cannot be used with {'offsets' if segments is None else 'segments'}; "
+            "use exclusive, with offsets and return_final for each segment's total"
+        )
+    if return_final and segments is not None:
+        raise ValueError(
+            "return_final cannot be used with segments, whose number is not known; "
+            "pass the boundaries as offsets instead"
+        )
+
+
+def checked_mask(home: Home, where: Any, shape: Shape, axis: int | None) -> Array:
+    """A bool array of the scan's rank, or None if nothing is skipped."""
+    if where is None or where is True:
+        return None
+    array, spec = home.array(where, "where")
+    if spec.dtype is not BOOL and spec.size:
+        raise TypeError(f"where has dtype {spec.dtype}, but must be bool; pass `where != 0`")
+    return _aligned(home, array, spec, "where", shape, axis)
+
+
+def id_marks(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array:
+    """Marks of the scan's rank, or None if no line has room for a boundary."""
+    array, spec = home.array(segments, "segments")
+    if not spec.dtype.is_integer and spec.size:
+        raise TypeError(
+            f"segments has dtype {spec.dtype}, but must hold integer ids; "
+            "the cumsum of flags that mark each start gives such ids"
+        )
+    ids = _aligned(home, array, spec, "segments", shape, axis)
+    if ids.shape[axis or 0] < 2 or 0 in shape:
+        return None
+    return marks.from_ids(ids, home.framework.describe(ids, "segments"), axis or 0)
+
+
+def _aligned(
+    home: Home, array: Array, spec: Spec, name: str, shape: Shape, axis: int | None
+) -> Array:
+    ops, own = home.framework.ops, spec.shape
+    line = (math.prod(shape),) if axis is None else (shape[axis],)
+    if len(own) <= 1 and broadcasts_to(own, line):
+        rank = 1 if axis is None else len(shape)
+        return ops.reshape(array, resized((1,) * rank, axis or 0, spec.size))
+    if len(own) == len(shape) and broadcasts_to(own, shape):
+        return ops.reshape(ops.broadcast(array, shape), line) if axis is None else array
+    advice = f"; add dimensions with {name}[..., None]" if 0 < len(own) < len(shape) else ""
+    raise ValueError(
+        f"{name} has shape {own}, but must be a scalar, have shape {line} to lie along the axis, "
+        f"or have {len(shape)} dimensions and broadcast to {shape}{advice}"
+    )
+
+
+class Offsets:
+    """The boundaries of the segments along `axis`, on the call's device."""
+
+    def __init__(self, home: Home, offsets: Any, shape: Shape, axis: int):
+        self._ops, self._shape, self._axis, self._length = (
+            home.framework.ops,
+            shape,
+            axis,
+            shape[axis],
+        )
+        own_home = Home((("offsets", offsets),))
+        self._checked = own_home.device == CPU
+        array, spec = (own_home if self._checked else home).array(offsets, "offsets")
+        if len(spec.shape) != 1 or not spec.size:
+            raise ValueError(
+                f"offsets has shape {spec.shape}, but must be 1-D: [0, ..., {self._length}]"
+            )
+        if not spec.dtype.is_integer:
+            raise TypeError(f"offsets has dtype {spec.dtype}, but must hold integers")
+        if self._checked:
+            values = own_home.framework.as_numpy(array)
+            self._check(values)
+            array = home.framework.from_host(values.astype(np.int64), home.device, exact=True)
+        self._offsets = array, home.framework.describe(array, "offsets")
+        # Of initial and final values.
+        self.shape = resized(shape, axis, spec.size - 1)
+
+    def _check(self, values: Any) -> None:
+        if values[0] != 0 or values[-1] != self._length:
+            raise ValueError(
+                f"offsets run from {values[0]} to {values[-1]}, but must run from 0 to "
+                f"{self._length}, the length of the axis"
+            )
+        if (falls := values[1:] < values[:-1]).any():
+            at = int(falls.argmax())
+            raise ValueError(
+                f"offsets must not decrease, but offsets[{at}] is {values[at]} "
+                f"and offsets[{at + 1}] is {values[at + 1]}"
+            )
+
+    def marks(self) -> Array:
+        return self._along_axis(
+            marks.from_offsets(*self._offsets, self._length, checked=self._checked)
+        )
+
+    def spread(self, initial: Array | Scalar, reverse: bool) -> Array | Scalar:
+        """Moves each segment's initial value to its first position."""
+        if isinstance(initial, Scalar):
+            return initial
+        ops, axis, length = self._ops, self._axis, self._length
+        initial = ops.reshape(initial, padded(tuple(initial.shape), len(self._shape)))
+        if initial.shape[axis] == 1:
+            return initial
+        firsts = marks.segment_ends(*self._offsets, length, highest=reverse, other=length)
+        return ops.place(initial, firsts, axis, length + 1)[(slice(None),) * axis + (slice(-1),)]
+
+    def collector(
+        self, initial: Array | Scalar, dtype: DType, reverse: bool
+    ) -> Callable[[Array], Array]:
+        """Picks each segment's final value from its last position.
+
+        What it needs of the caller's arrays is copied now, since `out` may overwrite them.
+        """
+        ops, initial = self._ops, self._ops.array(initial, self._offsets[0])
+        if ops.records(initial):
+            initial = ops.cast(initial, dtype)
+        else:
+            initial = elementwise.apply(Cast(dtype), dtype, [ops.library.argument(initial)])
+        lasts = marks.segment_ends(*self._offsets, self._length, highest=not reverse, other=-1)
+
+        def collect(finals: Array) -> Array:
+            is_filled = lasts >= 0
+            if self._length:
+                finals = ops.take(finals, lasts * is_filled, self._axis)
+            else:
+                finals = ops.broadcast(initial, self.shape)
+            return ops.where(self._along_axis(is_filled), finals, initial)
+
+        return collect
+
+    def _along_axis(self, line: Array) -> Array:
+        return self._ops.reshape(line, resized((1,) * len(self._shape), self._axis, len(line)))

@@ -1,0 +1,139 @@
+"""Checks of the options that every scan takes."""
+
+from __future__ import annotations
+
+import cmath
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scanforge._api.arguments import PYTHON_NUMBERS, Home, flag, integer
+from scanforge._dtypes import BY_NAME, DType, Kind
+from scanforge._engine.arrays import Array, Scalar
+from scanforge._engine.scalars import to_scalar
+from scanforge._frameworks.base import Framework
+from scanforge._layout import Shape, broadcasts_to
+
+EVERY_KIND: Collection[Kind] = ("bool", "int", "uint", "float", "complex")
+REAL_KINDS: Collection[Kind] = ("bool", "int", "uint", "float")
+INEXACT_KINDS: Collection[Kind] = ("float", "complex")
+
+# reverse, exclusive, include_initial and return_final
+Flags = tuple[Any, Any, Any, Any]
+
+
+class Restrictions(NamedTuple):
+    where: Any
+    segments: Any
+    offsets: Any
+
+    @property
+    def members(self) -> tuple[tuple[str, Any], ...]:
+        """Those that must share the call's library and device."""
+        return ("where", self.where), ("segments", self.segments)
+
+
+def given_axis(axis: Any, dim: Any) -> int | None:
+    if dim is None:
+        return None if axis is None else integer(axis, "axis")
+    if axis is not None:
+        raise TypeError(f"axis={axis!r} and dim={dim!r} are the same argument; give only one")
+    return integer(dim, "dim")
+
+
+def axis_within(name: str, axis: int | None, shape: Shape) -> int | None:
+    """From the front. None flattens, as a 0-d array always needs."""
+    if axis is None:
+        return 0 if len(shape) == 1 else None
+    rank = max(len(shape), 1)
+    if not -rank <= axis < rank:
+        raise np.exceptions.AxisError(axis, len(shape), name)
+    return axis % rank if shape else None
+
+
+def require_axis(name: str, axis: int | None, shape: Shape) -> None:
+    if axis is None and len(shape) > 1:
+        raise ValueError(
+            f"axis is None, but {name} does not flatten arrays of shape {shape}; "
+            "pass the axis to run along, such as axis=1 for [batch, time, channel]"
+        )
+
+
+def checked_flags(flags: Flags) -> Flags:
+    names = ("reverse", "exclusive", "include_initial", "return_final")
+    reverse, exclusive, include_initial, return_final = map(flag, flags, names)
+    if exclusive and include_initial:
+        raise ValueError(
+            "exclusive and include_initial cannot both be set; "
+            "include_initial alone gives the exclusive scan and then the total"
+        )
+    return reverse, exclusive, include_initial, return_final
+
+
+def named_type(function: str, framework: Framework, dtype: object) -> DType:
+    chosen = framework.to_dtype(dtype)
+    if chosen is None:
+        raise TypeError(
+            f"dtype must be a {framework.name} dtype or its name, such as 'float32', "
+            f"that {function} supports, not {dtype!r}"
+        )
+    return chosen
+
+
+def check_types(
+    function: str, kinds: Collection[Kind], name: str, source: DType, result: DType
+) -> None:
+    """That the input called `name` can be cast to `result`, and that `function` has that type."""
+    if source.is_float8:
+        raise TypeError(
+            f"{name} has dtype {source}, which {function} does not take; cast it to float32"
+        )
+    if source.kind == "complex" and "complex" not in kinds:
+        raise TypeError(
+            f"{name} has dtype {source}, but {function} needs numbers that have an order; "
+            f"pass {name}.real or abs({name})"
+        )
+    if result.is_float8 or result.kind not in kinds:
+        allowed = [
+            key for key, type in BY_NAME.items() if type.kind in kinds and not type.is_float8
+        ]
+        raise TypeError(f"dtype is {result}, but {function} gives one of {', '.join(allowed)}")
+    if source.kind == "complex" and result.kind != "complex":
+        raise TypeError(
+            f"dtype is {result}, which would drop the imaginary part of {source} {name}; "
+            f"pass {name}.real, or a complex dtype"
+        )
+
+
+def checked_number(number: complex, name: str, dtype: DType) -> Scalar:
+    _refuse_complex(isinstance(number, complex), name, dtype)
+    if dtype.is_integer and isinstance(number, float) and not cmath.isfinite(number):
+        raise ValueError(f"{name} is {number}, but the scan is in {dtype}; pass an integer")
+    return to_scalar(number, dtype)
+
+
+def checked_initial(
+    home: Home, initial: Any, name: str, state_type: DType, shape: Shape, meaning: str
+) -> Array | Scalar:
+    """A number, or an array that broadcasts to `shape`, which `meaning` puts in words."""
+    if isinstance(initial, np.generic):
+        initial = initial.item()
+    if isinstance(initial, PYTHON_NUMBERS):
+        return checked_number(initial, name, state_type)
+    array, spec = home.array(initial, name, exact=True)
+    _refuse_complex(spec.dtype.kind == "complex", name, state_type)
+    if spec.dtype.is_float8:
+        raise TypeError(f"{name} has dtype {spec.dtype}; cast it to {state_type}")
+    if not broadcasts_to(spec.shape, shape):
+        raise ValueError(
+            f"{name} has shape {spec.shape}, which does not broadcast to {shape}, {meaning}"
+        )
+    return array
+
+
+def _refuse_complex(is_complex: bool, name: str, dtype: DType) -> None:
+    if is_complex and dtype.kind != "complex":
+        raise TypeError(
+            f"{name} is complex, but the scan is in {dtype}; pass a real {name}, or a complex dtype"
+        )

@@ -1,0 +1,49 @@
+"""The derivatives of cummax and cummin: a recurrence whose gate is 0 at each new extreme."""
+
+from __future__ import annotations
+
+from scanforge._derivatives.recurrence import RecurrenceRule
+from scanforge._derivatives.rule import Arrays, Calculus
+from scanforge._derivatives.scan import Extended, Point, ScanRule, with_marks
+from scanforge._dtypes import BOOL, at_least_float32
+from scanforge._engine import scan as engine
+from scanforge._engine.arrays import Array
+from scanforge._engine.scan_plan import ScanRequest
+from scanforge._operators.extremes import Extreme, Holds
+from scanforge._operators.recurrence import Recurrence
+
+
+class ExtremeRule(ScanRule):
+    @property
+    def neutral(self) -> tuple[float, ...]:
+        return (self._extreme.weakest,)
+
+    @property
+    def _extreme(self) -> Extreme:
+        assert isinstance(self.request.operator, Extreme)
+        return self.request.operator
+
+    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+        rule, holds = self._recurrence(core), self._holds(ops, core, at)
+        dx = None if tangents[0] is None else ops.where(~holds, tangents[0], 0)
+        at = Point((holds, None), None, None, at.marks)
+        return rule.push(ops, rule.request, at, (None, dx, tangents[-1]))
+
+    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+        rule, holds = self._recurrence(core), self._holds(ops, core, at)
+        at = Point((holds, cotangent.values), None, None, at.marks)
+        _, dx, initial = rule.pull(ops, rule.request, at, cotangent)
+        return (ops.where(~holds, dx, 0), *[None] * (len(self.shapes) - 2), initial)
+
+    def _recurrence(self, core: ScanRequest) -> RecurrenceRule:
+        wide = at_least_float32(self._extreme.dtype)
+        request = core._replace(operator=Recurrence(wide, wide), finals=(wide,) * len(core.finals))
+        return RecurrenceRule(request, (None, self.shapes[0], self.shapes[-1]))
+
+    def _holds(self, ops: Calculus, core: ScanRequest, at: Point) -> Array:
+        """Where the extreme stays what it was."""
+        operator = Holds(self._extreme.dtype, self._extreme.highest)
+        request = core._replace(operator=operator, exclusive=True, outputs=(BOOL,), finals=())
+        starts = [] if at.initial is None else [ops.library.argument(at.initial)]
+        (holds,) = engine.scan(*with_marks(ops.library, request, at.values[:1], at.marks), starts)
+        return holds if at.mask is None else holds | ~at.mask

@@ -1,0 +1,71 @@
+"""Turns segment ids and offsets into marks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from scanforge._dtypes import INT64, UINT8
+from scanforge._engine import devices, elementwise
+from scanforge._engine.arrays import Array, Scalar, Spec, source_of
+from scanforge._engine.scalars import to_scalar
+from scanforge._layout import dense_strides, memory_order, resized
+from scanforge._operators.elementwise import Map
+from scanforge._operators.encoding import Encoding
+from scanforge._operators.marks import HIGHEST, LOWEST, IdChanges, OffsetMarks, SegmentEnd
+
+
+def from_ids(ids: Array, spec: Spec, axis: int) -> Array:
+    """An array of the shape of `ids`, whose axis must have at least two elements."""
+    return _id_marker(spec, axis)(ids)
+
+
+@devices.plan_cache
+def _id_marker(ids: Spec, axis: int) -> Callable[[Array], Array]:
+    library, length, step = ids.library, ids.shape[axis], ids.strides[axis]
+    order = memory_order(ids.shape, ids.strides)
+    allocate = library.allocator(ids.shape, order, UINT8, ids.device)
+    strides = [ids.strides] * 3 + [dense_strides(ids.shape, order, 1)]
+    sources = (*[source_of(ids)] * 3, source_of(UINT8))
+    program = Map(IdChanges(ids.dtype), sources, Encoding(UINT8))
+    inner, edge = (
+        elementwise.map_runner(program, ids, resized(ids.shape, axis, size), strides, order)
+        for size in (length - 2, 1)
+    )
+
+    def mark(array: Array) -> Array:
+        marks = allocate()
+        first, target = library.address(array), library.address(marks)
+        last, mark_step = first + (length - 1) * step, strides[-1][axis]
+        inner((first, first + step, first + 2 * step, target + mark_step, 0))
+        edge((first, first, first + step, target, LOWEST))
+        edge((last - step, last, last, target + (length - 1) * mark_step, HIGHEST))
+        return marks
+
+    return mark
+
+
+def from_offsets(offsets: Array, spec: Spec, length: int, *, checked: bool) -> Array:
+    """A 1-D array. Whatever the offsets are, nothing outside it is touched."""
+    marks, _ = elementwise.full((length,), Scalar(UINT8, (0,)), spec.library, spec.device)
+    first, target = spec.library.address(offsets), spec.library.address(marks)
+    (count,), (step,) = spec.shape, spec.strides
+    _offset_marker(spec, False)((first, first + step, target, length))
+    if not checked:
+        _offset_marker(spec, True)((first, first + (count - 1) * step, target, length))
+    return marks
+
+
+@devices.plan_cache
+def _offset_marker(offsets: Spec, stray: bool) -> devices.Runner:
+    shape = (1 if stray else offsets.size - 1,)
+    strides = [offsets.strides, offsets.strides, (0,)]
+    return elementwise.map_runner(
+        OffsetMarks(offsets.encoding, stray), offsets, shape, strides, (0,)
+    )
+
+
+def segment_ends(offsets: Array, spec: Spec, length: int, *, highest: bool, other: int) -> Array:
+    """The index of one end of each segment, or `other` if it is empty."""
+    bounds = [spec.library.argument(view) for view in (offsets[:-1], offsets[1:])]
+    numbers = [(to_scalar(number, INT64), INT64) for number in (length, other)]
+    return elementwise.apply(SegmentEnd(INT64, highest), INT64, [*bounds, *numbers])

@@ -1,0 +1,73 @@
+"""Marks: a byte for each element, which tells a scan in either direction where segments end."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scanforge._dtypes import INT64, UINT8
+from scanforge._expr.graph import Value, const, scalar, where
+from scanforge._expr.program import Element, MapProgram, Operands, Storage
+from scanforge._operators.elementwise import Function, Input
+from scanforge._operators.encoding import Encoding
+
+# The element has the lowest or the highest index of its segment.
+LOWEST, HIGHEST = 1, 2
+# With either: its run lies outside unchecked offsets, and has no initial or final value.
+STRAY = 4
+
+
+class IdChanges(Function):
+    """From the ids below, at and above a position, and marks to set in any case."""
+
+    def apply(self, output: Encoding, *inputs: Input) -> Element:
+        below, own, above, marks = (element[0] for _, element in inputs)
+        for neighbour, mark in ((below, LOWEST), (above, HIGHEST)):
+            marks = marks | where(own.differs(neighbour), marks.like(mark), 0)
+        return (marks,)
+
+
+@dataclass(frozen=True)
+class OffsetMarks(MapProgram):
+    """From two offsets and the length: marks what lies between them or, if `stray`, around them."""
+
+    offsets: Encoding
+    stray: bool
+
+    @property
+    def operands(self) -> Operands:
+        return Operands((self.offsets.storage,) * 2, (Storage(UINT8),), scalars=1)
+
+    @property
+    def scatters(self) -> bool:
+        return True
+
+    def apply(self, inputs: Sequence[Element]) -> Sequence[Element]:
+        length = scalar(0, INT64)
+        start, stop = (_within(self.offsets.read(offset, INT64)[0], length) for offset in inputs)
+        runs = [(const(0, INT64), start), (stop, length)] if self.stray else [(start, stop)]
+        return list(itertools.chain(*(self._ends(*run) for run in runs)))
+
+    def _ends(self, start: Value, stop: Value) -> list[Element]:
+        common = where((stop - start).equals(1), const(LOWEST | HIGHEST, UINT8), 0)
+        return [
+            (where(start < stop, index, -1), common | mark | STRAY * self.stray)
+            for index, mark in ((start, LOWEST), (stop - 1, HIGHEST))
+        ]
+
+
+@dataclass(frozen=True)
+class SegmentEnd(Function):
+    """An index of one end, from two offsets, the length, and what an empty segment gets."""
+
+    highest: bool
+
+    def apply(self, output: Encoding, *inputs: Input) -> Element:
+        start, stop, length, other = (e.read(element, INT64)[0] for e, element in inputs)
+        start, stop = _within(start, length), _within(stop, length)
+        return (where(start < stop, stop - 1 if self.highest else start, other),)
+
+
+def _within(offset: Value, length: Value) -> Value:
+    return where(offset < 0, 0, where(offset < length, offset, length))

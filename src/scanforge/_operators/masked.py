@@ -1,0 +1,57 @@
+"""Lets any scan skip elements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from scanforge._dtypes import BOOL, DType
+from scanforge._expr.numbers import Number, choose
+from scanforge._expr.program import State
+from scanforge._operators.scan import ScanOperator
+
+
+@dataclass(frozen=True)
+class Masked(ScanOperator):
+    """`inner`, with a last input that is false where an element is to be skipped."""
+
+    inner: ScanOperator
+
+    @property
+    def heavy(self) -> bool:
+        return self.inner.heavy
+
+    @property
+    def state_type(self) -> DType:
+        return self.inner.state_type
+
+    @property
+    def input_types(self) -> tuple[DType, ...]:
+        return (*self.inner.input_types, BOOL)
+
+    @property
+    def initial_types(self) -> tuple[DType, ...]:
+        return self.inner.initial_types
+
+    def lift(self, *inputs: Number) -> State:
+        return choose(inputs[-1][0], self.inner.lift(*inputs[:-1]), self.inner.skipped())
+
+    def emit(self, state: State, *inputs: Number) -> tuple[Number, ...]:
+        return self.inner.emit(state, *inputs[:-1])
+
+    def identity(self) -> State:
+        return self.inner.identity()
+
+    def start(self, *initial: Number) -> State:
+        return self.inner.start(*initial)
+
+    def combine(self, earlier: State, later: State) -> State:
+        return self.inner.combine(earlier, later)
+
+    def restart(self, earlier: State, later: State) -> State:
+        return self.inner.restart(earlier, later)
+
+    def finish(self, state: State) -> tuple[Number, ...]:
+        return self.inner.finish(state)
+
+    def end(self, state: State, *initial: Number) -> tuple[Number, ...]:
+        return self.inner.end(state, *initial)

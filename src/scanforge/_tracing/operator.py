@@ -1,0 +1,140 @@
+"""The scan operator that replays a formula."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from scanforge._dtypes import (
+    BOOL,
+    BY_NAME,
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT32,
+    FLOAT64,
+    UINT8,
+    DType,
+    at_least_float32,
+)
+from scanforge._expr.graph import Value, const, scalar
+from scanforge._expr.numbers import Number, choose
+from scanforge._expr.program import State
+from scanforge._operators.scan import ScanOperator
+from scanforge._tracing.formula import Formula, Step
+from scanforge._tracing.lowering import cast, lower
+
+_WIDER = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
+# In additions. What is not listed is one.
+_COSTS = {
+    **dict.fromkeys(("constant", "cast", "real", "imag"), 0),
+    **dict.fromkeys(("divide", "floor_divide", "remainder", "power", "sqrt"), 10),
+    **dict.fromkeys(("exp", "log", "log1p", "sin", "cos", "arctan2"), 20),
+}
+_HEAVY_COST = 8
+
+
+@dataclass(frozen=True)
+class CustomOperator(ScanOperator):
+    """The state is the parts of each slot, then a flag that is 1 once an element has been seen.
+
+    The flag makes an exact identity for any formula. The scalars are the formula's constants, then
+    the user's identity for each slot.
+    """
+
+    dtypes: tuple[DType, ...]
+    formula: Formula
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.dtypes, self.formula))
+
+    @property
+    def heavy(self) -> bool:
+        return sum(map(_cost, self.formula.steps)) >= _HEAVY_COST
+
+    @property
+    def state_type(self) -> DType:
+        return at_least_float32(self.dtype)
+
+    @functools.cached_property
+    def input_types(self) -> tuple[DType, ...]:
+        return (*self.dtypes, *self.formula.constant_types, *self.formula.slots)
+
+    @property
+    def initial_types(self) -> tuple[DType, ...]:
+        return self.formula.slots
+
+    def identity(self) -> State:
+        parts = [part for slot in self.formula.slots for part in _parts(slot)]
+        return (*(const(0, part) for part in parts), self._flag(0))
+
+    def lift(self, *inputs: Number) -> State:
+        return (*_pack(inputs[: len(self.dtypes)]), self._flag(1))
+
+    def combine(self, earlier: State, later: State) -> State:
+        is_widened = any(
+            a.type is not b.type for a, b in zip(earlier, self.identity(), strict=True)
+        )
+        wider = _WIDER if is_widened else {}
+
+        def apply(step: Step, args: list[Number]) -> Number:
+            return lower(step.op, wider.get(step.type, step.type), args)
+
+        constants = (cast(number, wider.get(type, type)) for number, type in self._scalars())
+        results = self.formula.replay(self._unpack(earlier), self._unpack(later), constants, apply)
+        merged = choose(_has_seen(earlier), _pack(results), later[:-1])
+        return (*choose(_has_seen(later), merged, earlier[:-1]), _either(earlier[-1], later[-1]))
+
+    def finish(self, state: State) -> tuple[Number, ...]:
+        identity = [number for number, _ in self._scalars()][-len(self.dtypes) :]
+        parts = (a.cast(b.type) for a, b in zip(_pack(identity), state, strict=False))
+        return tuple(self._unpack(choose(_has_seen(state), state[:-1], tuple(parts))))
+
+    def _flag(self, value: int) -> Value:
+        """As wide as the other parts where it can be, so that it shares their lanes."""
+        widest = max(slot.part.bits for slot in self.formula.slots)
+        return const(value, BY_NAME[f"uint{min(widest, 32)}"])
+
+    def _scalars(self) -> Iterator[tuple[Number, DType]]:
+        words = itertools.count()
+        for type in self.input_types[len(self.dtypes) :]:
+            yield cast(tuple(scalar(next(words), part) for part in _parts(type)), type), type
+
+    def _unpack(self, state: State) -> list[Number]:
+        parts = iter(state)
+        return [
+            (next(parts).cast(BOOL),) if slot is BOOL else tuple(next(parts) for _ in _parts(slot))
+            for slot in self.formula.slots
+        ]
+
+
+def _parts(type: DType) -> Sequence[DType]:
+    """How a number is held in a state or in scalar words."""
+    return (UINT8,) if type is BOOL else (type.part,) * (type.bits // type.part.bits)
+
+
+def _pack(numbers: Iterable[Number]) -> State:
+    return tuple(x.cast(UINT8) if x.type is BOOL else x for number in numbers for x in number)
+
+
+def _has_seen(state: State) -> Value:
+    """A constant for a lifted element or for padding, which then need no selection."""
+    flag = state[-1]
+    return const(flag.attr, BOOL) if flag.op == "const" else flag.differs(0)
+
+
+def _either(a: Value, b: Value) -> Value:
+    for known, other in ((a, b), (b, a)):
+        if known.op == "const":
+            return known if known.attr else other
+    return a | b
+
+
+def _cost(step: Step) -> int:
+    cost = _COSTS.get(step.op, 1)
+    return cost * (4 if step.op == "multiply" else 2) if step.type.kind == "complex" else cost

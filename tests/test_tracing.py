@@ -1,0 +1,244 @@
+"""From a Python function to an operator: types, constants, refusals and the warning."""
+
+import math
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import scanforge as sf
+from scanforge._dtypes import BY_NAME
+from scanforge._tracing import custom_operator
+
+unchecked = pytest.mark.filterwarnings("ignore:combine is not associative")
+
+
+def trace(combine, dtypes="float32", identity=None):
+    """Several names, or one with a trailing space, stand for a tuple of arrays."""
+    types = tuple(BY_NAME[name] for name in dtypes.split())
+    return custom_operator(combine, types, identity or (0,) * len(types), is_tuple=" " in dtypes)
+
+
+@unchecked
+@pytest.mark.parametrize(
+    ("dtypes", "expression", "expected"),
+    [
+        ("float32 int8", lambda x, n: x * 0.1 + n, "float32"),
+        ("float32 int32", lambda x, n: x + n, "float64"),
+        ("float16 bfloat16", lambda x, y: x + y, "float32"),
+        ("float32 float32", lambda x, y: np.float64(2) * x, "float64"),
+        ("float32 float32", lambda x, y: x * ml_dtypes.bfloat16(2), "float32"),
+        ("float32 float32", lambda x, y: np.float32(2) < x, "bool"),
+        ("float32 float32", lambda x, y: x * 1j, "complex64"),
+        ("float64 complex64", lambda x, z: x * z, "complex128"),
+        ("complex64 int8", lambda z, n: abs(z) + z.imag + n.imag, "float32"),
+        ("uint8 int8", lambda m, n: m + n, "int16"),
+        ("uint8 int8", lambda m, n: m + 200, "uint8"),
+        ("uint8 int8", lambda m, n: m / n, "float64"),
+        ("uint8 int8", lambda m, n: sf.math.sqrt(m), "float32"),
+        ("bool int8", lambda flag, n: flag + 1, "int64"),
+        ("bool int8", lambda flag, n: flag + True, "bool"),
+        ("bool int8", lambda flag, n: sf.math.where(flag, n, 1), "int8"),
+        ("bool int8", lambda flag, n: sf.math.where(n, 1, 0.5), "float64"),
+        ("bool int8", lambda flag, n: n**2.0, "float64"),
+        ("bool int8", lambda flag, n: divmod(7, +n)[1], "int8"),
+    ],
+)
+def test_types_promote_as_in_numpy(dtypes, expression, expected):
+    seen = []
+    trace(lambda earlier, later: seen.append(repr(expression(*earlier))) or later, dtypes)
+    assert seen == [f"<traced {expected}>"]
+
+
+def test_the_scalars_are_the_constants_and_then_the_identity():
+    operator, scalars = trace(
+        lambda p, q: (p[0] + q[0] + 1.0, p[1] * q[1] * 2j), "float16 complex128", (-1, 1j)
+    )
+    assert repr(operator.initial_types) == "(float32, complex128)"
+    assert repr(operator.input_types[:2]) == "(float16, complex128)"
+    assert operator.input_types[2:] == tuple(scalar.dtype for scalar in scalars)
+    one, two = 0x3FF << 52, 0x400 << 52
+    assert [s.words for s in scalars] == [(0x3F800000,), (0, two), (0xBF800000,), (0, one)]
+
+
+def test_only_the_formula_and_the_types_tell_operators_apart():
+    def shifted(constant, dtype="float32"):
+        return trace(lambda a, b: a + b + constant, dtype, (-constant,))[0]
+
+    assert shifted(1.0) is shifted(0.0) is shifted(math.inf) is shifted(3)
+    operators = [shifted(1), shifted(1, "float16"), shifted(np.float64(1))]
+    operators += [trace(f)[0] for f in (lambda a, b: a, lambda a, b: b, lambda a, b: a * b * 1)]
+    assert len(set(operators)) == len(set(map(repr, operators))) == len(operators)
+
+
+def test_an_operator_is_heavy_beyond_a_few_additions():
+    assert not trace(sf.math.maximum)[0].heavy
+    assert not trace(lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), "float32 float32")[0].heavy
+    assert trace(log_add_exp)[0].heavy
+
+
+GATES, TENSOR = np.ones(3), torch.ones(3)
+
+
+@pytest.mark.parametrize(
+    ("combine", "dtypes", "advice"),
+    [
+        (lambda a, b: a if a > b else b, "float32", r"sf\.math\.where"),
+        (lambda a, b: a and b, "bool", r"& \| ~"),
+        (max, "int32", r"sf\.math\.maximum"),
+        (lambda a, b: math.exp(a), "float32", r"math module.*sf\.math"),
+        (lambda a, b: int(a), "float32", "Python number"),
+        (lambda a, b: round(a), "float32", "// 1"),
+        (lambda a, b: [1, 2][a], "int32", "indexing"),
+        (np.add, "float32", r"numpy\.add.*operators"),
+        (lambda a, b: np.exp(a), "float32", r"numpy\.exp.*sf\.math"),
+        (lambda a, b: np.where(a > b, a, b), "float32", r"numpy\.where.*sf\.math"),
+        (lambda a, b: np.array([a, b]), "float32", r"NumPy.*sf\.math"),
+        (torch.maximum, "float32", r"torch\.maximum.*sf\.math"),
+        (lambda a, b: a.exp(), "float32", r"\.exp.*sf\.math"),
+        (lambda a, b: a * GATES, "float32", "array.*Pass it in xs"),
+        (lambda a, b: GATES * a, "float32", "array.*Pass it in xs"),
+        (lambda a, b: a * TENSOR, "float32", "array.*Pass it in xs"),
+        (lambda a, b: TENSOR * a, "float32", "array.*Pass it in xs"),
+        (lambda a, b: GATES, "float32", "array.*Pass it in xs"),
+        (lambda a, b: a + "1", "float32", "str.*numbers"),
+        (lambda a, b: a + np.longdouble(1), "float32", "longdouble"),
+        (lambda a, b: a[0] + b[0], "float32", "tuple of arrays"),
+        (lambda a, b: a @ b, "float32", "tuple of arrays"),
+        (lambda a, b: a > 0 & b, "float32", "& is not defined.*parentheses"),
+        (lambda a, b: a - b, "bool", r"use \^"),
+        (lambda a, b: a < b, "complex64", r"complex.*\.real"),
+        (lambda a, b: a // b, "complex64", "// is not offered for complex"),
+        (lambda a, b: sf.math.sqrt(a), "complex64", r"sf\.math\.sqrt is not offered"),
+        (lambda a, b: a / b, "int32", "float64 for xs, which is int32.*dtype"),
+        (lambda a, b: 0.5, "int32", "float for xs"),
+        (lambda a, b: a + 1, "bool", "int64 for xs, which is bool"),
+        (lambda p, q: (p[0], p[0]), "complex64 float32", r"complex64 for xs\[1\].*\.real"),
+        (lambda a, b: None, "float32", "one value.*None"),
+        (lambda a, b: (a, b), "float32", "one value.*tuple of 2"),
+        (lambda p, q: p[0], "float32 ", "tuple of 1.*one value"),
+        (lambda p, q: p + q, "float32 float32", "tuple of 2.*tuple of 4"),
+        (lambda p, q: (p, q), "float32 float32", "with a tuple"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused_with_advice(combine, dtypes, advice):
+    with pytest.raises(TypeError, match=advice):
+        trace(combine, dtypes)
+
+
+@pytest.mark.parametrize(
+    ("combine", "dtype", "identity", "message"),
+    [
+        (lambda a, b: a + 300, "uint8", 0, "300 does not fit uint8"),
+        (lambda a, b: a**-1, "int32", 0, "not an integer"),
+        (sf.math.maximum, "int32", -math.inf, "identity -inf.*iinfo"),
+        (sf.math.maximum, "int32", 0.5, "identity 0.5"),
+        (sf.math.maximum, "uint8", -1, "identity -1"),
+        (sf.math.maximum, "bool", 2, "identity 2"),
+    ],
+)
+def test_a_number_that_does_not_fit_is_refused(combine, dtype, identity, message):
+    with pytest.raises(ValueError, match=message):
+        trace(combine, dtype, (identity,))
+
+
+def test_a_value_that_escaped_from_its_trace_is_refused():
+    kept = []
+    trace(lambda a, b: kept.append(a) or b, "complex64")
+    (old,) = kept
+    assert not hasattr(old, "shape")
+    for use in (
+        lambda a, b: a + old,
+        lambda a, b: old + a,
+        lambda a, b: old,
+        lambda a, b: old.real,
+    ):
+        with pytest.raises(TypeError, match="another call"):
+            trace(use, "complex64")
+    with pytest.raises(TypeError, match="another call"):
+        sf.math.exp(old)
+    with pytest.raises(TypeError, match="another call"):
+        trace(lambda a, b: trace(lambda c, d: a + c))
+
+
+def log_add_exp(a, b):
+    return sf.math.maximum(a, b) + sf.math.log1p(sf.math.exp(-abs(a - b)))
+
+
+def moments(p, q, guard=0):
+    n, gap = p[0] + q[0], q[1] - p[1]
+    share = q[0] / (n + guard)
+    return n, p[1] + gap * share, p[2] + q[2] + gap**2 * p[0] * share
+
+
+def matrix_product(p, q):
+    return [p[i] * q[j] + p[i + 1] * q[j + 2] for i in (0, 2) for j in (0, 1)]
+
+
+def rolling_hash(p, q):
+    return (p[0] * 1000 ** q[1] + q[0]) % 1_000_003, p[1] + q[1]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("combine", "dtypes"),
+    [
+        (log_add_exp, "float32"),
+        (lambda a, b: sf.math.log(sf.math.exp(a) + sf.math.exp(b)), "complex64"),
+        (lambda a, b: sf.math.log(sf.math.exp(300 * a) + sf.math.exp(300 * b)) / 300, "float32"),
+        (lambda a, b: sf.math.sqrt(1 - (1 - a * a) * (1 - b * b)), "float64"),
+        (lambda a, b: (a + b) % (2 * math.pi), "float32"),
+        (lambda a, b: sf.math.minimum(a + b, 10), "uint8"),
+        (lambda a, b: a * b % 1009, "int32"),
+        (lambda a, b: sf.math.minimum(a + b, 10**400), "float64"),
+        (lambda a, b: a ^ b, "bool"),
+        (lambda a, b: 3, "int8"),
+        (moments, "float32 float32 float32"),
+        (moments, "int64 float32 float64"),
+        (lambda p, q: moments(p, q, 1e-6), "float32 float32 float32"),
+        (matrix_product, "float32 " * 4),
+        (matrix_product, "int8 " * 4),
+        (rolling_hash, "int64 int64"),
+        (lambda p, q: [sf.math.where(q[0] > p[0], q[i], p[i]) for i in (0, 1)], "float32 int64"),
+        (lambda p, q: (p[0] * (1 - q[1]) + q[0], sf.math.maximum(p[1], q[1])), "float32 float32"),
+    ],
+)
+def test_an_associative_operator_does_not_warn(combine, dtypes):
+    trace(combine, dtypes)
+
+
+@pytest.mark.parametrize(
+    ("combine", "dtypes"),
+    [
+        (lambda a, b: a / 4 + b, "float32"),
+        (lambda a, b: 0.999 * a + b, "float16"),
+        (lambda a, b: 1j * a + b, "complex64"),
+        (lambda a, b: (a + b) / 2, "float64"),
+        (lambda a, b: a - b, "int8"),
+        (lambda a, b: a * 31 + b, "uint64"),
+        (lambda a, b: abs(a - b), "int32"),
+        (lambda a, b: ~(a & b), "bool"),
+        (lambda p, q: (p[0] * q[0], p[1] * p[0] + q[1]), "float32 float32"),
+        (lambda p, q: (p[0] + q[0], (p[1] + q[1]) / 2), "int32 float32"),
+    ],
+)
+def test_a_plainly_non_associative_operator_warns_once_a_call(combine, dtypes):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        trace(combine, dtypes)
+        trace(combine, dtypes)
+    assert [(w.category, w.filename) for w in caught] == [(UserWarning, __file__)] * 2
+    assert "linear_recurrence" in str(caught[0].message)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_warning_follows_the_constants():
+    def decayed(gate):
+        return trace(lambda a, b: gate * a + b)
+
+    decayed(1.0)
+    with pytest.warns(UserWarning):
+        decayed(0.5)
+    decayed(1.0)
