@@ -6,7 +6,7 @@ import mmap
 
 import numpy as np
 import pytest
-from test_cpu_support import Affine, Count, check_affine, run_copy, run_scan
+from cpu_programs import Affine, Count, check_affine, run_copy, run_scan
 
 import scanforge as sf
 from scanforge._backends.cpu import tuning
@@ -118,6 +118,28 @@ def test_gaps_between_elements_are_not_written(set_threads):
     sf.cumsum(np.ones((1 << 20, 3), np.float32), 0, out=whole[:, :3])
     assert (whole[:, 3] == -1).all()
     assert (whole[-1, :3] == 1 << 20).all()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "complex64"])
+def test_vectors_whose_halves_overlap_work_in_place(dtype):
+    for lanes in 5, 9, 15, 17, 23, 25, 33, 47, 65, 95, 97:
+        values = np.random.default_rng(0).integers(-2, 3, (40, lanes))
+        x = guarded(values.shape, dtype)
+        x[...] = values
+        _, final = sf.cumsum(x, 0, dtype=dtype, out=x, initial=values[0], return_final=True)
+        assert np.array_equal(x, values[0] + values.cumsum(0)), lanes
+        assert np.array_equal(final, x[-1]), lanes
+
+
+@pytest.mark.parametrize("source", ["bool", "int8", "uint8", "int16", "float16", "bfloat16"])
+@pytest.mark.parametrize(("result", "reverse"), [("int64", False), ("bfloat16", True)])
+def test_narrow_elements_are_dealt_in_words(source, result, reverse):
+    step = -1 if reverse else 1
+    for length in 64, 65, 66, 67, 127, 1029:
+        x = guarded((length,), source)
+        x[...] = np.random.default_rng(0).integers(-100, 100, length)
+        expected = x.astype(result).astype(np.int64)[::step].cumsum()[::step].astype(result)
+        assert np.array_equal(sf.cumsum(x, dtype=result, reverse=reverse), expected), length
 
 
 @pytest.mark.parametrize("scan", [sf.cumsum, sf.logcumsumexp])

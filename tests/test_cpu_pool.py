@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from test_cpu_support import run_python
+from fresh_interpreter import run_python
 
 import scanforge as sf
 from scanforge._backends.cpu import threads

@@ -4,12 +4,13 @@ import ctypes
 import sys
 
 import pytest
-from test_cpu_support import run_python
+from fresh_interpreter import run_python
 
 from scanforge._backends.cpu import elementwise, movers, target
 from scanforge._backends.cpu.codegen.ir import Function, Module
 from scanforge._backends.cpu.runtime import compiler, elf, pool_code
 from scanforge._backends.cpu.scans import choice, kernel
+from scanforge._backends.cpu.scans.plan import Variant
 from scanforge._dtypes import COMPLEX64, FLOAT16, FLOAT64, INT64
 from scanforge._operators.cumsum import Sum
 from scanforge._operators.elementwise import Cast, Map
@@ -20,7 +21,7 @@ from scanforge._operators.scan import Scan
 CHECKS = """
 import numpy as np
 import scanforge as sf
-from test_cpu_support import Affine, check_affine
+from cpu_programs import Affine, check_affine
 from scanforge._backends.cpu import instruction_set
 
 sf.set_num_threads(3)
@@ -49,6 +50,15 @@ def test_older_instruction_sets(name):
     assert run_python(CHECKS, SCANFORGE_CPU=name) == name
 
 
+@pytest.mark.skipif(target.available()[0] is not target.AVX2, reason="needs AVX2 and no more")
+def test_avx512_kernels_in_avx2_instructions():
+    stand_in = """
+from scanforge._backends.cpu import target
+target.host = lambda: target.AVX512._replace(processor=target.AVX2.processor)
+"""
+    assert run_python(stand_in + CHECKS) == "avx512"
+
+
 @pytest.mark.parametrize("name", ["avx3", "neon" if target.host().is_x86 else "avx2"])
 def test_an_instruction_set_that_cannot_run_is_refused(name, monkeypatch):
     monkeypatch.setenv("SCANFORGE_CPU", name)
@@ -70,7 +80,7 @@ def _modules(processor):
         operand = (Encoding(operator.dtype),)
         program = Scan(operator, operand, operand, finals=(Encoding(operator.state_type),))
         schedule = choice.choose(choice.Traits.of(program, processor), length, lanes)
-        yield kernel.build(program, schedule, processor)
+        yield kernel.build(program, schedule, Variant(shares_lines=True), processor)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads ELF files")

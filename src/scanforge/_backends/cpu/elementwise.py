@@ -11,7 +11,7 @@ from scanforge._backends.base import Launch
 from scanforge._backends.cpu import nest, planning, target, tuning, windows
 from scanforge._backends.cpu.codegen import instructions
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
-from scanforge._backends.cpu.codegen.memory import Extent
+from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.runtime import compiler, pool
 from scanforge._backends.cpu.windows import Access, Spot, Window
@@ -154,7 +154,7 @@ def _write_window(
         for window in inputs:
             ahead = window.address(row, lane) + tuning.PREFETCH_BYTES
             code.prefetch(ahead, code.width * window.storage.itemsize)
-        spot = Spot(row, lane, Extent(lanes - lane, range(code.width)))
+        spot = Spot(row, lane, Extent(lanes - lane, code.width))
         results = program.apply(spot.load(inputs))
         if program.vetoes:
             _write_veto(code, results[0][0], lanes - lane, shared)

@@ -15,12 +15,10 @@ from typing import Literal, NamedTuple
 from scanforge._backends.cpu.codegen.ir import Function, Module, Word
 from scanforge._backends.cpu.codegen.vectors import pick
 from scanforge._backends.cpu.runtime import compiler
-from scanforge._backends.cpu.target import Target
+from scanforge._backends.cpu.target import PIECE_BYTES, Target
 
 Pattern = Literal["scattered", "forward", "backward", "repeated", "transposed", "interleaved"]
 
-# Shuffles are cheap within this many bytes of a vector, on every instruction set.
-_PIECE_BYTES = 16
 _MOST_INTERLEAVED_ROWS = 7
 
 
@@ -41,7 +39,7 @@ def choose(itemsize: int, to_tile: bool, row_stride: int, lane_stride: int, rows
     if abs(row_stride) != itemsize or rows == 1:
         return Mover(itemsize, to_tile, "scattered")
     is_dense = lane_stride == rows * itemsize
-    if is_dense and rows <= _MOST_INTERLEAVED_ROWS and rows * itemsize % _PIECE_BYTES:
+    if is_dense and rows <= _MOST_INTERLEAVED_ROWS and rows * itemsize % PIECE_BYTES:
         return Mover(itemsize, to_tile, "interleaved", rows)
     return Mover(itemsize, to_tile, "transposed")
 
@@ -54,7 +52,7 @@ def address(mover: Mover, target: Target) -> int:
 def build(mover: Mover, target: Target) -> Module:
     module = Module(target)
     writer = _Writer(Function(module, "move", 7), mover)
-    whole, piece = (size // mover.itemsize for size in (target.vector_bytes, _PIECE_BYTES))
+    whole, piece = (size // mover.itemsize for size in (target.vector_bytes, PIECE_BYTES))
     # Each attempt returns if the window is large enough for it.
     if mover.pattern in ("transposed", "interleaved"):
         writer.turn_rows_forward()
@@ -135,7 +133,7 @@ class _Writer:
 
     def try_transposed(self, width: int) -> None:
         """Squares of one piece a side, as many at once as a vector has pieces."""
-        side = _PIECE_BYTES // self.mover.itemsize
+        side = PIECE_BYTES // self.mover.itemsize
         with (
             self._attempt((self.rows >= side) & (self.lanes >= width)),
             self._cover(self.lanes, width) as lane,

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
+# Shuffles are cheap within this many bytes of a vector, on every instruction set.
+PIECE_BYTES = 16
+
 
 class Target(NamedTuple):
     """A family of processors. All of its members run the same code, and so give the same bits."""
@@ -28,7 +31,11 @@ class Target(NamedTuple):
     @property
     def has_masks(self) -> bool:
         """Whether loading or storing any part of a vector is as fast as the whole."""
-        return self is AVX512
+        return self.name == "avx512"
+
+    def can_mask(self, itemsize: int) -> bool:
+        """Whether one instruction loads or stores part of a vector of such elements."""
+        return self.has_masks or (self.name == "avx2" and itemsize >= 4)
 
 
 _AVX512_FEATURES = ("AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL")

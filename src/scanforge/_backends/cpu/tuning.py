@@ -16,6 +16,8 @@ HEAVY_REGISTERS = 2
 SHORT_ROW = 64
 SHORT_HEAVY_ROW = 192
 SHORT_GROUP = 16
+# Longer rows are dealt to more vectors.
+MEDIUM_ROW = 512
 
 # These only move work around.
 
@@ -49,7 +51,11 @@ SHARING_COST = 1.3
 PREFETCH_BYTES = 8 * KIB
 # A group no larger than this prefetches the next one instead of its own later elements.
 FARTHEST_PREFETCH_BYTES = 16 * KIB
+# So few threads take blocks in turn, and so can tell which one to prefetch.
+MOST_ALTERNATING_THREADS = 4
 
+# The states in one step of columns, which should fit a few registers.
+COLUMN_STATE_BYTES = 128
 # Columns keep their states in registers for several rows, unless those lie far apart in memory.
 BAND_BYTES = 2 * KIB
 MOST_BAND_ROWS = 8

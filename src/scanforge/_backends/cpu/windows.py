@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends.cpu import movers, target, tuning
+from scanforge._backends.cpu.codegen.dealing import Deal, load_elements, store_elements
 from scanforge._backends.cpu.codegen.ir import Integer, Word
-from scanforge._backends.cpu.codegen.memory import Deal, Extent, load_elements, store_elements
+from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._expr.program import Element, Storage
@@ -111,10 +112,10 @@ class Spot(NamedTuple):
     extent: Extent
 
     def load(self, windows: Sequence[Window]) -> Sequence[Element]:
-        return self.load_dealt(windows, [range(len(self.extent.ranks))])[0]
+        return self.load_dealt(windows, Deal())[0]
 
     def store(self, windows: Sequence[Window], elements: Sequence[Element]) -> None:
-        self.store_dealt(windows, [range(len(self.extent.ranks))], [elements])
+        self.store_dealt(windows, Deal(), [elements])
 
     def load_dealt(self, windows: Sequence[Window], deal: Deal) -> list[Sequence[Element]]:
         """For each vector of the deal, an element from each window."""
@@ -122,7 +123,7 @@ class Spot(NamedTuple):
             load_elements(w.code, w.storage, w.address(self.row, self.lane), self.extent, deal)
             for w in windows
         ]
-        return [[vectors[i] for vectors in loaded] for i in range(len(deal))]
+        return [[vectors[i] for vectors in loaded] for i in range(deal.vectors)]
 
     def store_dealt(
         self, windows: Sequence[Window], deal: Deal, vectors: Sequence[Sequence[Element]]

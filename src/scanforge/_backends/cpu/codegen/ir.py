@@ -124,10 +124,12 @@ class Module:
 class Function:
     """A function of words that returns a word: 0, unless it calls `leave`."""
 
-    def __init__(self, module: Module, name: str, arity: int):
+    def __init__(self, module: Module, name: str, arity: int, keeps_registers: bool = False):
+        """A caller need not spill its vectors around a function that `keeps_registers`."""
         self.module = module
         self.target = module.target
         self.symbol = name
+        self.convention = "preserve_allcc" if keeps_registers and self.target.is_x86 else "ccc"
         self.arguments = [Word(self, f"%argument{i}") for i in range(arity)]
         self._numbers = itertools.count()
         self._locals: list[str] = []
@@ -136,7 +138,8 @@ class Function:
 
     def __str__(self) -> str:
         parameters = ", ".join(f"i64 {argument}" for argument in self.arguments)
-        head = f"define hidden i64 @{self.symbol}({parameters}) noinline {_ATTRIBUTES} {{"
+        signature = f"{self.convention} i64 @{self.symbol}({parameters})"
+        head = f"define hidden {signature} noinline {_ATTRIBUTES} {{"
         return "\n".join([head, *self._locals, *self._lines, "ret i64 0", "}"])
 
     def write(self, instruction: str) -> None:
@@ -200,11 +203,11 @@ class Function:
 
     def call(self, callee: Function | Word, *arguments: Integer) -> Word:
         if isinstance(callee, Function):
-            name = f"@{callee.symbol}"
+            head = f"{callee.convention} i64 @{callee.symbol}"
         else:
-            name = self.assign(f"inttoptr i64 {callee} to ptr")
+            head = "i64 " + self.assign(f"inttoptr i64 {callee} to ptr")
         listed = ", ".join(f"i64 {argument}" for argument in arguments)
-        return self.word(f"call i64 {name}({listed})")
+        return self.word(f"call {head}({listed})")
 
     def leave(self, result: int = 0) -> None:
         self.write(f"ret i64 {result}")

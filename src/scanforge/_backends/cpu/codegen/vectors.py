@@ -7,10 +7,13 @@ import struct
 from collections.abc import Iterable, Sequence
 
 from scanforge._backends.cpu.codegen.ir import Function, Module, Variable, Word
-from scanforge._dtypes import BOOL, FLOAT32, DType
+from scanforge._dtypes import BOOL, FLOAT32, INT32, UINT32, DType
 from scanforge._expr.emitter import Emitter
 from scanforge._expr.graph import Value, leaf
 from scanforge._expr.program import State
+
+# Numbers of lanes; None where any value will do.
+Picks = Sequence[int | None]
 
 _FLOAT_OPS = {
     "add": "fadd",
@@ -46,19 +49,18 @@ def mangled(type: DType, count: int) -> str:
     return f"v{count}{'f' if type.kind == 'float' else 'i'}{type.bits}"
 
 
-def literal(lane: str, values: Iterable[int]) -> str:
+def literal(lane: str, values: Iterable[int | str]) -> str:
     return f"<{', '.join(f'{lane} {value}' for value in values)}>"
 
 
-def shuffle(code: Function, type: str, a: str, b: str, picks: Sequence[int]) -> str:
+def shuffle(code: Function, type: str, a: str, b: str, picks: Picks) -> str:
     """The lanes numbered `picks` of `a` followed by `b`."""
-    mask = f"<{len(picks)} x i32> {literal('i32', picks)}"
+    numbers = literal("i32", ("undef" if i is None else i for i in picks))
+    mask = f"<{len(picks)} x i32> {numbers}"
     return code.assign(f"shufflevector {type} {a}, {type} {b}, {mask}")
 
 
-def pick(
-    code: Function, lane: str, vectors: Sequence[str], count: int, picks: Sequence[int]
-) -> str:
+def pick(code: Function, lane: str, vectors: Sequence[str], count: int, picks: Picks) -> str:
     """The lanes numbered `picks` of vectors of `count` lanes, laid end to end."""
     while len(vectors) > 2:
         pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
@@ -82,6 +84,9 @@ class VectorFunction(Emitter, Function):
         Emitter.__init__(self)
         self.width = width
         self.scalars: Sequence[Word] = ()
+        # For some vectors of narrow integers, the same bits at the top of 32-bit lanes. Widening
+        # or testing them from there takes no shuffle.
+        self.at_top_of_word: dict[str, str] = {}
 
     def vector(self, type: DType) -> str:
         return f"<{self.width} x {lane_type(type)}>"
@@ -115,6 +120,13 @@ class VectorFunction(Emitter, Function):
                 return self.intrinsic(type, f"{name}.{mangled(node.type, self.width)}", *typed)
             case "select":
                 return self.assign(f"select {', '.join(typed)}")
+            case "bitcast" if lane_type(node.type) == lane_type(node.args[0].type):
+                return args[0]
+            case "cast" if args[0] in self.at_top_of_word:
+                return self.name(self._in_word(node.args[0]).cast(node.type))
+            case "eq" | "ne" if args[0] in self.at_top_of_word and node.args[1].op == "const":
+                word = self._in_word(node.args[0])
+                return self.name(Value(node.op, BOOL, (word, word.like(node.args[1].attr))))
             case "bitcast":
                 return self.assign(f"bitcast {typed[0]} to {type}")
             case "cast":
@@ -128,6 +140,10 @@ class VectorFunction(Emitter, Function):
                 can_overflow = node.op in ("shl", "shr") and node.args[1].op != "const"
         # Out of range, LLVM's result is poison, which would spread to lanes that ignore it.
         return self.assign(f"freeze {type} {result}") if can_overflow else result
+
+    def _in_word(self, narrow: Value) -> Value:
+        word = INT32 if narrow.type.kind == "int" else UINT32
+        return leaf(self.at_top_of_word[self.name(narrow)], word) >> 32 - narrow.type.bits
 
 
 class StateVariable:

@@ -11,7 +11,7 @@ from __future__ import annotations
 from scanforge._backends.cpu import windows
 from scanforge._backends.cpu.codegen import atomics
 from scanforge._backends.cpu.codegen.ir import WORD, Word
-from scanforge._backends.cpu.codegen.memory import store_state
+from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.scans import carries
 from scanforge._backends.cpu.scans.plan import ScanPlan
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule

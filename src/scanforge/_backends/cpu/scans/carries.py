@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
-from scanforge._backends.cpu.codegen.memory import load_state, state_bytes, store_state
+from scanforge._backends.cpu.codegen.states import load_state, state_bytes, store_state
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._expr.program import ScanProgram
 

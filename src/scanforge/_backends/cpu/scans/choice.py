@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import llvmlite
-
 from scanforge._backends.cpu import tuning
-from scanforge._backends.cpu.codegen.memory import state_bytes
+from scanforge._backends.cpu.codegen.states import state_bytes
+from scanforge._backends.cpu.planning import ceil_div
 from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.packed import Packed
 from scanforge._backends.cpu.scans.runs import Runs
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._backends.cpu.target import Target
 from scanforge._expr.program import Operands, ScanProgram
-
-# These releases hold LLVM 20, which aborts on some shuffles of 64 separate bytes.
-_MOST_SHUFFLED_LANES = 32 if llvmlite.__version__.startswith(("0.45", "0.46", "0.47")) else 64
 
 
 class Traits(NamedTuple):
@@ -48,7 +44,7 @@ def choose(traits: Traits, length: int, lanes: int) -> Schedule:
         return Columns(_column_width(traits, lanes), lines=0)
     if traits.heavy and lanes == 1:
         return Runs(tuning.HEAVY_REGISTERS * width, lines=1)
-    return Packed(min(width, _MOST_SHUFFLED_LANES), lanes, _packed_depth(traits, lanes))
+    return Packed(width, lanes, _packed_depth(traits, length, lanes))
 
 
 def _column_width(traits: Traits, lanes: int) -> int:
@@ -56,14 +52,19 @@ def _column_width(traits: Traits, lanes: int) -> int:
     if traits.heavy:
         wide = tuning.HEAVY_REGISTERS * width
         return width if 1 < lanes < 2 * wide else wide
-    # A lone 64-bit state takes two registers, so that 32-bit elements fill one.
-    return 2 * width if (traits.state_parts, traits.state_bytes) == (1, 8) else width
+    most = max(width, tuning.COLUMN_STATE_BYTES // traits.state_bytes)
+    widths = [w for w in (2, 4, 8, 16, 32, 64) if w <= most]
+    if lanes <= min(width, tuning.MOST_PACKED_LANES // 2):  # they will come from the batch
+        return widths[-1]
+    # Wide steps spread the cost of the loops, which is like that of two more registers.
+    return min(widths, key=lambda w: ceil_div(lanes, w) * (w + 2 * width))
 
 
-def _packed_depth(traits: Traits, lanes: int) -> int:
+def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
     """Dealing saves log steps, but costs shuffles, which are slow on small elements."""
-    if traits.state_parts > 1:
-        return 2
     if traits.state_bytes < 4:
         return 1 if lanes == 1 else 2
-    return 2 if traits.state_bytes == 4 and traits.register_lanes < 16 else 4
+    if traits.state_parts > 1:
+        return 4 if lanes == 1 and traits.register_lanes < 8 else 2
+    is_long = length * lanes > tuning.MEDIUM_ROW
+    return 8 if is_long and traits.register_lanes <= 4 else 4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from scanforge._backends.cpu import tuning, windows
 from scanforge._backends.cpu.codegen.ir import Word
-from scanforge._backends.cpu.codegen.memory import store_state
+from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule

@@ -8,7 +8,7 @@ from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.scans import carries
 from scanforge._backends.cpu.scans.blocks import BlockWriter
-from scanforge._backends.cpu.scans.plan import ScanPlan
+from scanforge._backends.cpu.scans.plan import ScanPlan, Variant
 from scanforge._backends.cpu.scans.prefetch import Lookahead
 from scanforge._backends.cpu.scans.schedule import Group, Schedule
 from scanforge._backends.cpu.target import Target
@@ -17,18 +17,19 @@ from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram
 
 
-def build(program: ScanProgram, schedule: Schedule, target: Target) -> Module:
+def build(program: ScanProgram, schedule: Schedule, variant: Variant, target: Target) -> Module:
     module = Module(target)
     with overriding(instructions.overrides(target)):
-        _KernelWriter(module, program, schedule).write()
+        _KernelWriter(module, program, schedule, variant).write()
     return module
 
 
 class _KernelWriter:
-    def __init__(self, module: Module, program: ScanProgram, schedule: Schedule):
+    def __init__(self, module: Module, program: ScanProgram, schedule: Schedule, variant: Variant):
         operands = program.operands
         self.program = program
         self.schedule = schedule
+        self.variant = variant
         self.combine = carries.write_combine(module, program, schedule.width)
         self.code = code = VectorFunction(module, "kernel", 6, schedule.width)
         description, words = map(Reader, code.arguments[:2])
@@ -42,42 +43,28 @@ class _KernelWriter:
         self.origin = [*words.words(len(operands.arrays)), code.constant(0), code.constant(0)]
         self.scalars = words.address
         code.scalars = words.words(operands.scalars)
+        if variant.is_brief:
+            one = code.constant(1)
+            self.plan = self.plan._replace(chunks=one, chunks_per_block=one)
+            self.accesses = [access._replace(mover=code.constant(0)) for access in self.accesses]
 
     def write(self) -> None:
-        if self.schedule.lines == 1 and not self.program.heavy:
-            self._write_short_rows()
-        self._write_items(self.plan, self.accesses)
-
-    def _write_short_rows(self) -> None:
-        """A second copy of the loop, with constants that let LLVM drop most of the bookkeeping."""
-        code, one = self.code, self.code.constant(1)
-        applies = self.plan.chunks.equals(1)
-        for access in self.accesses:
-            applies &= access.mover.equals(0)
-        with code.when(applies):
-            plan = self.plan._replace(chunks=one, blocks=one, chunks_per_block=one)
-            self._write_items(plan, [a._replace(mover=code.constant(0)) for a in self.accesses])
-            code.leave()
-
-    def _write_items(self, plan: ScanPlan[Word], accesses: list[Access[Word]]) -> None:
         with nest.walk(Reader(self.loops), self.origin, *self.items) as (item, coordinates):
             *corners, lane, block = coordinates
-            group = self._group(accesses, corners, lane)
-            is_whole_line = plan.blocks.equals(1)
-            line_stack = self._stack(group, plan.line_stack)
-            block_stack = self._stack(group, plan.block_stack)
-            block = is_whole_line.choose(0, block)
-            writer = BlockWriter(self.schedule, plan, group, line_stack, block)
-            self.code.either(
-                is_whole_line,
-                writer.start_lines,
-                lambda: writer.share_lines(item, block_stack, self.scratch, self.shared),
-            )
+            group = self._group(corners, lane)
+            stack = self._stack(group, self.plan.line_stack)
+            if self.variant.shares_lines:
+                writer = BlockWriter(self.schedule, self.plan, group, stack, block)
+                block_stack = self._stack(group, self.plan.block_stack)
+                writer.share_lines(item, block_stack, self.scratch, self.shared)
+            else:
+                writer = BlockWriter(self.schedule, self.plan, group, stack, self.code.constant(0))
+                writer.start_lines()
             writer.scan()
 
-    def _group(self, accesses: list[Access[Word]], corners: list[Word], lane: Word) -> Group:
+    def _group(self, corners: list[Word], lane: Word) -> Group:
         code, plan, operands = self.code, self.plan, self.program.operands
-        described = zip(operands.arrays, accesses, corners, strict=True)
+        described = zip(operands.arrays, self.accesses, corners, strict=True)
         found = (Window(code, s, access, self.scratch, corner) for s, access, corner in described)
         lines = self.schedule.lines
         return Group(
@@ -91,6 +78,7 @@ class _KernelWriter:
             lanes=code.constant(lines) if lines else plan.group_lanes.at_most(plan.lanes - lane),
             band_rows=plan.band_rows,
             lookaheads=self.lookaheads,
+            overlaps=self.variant.overlaps,
         )
 
     def _stack(self, group: Group, offset: Word) -> carries.CarryStack:

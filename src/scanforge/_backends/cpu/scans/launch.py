@@ -14,7 +14,7 @@ from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
 from scanforge._backends.cpu.scans import carries, kernel, prefetch
 from scanforge._backends.cpu.scans.choice import Traits, choose
-from scanforge._backends.cpu.scans.plan import ScanPlan
+from scanforge._backends.cpu.scans.plan import ScanPlan, Variant
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._expr.program import ScanProgram
 from scanforge._layout import Dim, ScanLayout
@@ -23,7 +23,7 @@ from scanforge._layout import Dim, ScanLayout
 def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
     traits = _traits(program)
     schedule = choose(traits, layout.axis.size, layout.lanes.size)
-    planner = _Planner(traits, schedule, _kernel(program, schedule), layout)
+    planner = _Planner(program, traits, schedule, layout)
     words = len(traits.operands.arrays) + traits.operands.scalars
     return pool.shared().launch(planner.plan, words, planning.useful_threads(planner.cost))
 
@@ -34,16 +34,18 @@ def _traits(program: ScanProgram) -> Traits:
 
 
 @functools.cache
-def _kernel(program: ScanProgram, schedule: Schedule) -> int:
-    return compiler.load(kernel.build(program, schedule, target.host()))["kernel"]
+def _kernel(program: ScanProgram, schedule: Schedule, variant: Variant) -> int:
+    return compiler.load(kernel.build(program, schedule, variant, target.host()))["kernel"]
 
 
 class _Planner:
-    def __init__(self, traits: Traits, schedule: Schedule, address: int, layout: ScanLayout):
+    def __init__(
+        self, program: ScanProgram, traits: Traits, schedule: Schedule, layout: ScanLayout
+    ):
+        self.program = program
         self.traits = traits
         self.operands = traits.operands
         self.schedule = schedule
-        self.address = address
         self.axis = layout.axis
         self.chunks = ceil_div(self.axis.size, schedule.chunk_size)
         self.chunk_size = min(self.axis.size, schedule.chunk_size)
@@ -70,7 +72,8 @@ class _Planner:
         groups = [nest.tiled(dim, 1, (0, 0)) for dim in self.dims]
         groups[self.lane_dim] = nest.tiled(self.lanes, group_lanes, (1, 0))
         loops = [*groups, Dim(blocks, (0,) * len(self.operands.arrays) + (0, 1))]
-        job = planning.plan_job(self.address, loops, self.cost, threads, scratch)
+        address = _kernel(self.program, self.schedule, self._variant(group_lanes, blocks, accesses))
+        job = planning.plan_job(address, loops, self.cost, threads, scratch)
         flag_bytes = round_up(job.items * WORD, SPACING)
         if blocks > 1:
             job = job._replace(
@@ -94,8 +97,21 @@ class _Planner:
             sched_yield=system.SCHED_YIELD,
         )
         premap = self._premap(job.threads, group_lanes, blocks)
-        lookaheads = self._lookaheads(group_lanes, groups)
+        alternates = blocks > 1 and threads <= tuning.MOST_ALTERNATING_THREADS
+        next_block = threads * chunks_per_block * self.chunk_size if alternates else 0
+        lookaheads = self._lookaheads(group_lanes, groups, next_block)
         return [*itertools.chain(job, premap, plan, *accesses, *lookaheads, nest.describe(loops))]
+
+    def _variant(
+        self, group_lanes: int, blocks: int, accesses: list[windows.Access[int]]
+    ) -> Variant:
+        lines, last_lanes = self.schedule.lines, (self.lanes.size - 1) % group_lanes + 1
+        has_half = 2 * last_lanes >= self.schedule.width
+        return Variant(
+            shares_lines=blocks > 1,
+            is_brief=self.chunks == lines == 1 and not any(access.mover for access in accesses),
+            overlaps=not lines and has_half and not target.host().has_masks,
+        )
 
     def _choose_lane_dim(self) -> int:
         """Columns compute alike in every lane, so short lines may take theirs from the batch."""
@@ -171,10 +187,14 @@ class _Planner:
             for storage in storages
         ]
 
-    def _lookaheads(self, group_lanes: int, groups: list[Dim]) -> list[prefetch.Lookahead[int]]:
+    def _lookaheads(
+        self, group_lanes: int, groups: list[Dim], next_block: int
+    ) -> list[prefetch.Lookahead[int]]:
         innermost = next((loop for loop in reversed(groups) if loop.size > 1), groups[-1])
         dims = self.axis, Dim(group_lanes, self.lanes.strides), innermost
+        width, reverse = self.schedule.width, self.traits.reverse
+        leaps = [next_block] * len(self.operands.inputs) + [0] * len(self.operands.outputs)
         return [
-            prefetch.plan(i, storage.itemsize, *dims, self.schedule.width, self.traits.reverse)
-            for i, storage in enumerate(self.operands.inputs + self.operands.outputs)
+            prefetch.plan(i, self.operands.arrays[i].itemsize, dims, width, reverse, leap)
+            for i, leap in enumerate(leaps)
         ]

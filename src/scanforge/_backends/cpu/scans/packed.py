@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from scanforge._backends.cpu import tuning, windows
+from scanforge._backends.cpu.codegen.dealing import Deal
 from scanforge._backends.cpu.codegen.ir import Integer
-from scanforge._backends.cpu.codegen.memory import Deal, Extent, store_state
+from scanforge._backends.cpu.codegen.states import store_state
+from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
@@ -57,14 +59,19 @@ class Packed(Schedule):
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
         code, program = group.code, group.program
         inputs, outputs = group.windows(chunk, *self._oriented((chunk.lowest_index(group), 0)))
-        ranks, deal = self._arrangement(program.reverse)
-        seats = [range(seat * self.lines, (seat + 1) * self.lines) for seat in range(self.seats)]
+        deal = Deal(self.depth, self.lines)
+        # Vectors and seats lie as in memory, so a reversed scan needs no further shuffle.
+        direction = -1 if program.reverse else 1
+        starts = range(0, self.seats * self.lines, self.lines)[::direction]
+        seats = [range(start, start + self.lines) for start in starts]
         last_seat = [seats[-1][lane % self.lines] for lane in range(self.width)]
-        seat_before = [self.width + lane for lane in seats[0]] + [*range(self.width - self.lines)]
+        seat_before = [*range(self.width, 2 * self.width)]
+        for earlier_seat, seat in itertools.pairwise(seats):
+            seat_before[seat.start : seat.stop] = earlier_seat
 
         carry = None if chunk.carry is None else group.load(chunk.carry)
         total = StateVariable(code, program.identity())
-        latest = [StateVariable(code, program.identity()) for _ in deal]
+        latest = [StateVariable(code, program.identity()) for _ in range(self.depth)]
         with (
             windows.opened(inputs, outputs, *self._oriented((chunk.size, self.lines))),
             code.loop(0, chunk.size, self.step_size) as done,
@@ -72,8 +79,9 @@ class Packed(Schedule):
             group.prefetch(chunk, done, self.width * self.depth)
             left = chunk.size - done
             lowest = left - self.step_size if program.reverse else done
-            spot = Spot(0, lowest * self.lines, Extent(left, ranks))
-            elements = spot.load_dealt(inputs, deal)
+            extent = Extent(left * self.lines, self.step_size * self.lines, program.reverse)
+            spot = Spot(0, lowest * self.lines, extent)
+            elements = spot.load_dealt(inputs, deal)[::direction]
             *partial, whole = itertools.accumulate(map(program.lift, elements), program.combine)
             scanned, earlier = scan_lanes(group, whole, seats), total.get()
             total.set(program.combine(earlier, code.permute(scanned, last_seat)))
@@ -83,24 +91,16 @@ class Packed(Schedule):
                 entering = code.permute(leaving, seat_before, base)
                 states = [entering, *(program.combine(entering, p) for p in partial), leaving]
                 results = list(map(program.emit, states, states[1:], elements))
-                spot.store_dealt(outputs, deal, results)
+                spot.store_dealt(outputs, deal, results[::direction])
                 for variable, state in zip(latest, states[1:], strict=True):
                     variable.set(state)
         store_state(code, chunk.total, total.get())
 
         position = (chunk.size - 1) % self.step_size
-        vector, lane = position % self.depth, position // self.depth * self.lines
+        vector, rank = position % self.depth, position // self.depth
+        lane = rank * (direction * self.lines) + seats[0].start
         return lambda _: group.extract([variable.get() for variable in latest], vector, lane)
 
     def _oriented(self, pair: tuple[T, T]) -> tuple[T, T]:
         """From (axis, lines) to a window's (rows, lanes): a single line is one long row."""
         return pair[::-1] if self.lines == 1 else pair
-
-    def _arrangement(self, reverse: bool) -> tuple[list[int], Deal]:
-        """The position, in scan order, of each element of a step's memory, and who gets which."""
-        rows, lines = range(self.step_size)[:: -1 if reverse else 1], range(self.lines)
-        deal = [
-            [row * self.lines + line for row in rows[vector :: self.depth] for line in lines]
-            for vector in range(self.depth)
-        ]
-        return [position for position in rows for _ in lines], deal

@@ -9,6 +9,17 @@ from scanforge._backends.cpu.codegen.ir import Word
 T = TypeVar("T", int, Word)
 
 
+class Variant(NamedTuple):
+    """What a kernel may take for granted. That changes no bit, but less code compiles sooner."""
+
+    # Whether threads may share a line.
+    shares_lines: bool = False
+    # Whether a line is one chunk and no operand needs a tile, so that little bookkeeping is left.
+    is_brief: bool = False
+    # Whether every group has half a vector of lanes or more, so that halves may overlap.
+    overlaps: bool = False
+
+
 class ScanPlan(NamedTuple, Generic[T]):
     """Followed by `Access` and `Lookahead` records, and loops that count lanes and blocks."""
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from scanforge._backends.cpu import tuning, windows
 from scanforge._backends.cpu.codegen.ir import Word
-from scanforge._backends.cpu.codegen.memory import Extent, store_state
+from scanforge._backends.cpu.codegen.states import store_state
+from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
@@ -43,7 +44,7 @@ class Runs(Schedule):
         code, program, width = group.code, group.program, self.width
         # A short last chunk has shorter runs. What lies past its end reaches no output.
         steps = (chunk.size + (width - 1)) // width
-        everything = Extent(code.constant(width), range(width))
+        everything = Extent(code.constant(width), width)
         inputs = [_as_runs(group, window, chunk, steps) for window in group.inputs]
         outputs = [_as_runs(group, window, chunk, steps) for window in group.outputs]
         prefixes = code.stack_memory((tuning.CHAIN_LENGTH + 1) * group.state_bytes)

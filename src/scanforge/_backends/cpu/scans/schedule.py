@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scanforge._backends.cpu.codegen.ir import Integer, Word
-from scanforge._backends.cpu.codegen.memory import Extent, load_state, state_bytes, store_state
+from scanforge._backends.cpu.codegen.states import load_state, state_bytes, store_state
+from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans import prefetch
@@ -31,6 +32,7 @@ class Group(NamedTuple):
     band_rows: Word
     # One for each input, then each output.
     lookaheads: Sequence[prefetch.Lookahead[Word]]
+    overlaps: bool
 
     @property
     def state_bytes(self) -> int:
@@ -41,18 +43,26 @@ class Group(NamedTuple):
 
     def prefetch(self, chunk: Chunk, step: Word, count: int, lane: Integer = 0) -> None:
         """For a step that uses `count` elements of each operand."""
-        operands = self.inputs if chunk.carry is None else [*self.inputs, *self.outputs]
+        is_scanning = chunk.carry is not None
+        operands = [*self.inputs, *self.outputs] if is_scanning else self.inputs
         for window, lookahead in zip(operands, self.lookaheads, strict=False):
-            prefetch.write(window, lookahead, chunk.begin + step, lane, count)
+            prefetch.write(window, lookahead, is_scanning, chunk.begin + step, lane, count)
 
     @contextmanager
     def vectors(self) -> Iterator[tuple[Word, Extent, Word]]:
         """Loop over the lanes: each vector's first lane, extent and offset in a row of states."""
-        code = self.code
-        offset = code.variable(0)
-        with code.loop(0, self.lanes, code.width) as lane:
-            yield lane, Extent(self.lanes - lane, range(code.width)), offset.get()
+        code, width, half = self.code, self.code.width, self.code.width // 2
+        offset, first = code.variable(0), code.variable(0)
+        with code.repeat_while(lambda: first.get() < self.lanes):
+            lane = first.get()
+            left, taken = self.lanes - lane, code.constant(width)
+            if self.overlaps:  # leave the last vector at least half its lanes
+                taken = left = (left >= width + half).choose(
+                    width, (left > width).choose(half, left)
+                )
+            yield lane, Extent(left, width, overlaps=self.overlaps), offset.get()
             offset.set(offset.get() + self.state_bytes)
+            first.set(lane + taken)
 
     def windows(
         self, chunk: Chunk, row: Integer, lane: Integer

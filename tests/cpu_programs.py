@@ -1,8 +1,5 @@
-"""Programs and helpers that drive the CPU back end directly."""
+"""Exact programs that drive the CPU back end directly."""
 
-import os
-import subprocess
-import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -128,13 +125,3 @@ def check_affine(program, shape, axis, place=np.empty):
     assert np.array_equal(before, np.concatenate([initial, after[:-1]])), context
     assert np.array_equal(after, np.where(a == 3, b, a * before + b)), context
     assert np.array_equal(final, after[-1:] ^ initial), context
-
-
-def run_python(source, **environment):
-    """Runs a script in a fresh interpreter, which must succeed, and returns what it printed."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment}
-    result = subprocess.run(
-        [sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=120
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout.strip()
