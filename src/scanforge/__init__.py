@@ -1,5 +1,6 @@
 """Fast, accurate and repeatable prefix scans and IEEE functions."""
 
+from scanforge import math
 from scanforge._api.associative import associative_scan
 from scanforge._api.predicates import all_finite, isfinite, isinf, isnan
 from scanforge._api.recurrence import linear_recurrence
@@ -22,6 +23,7 @@ __all__ = [
     "isnan",
     "linear_recurrence",
     "logcumsumexp",
+    "math",
     "nextafter",
     "set_num_threads",
     "ulp_distance",
