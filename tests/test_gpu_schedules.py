@@ -34,7 +34,7 @@ def gpu():
 def small_tiles(request, gpu):
     """Pieces of 4 elements. Chained: tiles of 8, groups of 16, and spans of 32 or 64."""
 
-    def scan_tile(program, round_trip, length, lanes):
+    def scan_tile(work, length, lanes):
         tile = Tile(run=2, members=2, columns=1 if lanes == 1 else 2, stack=2, warps=1)
         if request.param == "walk":
             return tile
@@ -42,7 +42,7 @@ def small_tiles(request, gpu):
             chained=True,
             group_run=2,
             span_run=1,
-            levels=1 + program.operands.inputs[0].type.bits // 64,
+            levels=1 + (work.itemsize >= 8),
             lag=1,
         )
 

@@ -32,18 +32,32 @@ SHAPES = {
     "map": [((2**26,), 0)],
 }
 FLOATS = ["bfloat16", "float32", "float64", "complex64", "complex128"]
+MAPS = ["isnan", "all_finite", "nextafter"]
 ROWS = [
     *(f"cumsum:{dtype}" for dtype in [*FLOATS, "int32"]),
     *(f"logcumsumexp:{dtype}" for dtype in FLOATS),
-    *(f"gradient:{dtype}" for dtype in ["float32", "complex64"]),
     *(
         f"{function}:{dtype}"
-        for function in ["isnan", "all_finite", "nextafter"]
+        for function in ["logcumsumexp_gradient", "linear_recurrence", "linear_recurrence_gradient"]
+        for dtype in ["float32", "complex64"]
+    ),
+    *(f"{function}:float32" for function in ["cumprod", "indices", "where", "offsets"]),
+    *(
+        f"{function}:{dtype}"
+        for function in MAPS
         for dtype in ["float8_e5m2", "bfloat16", "float32", "float64"]
     ),
 ]
 # The bytes that a call moves, over those of its input.
-TRAFFIC = {"gradient": 3, "all_finite": 1, "nextafter": 3}
+TRAFFIC = {
+    "logcumsumexp_gradient": 3,
+    "linear_recurrence": 3,
+    "linear_recurrence_gradient": 5,
+    "indices": 4,
+    "where": 2.25,
+    "all_finite": 1,
+    "nextafter": 3,
+}
 
 
 class Trial(NamedTuple):
@@ -54,7 +68,7 @@ class Trial(NamedTuple):
 
 def trials(row, schedules):
     """The table's own setting, and its neighbours."""
-    is_scan = row.startswith(("cumsum", "logcumsumexp", "gradient"))
+    is_scan = row.partition(":")[0] not in MAPS
     for schedule in schedules:
         if is_scan == (schedule == "map"):
             continue
@@ -92,14 +106,26 @@ def cut_down(shape, axis):
 
 def call(row, x, axis):
     function = row.partition(":")[0]
-    if function == "gradient":
-        leaf = x.detach().requires_grad_()
-        with mock.patch.object(tuning, "setting_for", settings.setting_for):
-            y = sf.logcumsumexp(leaf, axis)
-        return lambda: torch.autograd.grad(y, leaf, x, retain_graph=True)[0]
-    other = x.clone() if function == "nextafter" else axis
-    arguments = (x,) if function in ("isnan", "all_finite") else (x, other)
-    return lambda: getattr(sf, function)(*arguments)
+    if function in MAPS:
+        arguments = (x, x.clone()) if function == "nextafter" else (x,)
+        return lambda: getattr(sf, function)(*arguments)
+    if function == "indices":
+        return lambda: sf.cummax(x, axis, return_indices=True)[0]
+    if function in ("where", "offsets"):
+        length = x.shape[axis]
+        ends = torch.tensor([0, 1, 9, length // 2, length], device="cuda")
+        options = {function: x > -1 if function == "where" else ends}
+        return lambda: sf.cumsum(x, axis, **options)
+    name = function.removesuffix("_gradient")
+    scan = getattr(sf, name)
+    inputs = {"linear_recurrence": lambda: [x / 4, x], "cumprod": lambda: [x.sgn()]}
+    arguments = inputs.get(name, lambda: [x])()
+    if name == function:
+        return lambda: scan(*arguments, axis)
+    leaves = [argument.detach().clone().requires_grad_() for argument in arguments]
+    with mock.patch.object(tuning, "setting_for", settings.setting_for):
+        y = scan(*leaves, axis)
+    return lambda: torch.autograd.grad(y, leaves, x, retain_graph=True)[0]
 
 
 def applying(schedule, setting):

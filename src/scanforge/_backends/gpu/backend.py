@@ -61,11 +61,17 @@ class GpuBackend(Backend):
     def _scan(
         self, program: ScanProgram, outward: ScanProgram | None, layout: ScanLayout
     ) -> Launch:
-        tile = tuning.scan_tile(program, outward is not None, layout.axis.size, layout.lanes.size)
-        geometry = (chain if tile.chained else walk).measure(layout, tile)
         operands = stored_operands(program, outward)
+        steady = [stride == 0 for stride in layout.axis.strides[: len(operands.inputs)]]
+        streamed = [storage for storage, s in zip(operands.inputs, steady, strict=True) if not s]
+        work = tuning.scan_work(program, outward is not None, streamed)
+        tile = tuning.scan_tile(work, layout.axis.size, layout.lanes.size)
+        geometry = (chain if tile.chained else walk).measure(layout, tile)
         accesses = []
         for operand, storage in enumerate(operands.inputs + operands.outputs):
+            if operand < len(steady) and steady[operand]:
+                accesses.append(Access(steady=True))
+                continue
             access = classify(
                 operand, storage, geometry.dims, tile.extents, VECTOR_BYTES // storage.itemsize
             )
@@ -84,7 +90,7 @@ class GpuBackend(Backend):
         if not vectored:
             return Launch(self._bind(variant, geometry), size)
         unvectored = variant._replace(
-            accesses=tuple(Access(a.contiguous) for a in variant.accesses)
+            accesses=tuple(a._replace(vector=1) for a in variant.accesses)
         )
         aligned = functools.cache(lambda: self._bind(variant, geometry))
         unaligned = functools.cache(lambda: self._bind(unvectored, geometry))

@@ -163,10 +163,15 @@ class _Chain:
             total = fresh.total(program, fresh.deal(fresh_inputs, fresh_outward))
             place = ahead.own_slots(teams), teams.is_last(program.reverse)
             self._totals.put(teams, [place], [total])
+
         # Only after its own total: later groups need that, and would queue up behind this wait.
-        behind = _Ticket(variant, source, source.count("lag1"), program.reverse)
-        with source.block(f"if {behind.ends_group}"):
-            self._make_carries(source, behind)
+        def carries():
+            behind = _Ticket(variant, source, source.count("lag1"), program.reverse)
+            with source.block(f"if {behind.ends_group}"):
+                self._make_carries(source, behind)
+
+        if "a" not in flags:
+            carries()
         if scans:
             with source.block(f"if {last.exists}"):
                 if "h" in flags:
@@ -174,7 +179,9 @@ class _Chain:
                 carry = self._request_carry(teams, last)
                 run = cached.deal(cached_inputs, self._request_outward_carry(teams, last))
                 cached.write(run, carry, last.is_last, "" if "s" in flags else "evict_first")
-        return source.finish(variant.tile.warps, int("0" + flags.lstrip("hes")) or None)
+        if "a" in flags:
+            carries()
+        return source.finish(variant.tile.warps, int("0" + flags.lstrip("ahes")) or None)
 
     def _request_carry(self, teams: Teams, place: _Ticket) -> Carry:
         slots = place.own_slots(teams), leaf(place.exists, BOOL)

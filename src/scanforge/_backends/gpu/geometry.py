@@ -26,6 +26,8 @@ class Access(NamedTuple):
     contiguous: str | None = None
     # How many of them form an aligned vector.
     vector: int = 1
+    # Whether a scan's input is the same all along each line.
+    steady: bool = False
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -10,8 +10,8 @@ from scanforge._backends.gpu.source import Source, triton_type
 from scanforge._backends.gpu.teams import Carry, Teams
 from scanforge._backends.gpu.tuning import Tile
 from scanforge._backends.gpu.window import Window, to_parts, to_words
-from scanforge._dtypes import BOOL, INT32
-from scanforge._expr.graph import Value, const, leaf
+from scanforge._dtypes import INT32
+from scanforge._expr.graph import Value, leaf
 from scanforge._expr.numbers import choose
 from scanforge._expr.program import Element, Operands, ScanProgram, State
 
@@ -51,7 +51,7 @@ class Lines:
         columns = variant.tile.columns
         offsets = {STACK: teams.team >> columns.bit_length() - 1, LANE: teams.team & columns - 1}
         self._offsets = {dim: offset for dim, offset in offsets.items() if dim in window.inside}
-        self._exists = const(True, BOOL)
+        self._exists = leaf(window.inside[AXIS], INT32) > 0
         for dim, offset in self._offsets.items():
             self._exists = self._exists & (offset < leaf(window.inside[dim], INT32))
 
@@ -67,17 +67,14 @@ class Lines:
             for pointers, part in zip(self._pointers(operand), element, strict=True):
                 source.line(f"tl.store({pointers}, {source.spread(part, shape)}, mask={mask})")
 
-    def _inputs(self, program: ScanProgram) -> list[Element]:
-        source = self._teams.source
-        first = len(self._operands.inputs + self._operands.outputs)
+    def load(self, operand: int) -> list[Value]:
+        source, type = self._teams.source, self._operands.arrays[operand].type
         mask = source.spread(self._exists, self._teams.shape)
-        return [
-            tuple(
-                source.value(f"tl.load({pointers}, mask={mask})", storage.type)
-                for pointers in self._pointers(operand)
-            )
-            for operand, storage in enumerate(program.operands.line_inputs, first)
-        ]
+        return [source.value(f"tl.load({p}, mask={mask})", type) for p in self._pointers(operand)]
+
+    def _inputs(self, program: ScanProgram) -> list[Element]:
+        first = len(self._operands.inputs + self._operands.outputs)
+        return [tuple(self.load(first + i)) for i in range(len(program.operands.line_inputs))]
 
     def _pointers(self, operand: int) -> list[str]:
         source, (type, parts) = self._teams.source, self._operands.arrays[operand]
@@ -111,16 +108,24 @@ class ScanTile:
         variant = self._variant
         inputs = (variant if program is variant.program else program).operands.inputs
         return [
-            self._window.load(operand, storage, variant.accesses[operand], hint=hint)
-            for operand, storage in enumerate(inputs)
+            self.lines.load(operand)
+            if access.steady
+            else self._window.load(operand, storage, access, hint=hint)
+            for operand, (storage, access) in enumerate(zip(inputs, variant.accesses, strict=False))
         ]
 
     def deal(self, loaded: list[list[Value]], outward_carry: Carry | None) -> Run:
         """Each thread's inputs. With a carry, the first ones come from the outward scan."""
         run: Run = [[] for _ in range(self._tile.run)]
-        for words, storage in zip(loaded, self._variant.operands.inputs, strict=False):
-            for inputs, *element in zip(run, *map(self._to_runs, words), strict=True):
-                inputs.append(to_parts(element, storage))
+        operands = zip(loaded, self._variant.operands.inputs, self._variant.accesses, strict=False)
+        for words, storage, access in operands:
+            if access.steady:
+                elements = [tuple(words)] * len(run)
+            else:
+                places = zip(*map(self._to_runs, words), strict=True)
+                elements = [to_parts(place, storage) for place in places]
+            for inputs, element in zip(run, elements, strict=True):
+                inputs.append(element)
         outward = self._variant.outward
         if outward and outward_carry:
             own = [inputs[: len(outward.operands.inputs)] for inputs in run]

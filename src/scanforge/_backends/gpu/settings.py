@@ -8,10 +8,16 @@ SCHEDULES = ("walk rows", "walk columns", "chain rows", "chain columns")
 
 
 class Work(NamedTuple):
-    """What a scan costs: "light", "heavy" or a "round trip", and its widest element's bytes."""
+    """What a scan costs for each element."""
 
+    # "light" or "heavy" by its combine, "pair" if heavy with two inputs, or "round trip".
     kind: str
+    # Of its widest operand.
     itemsize: int
+    read_bytes: int
+    state_bytes: int
+    # A heavy float64 state has no wider type for its carry, so it needs a shorter chain.
+    drifts: bool
 
 
 class Setting(NamedTuple):
@@ -29,24 +35,35 @@ class Setting(NamedTuple):
 
 # For each schedule in turn, the first fields of a Setting.
 _SCANS = {
-    Work("light", 1): ((64, 1), (32, 4, 32), (64, 2, 1, 8), (64, 8, 64)),
-    Work("light", 2): ((32, 1), (32, 4, 32), (64, 2, 1, 8), (64, 8, 64)),
-    Work("light", 4): ((32, 1), (32, 4, 32), (32, 2, 1, 8), (32, 4, 32)),
-    Work("light", 8): ((32, 1), (16, 4, 16), (32, 1, 1, 8), (32, 4, 32)),
-    Work("light", 16): ((16, 1), (8, 4, 8), (16, 2), (16, 4, 16)),
-    Work("heavy", 2): ((32, 1), (32, 4, 32), (32, 2, 1, 8), (32, 4, 32)),
-    Work("heavy", 4): ((16, 1), (16, 4, 32), (32, 1, 1, 8), (32, 4, 32)),
-    Work("heavy", 8): ((8, 1), (8, 4, 16), (8, 2), (8, 4, 16, 2)),
-    Work("heavy", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2), (4, 4, 8, 2)),
-    Work("round trip", 2): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 4, 32)),
-    Work("round trip", 4): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 4, 32)),
-    Work("round trip", 8): ((8, 1), (8, 4, 16), (8, 2), (8, 4, 16, 2)),
-    Work("round trip", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2), (4, 4, 8, 2)),
+    ("light", 1): ((64, 1), (32, 4, 32), (64, 2, 1, 8), (64, 8, 64)),
+    ("light", 2): ((32, 1), (32, 4, 32), (64, 2, 1, 8), (64, 8, 64)),
+    ("light", 4): ((32, 1), (32, 4, 32), (32, 2, 1, 8), (32, 4, 32)),
+    ("light", 8): ((32, 1), (16, 4, 16), (32, 1, 1, 8), (32, 4, 32)),
+    ("light", 16): ((16, 1), (8, 4, 8), (16, 2), (16, 4, 16)),
+    ("heavy", 2): ((32, 1), (32, 4, 32), (32, 2, 1, 8), (32, 4, 32)),
+    ("heavy", 4): ((16, 1), (16, 4, 32), (32, 1, 1, 8), (32, 4, 32)),
+    ("heavy", 8): ((8, 1), (8, 4, 16), (8, 2), (8, 4, 16, 2)),
+    ("heavy", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2), (4, 4, 8, 2)),
+    ("pair", 2): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 8, 32)),
+    ("pair", 4): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 8, 32)),
+    ("pair", 8): ((8, 1), (8, 4, 16), (8, 2), (8, 4, 16, 2)),
+    ("pair", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2), (4, 4, 8, 2)),
+    ("round trip", 2): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 4, 32)),
+    ("round trip", 4): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 4, 32)),
+    ("round trip", 8): ((8, 1), (8, 4, 16), (8, 2), (8, 4, 16, 2)),
+    ("round trip", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2), (4, 4, 8, 2)),
 }
+# What a thread's run may hold. Beyond that its registers keep other threads out, or spill.
+_THREAD_BYTES = 512
 
 
 def setting_for(work: Work, schedule: str) -> Setting:
-    return Setting(*_SCANS[work][SCHEDULES.index(schedule)])
+    row = _SCANS.get((work.kind, work.itemsize)) or _SCANS[work.kind, 2]
+    setting = Setting(*row[SCHEDULES.index(schedule)])
+    while setting.run > 2 and setting.run * (work.read_bytes + work.state_bytes) > _THREAD_BYTES:
+        warps = min(2 * setting.warps, 8) if schedule.startswith("chain") else setting.warps
+        setting = setting._replace(run=setting.run // 2, warps=warps)
+    return setting
 
 
 def map_setting(itemsize: int, vetoes: bool) -> Setting:

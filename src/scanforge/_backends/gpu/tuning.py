@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from scanforge._backends.gpu.geometry import AXIS, LANE, STACK
 from scanforge._backends.gpu.settings import Setting, Work, map_setting, setting_for
 from scanforge._dtypes import FLOAT64
-from scanforge._expr.program import MapProgram, ScanProgram
+from scanforge._expr.program import MapProgram, ScanProgram, Storage
 
 _WARP = 32
 # A walk must be short enough that a few lines still fill the GPU, and that its carry cannot drift.
@@ -69,31 +70,40 @@ def _power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def scan_tile(program: ScanProgram, round_trip: bool, length: int, lanes: int) -> Tile:
-    operands = program.operands
-    # A round trip's first inputs are not stored; its last one stands for those that are.
-    inputs = operands.inputs[-1:] if round_trip else operands.inputs
-    kind = "round trip" if round_trip else "heavy" if program.heavy else "light"
-    work = Work(kind, max(storage.itemsize for storage in inputs + operands.outputs))
-    direction = "rows" if lanes == 1 else "columns"
+def scan_work(program: ScanProgram, round_trip: bool, streamed: Sequence[Storage]) -> Work:
+    """`streamed` are the inputs that are read from memory and vary along the axis."""
+    state, read = program.identity(), sum(storage.itemsize for storage in streamed)
+    widest = max(storage.itemsize for storage in (*streamed, *program.operands.outputs))
+    if round_trip:
+        kind = "round trip"
+    else:
+        kind = "light" if not program.heavy else "pair" if read >= 2 * widest else "heavy"
+    return Work(
+        kind,
+        widest,
+        read,
+        state_bytes=sum(max(part.type.itemsize, 4) for part in state),
+        drifts=program.heavy and any(part.type is FLOAT64 for part in state),
+    )
 
+
+def scan_tile(work: Work, length: int, lanes: int) -> Tile:
+    direction = "rows" if lanes == 1 else "columns"
     setting = setting_for(work, f"walk {direction}")
     tile = _full_tile(setting, lanes)
     if length <= min(_LONGEST_WALK[direction], _MOST_STEPS * tile.piece):
-        return _short_tile(setting, length, lanes) or tile._replace(reads_ahead=not round_trip)
+        reads_ahead = work.kind != "round trip"
+        return _short_tile(setting, length, lanes) or tile._replace(reads_ahead=reads_ahead)
 
     setting = setting_for(work, f"chain {direction}")
     tile = _full_tile(setting, lanes)
-    tile_bytes = tile.piece * tile.teams * sum(storage.itemsize for storage in inputs)
-    # A heavy float64 state has no wider type for its carry, so it needs a shorter chain.
-    drifts = program.heavy and any(part.type is FLOAT64 for part in program.identity())
     return tile._replace(
         chained=True,
         flags=setting.flags,
         group_run=setting.group_run,
         span_run=max(min(setting.group_run, _WARP // tile.members), 1),
-        levels=2 if drifts else 1,
-        lag=setting.lag_kib * 1024 // tile_bytes,
+        levels=2 if work.drifts else 1,
+        lag=setting.lag_kib * 1024 // (tile.piece * tile.teams * max(work.read_bytes, 1)),
     )
 
 
