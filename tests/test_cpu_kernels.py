@@ -112,6 +112,18 @@ def test_copies_broadcast(source_shape):
     assert (target == source).all()
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("shape", [(3, 1100, 1), (70, 5, 1), (2, 200, 3), (2, 70, 37)])
+def test_scans_read_broadcast_inputs_in_place(shape, reverse):
+    rng = np.random.default_rng(0)
+    b = rng.standard_normal(shape).astype(np.complex64)
+    for gates_shape in (1, 1, 1), (shape[0], 1, 1), (1, shape[1], 1):
+        a = guarded(gates_shape, np.complex64)
+        a[...] = np.exp(1j * rng.standard_normal(gates_shape))
+        expected = sf.linear_recurrence(np.broadcast_to(a, shape).copy(), b, 1, reverse=reverse)
+        assert np.array_equal(sf.linear_recurrence(a, b, 1, reverse=reverse), expected)
+
+
 def test_gaps_between_elements_are_not_written(set_threads):
     set_threads(3)
     whole = np.full((1 << 20, 4), -1, np.float32)

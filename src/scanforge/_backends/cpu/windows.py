@@ -7,7 +7,12 @@ from contextlib import contextmanager
 from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends.cpu import movers, target, tuning
-from scanforge._backends.cpu.codegen.dealing import Deal, load_elements, store_elements
+from scanforge._backends.cpu.codegen.dealing import (
+    Deal,
+    load_elements,
+    load_repeated,
+    store_elements,
+)
 from scanforge._backends.cpu.codegen.ir import Integer, Word
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
@@ -48,6 +53,10 @@ def plan_access(
     return Access(row_stride, lane_stride, movers.address(mover, target.host()), tile, pitch)
 
 
+def plan_repetition(row_stride: int) -> Access[int]:
+    return Access(row_stride, 0, 0, 0, row_stride)
+
+
 def is_direct(
     itemsize: int, strides: tuple[int, int], shape: tuple[int, int], gapless: bool = False
 ) -> bool:
@@ -57,7 +66,7 @@ def is_direct(
 
 
 class Window:
-    """The part of one operand that starts at `corner`."""
+    """The part of one operand that starts at `corner`. If it `repeats`, a row is one element."""
 
     def __init__(
         self,
@@ -66,18 +75,20 @@ class Window:
         access: Access[Word],
         scratch: Word,
         corner: Word,
+        repeats: bool = False,
     ):
         self.code = code
         self.storage = storage
         self.access = access
         self.scratch = scratch
         self.corner = corner
+        self.repeats = repeats
         self._is_tiled = access.mover.differs(0)
         self._start = self._is_tiled.choose(scratch + access.tile, corner)
 
     def shifted(self, rows: Integer, lanes: Integer) -> Window:
         corner = self.corner + self.access.row_stride * rows + self.access.lane_stride * lanes
-        return Window(self.code, self.storage, self.access, self.scratch, corner)
+        return Window(self.code, self.storage, self.access, self.scratch, corner, self.repeats)
 
     def move(self, rows: Integer, lanes: Integer, first_lane: Integer = 0) -> None:
         """Fill an input's tile, or empty an output's."""
@@ -91,6 +102,12 @@ class Window:
     def address(self, row: Integer, lane: Integer) -> Word:
         across = self.code.constant(self.storage.itemsize) * lane
         return self._start + self.access.pitch * row + across
+
+    def load(self, spot: Spot, deal: Deal) -> list[Element]:
+        code, storage = self.code, self.storage
+        if self.repeats:
+            return [load_repeated(code, storage, self.address(spot.row, 0))] * deal.vectors
+        return load_elements(code, storage, self.address(spot.row, spot.lane), spot.extent, deal)
 
 
 @contextmanager
@@ -119,10 +136,7 @@ class Spot(NamedTuple):
 
     def load_dealt(self, windows: Sequence[Window], deal: Deal) -> list[Sequence[Element]]:
         """For each vector of the deal, an element from each window."""
-        loaded = [
-            load_elements(w.code, w.storage, w.address(self.row, self.lane), self.extent, deal)
-            for w in windows
-        ]
+        loaded = [window.load(self, deal) for window in windows]
         return [[vectors[i] for vectors in loaded] for i in range(deal.vectors)]
 
     def store_dealt(

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.stretches import Extent, Registers, Stretch, padded
-from scanforge._backends.cpu.codegen.vectors import VectorFunction, lane_type, pick
+from scanforge._backends.cpu.codegen.vectors import VectorFunction, lane_type, pick, splat
 from scanforge._backends.cpu.target import PIECE_BYTES
 from scanforge._dtypes import UINT32
 from scanforge._expr.graph import Value, leaf
@@ -35,6 +35,13 @@ def load_elements(
     dealer = _dealer(code, storage, extent.size, deal)
     numbers = dealer.separate(Stretch(code, storage, address, extent).load(dealer.registers))
     return [tuple(numbers[i : i + storage.parts]) for i in range(0, len(numbers), storage.parts)]
+
+
+def load_repeated(code: VectorFunction, storage: Storage, address: Word) -> Element:
+    """One element, in every lane."""
+    type, lane = storage.type, lane_type(storage.type)
+    parts = (code.read_memory(lane, address + i * type.itemsize) for i in range(storage.parts))
+    return tuple(leaf(splat(code, lane, part, code.width), type) for part in parts)
 
 
 def store_elements(

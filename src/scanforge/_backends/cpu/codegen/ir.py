@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, Union
 
 from scanforge._backends.cpu.target import Target
@@ -185,6 +185,10 @@ class Function:
         for i, value in enumerate(values):
             self.write_memory("i64", address + i * WORD, value)
 
+    def forget_memory(self) -> None:
+        """Later loads do not reuse what earlier ones found. It takes no instruction."""
+        self.write('fence syncscope("singlethread") seq_cst')
+
     def prefetch(self, address: Word, size: int) -> None:
         """A hint, which never faults, whatever the address."""
         for offset in range(0, size, CACHE_LINE_BYTES):
@@ -225,6 +229,10 @@ class Function:
         with self.scope():
             yield
         self.write(f"br label %{after}\n{after}:")
+
+    def rarely(self, condition: Word) -> AbstractContextManager[None]:
+        expected = self.intrinsic("i1", "expect.i1", f"i1 {condition}", "i1 false")
+        return self.when(Word(self, expected, "i1"))
 
     def either(self, condition: Word, usual: Callable[[], None], rare: Callable[[], None]) -> None:
         first, second, after = self._label(), self._label(), self._label()

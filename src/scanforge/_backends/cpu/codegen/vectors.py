@@ -93,10 +93,26 @@ class VectorFunction(Emitter, Function):
 
     def permute(self, state: State, picks: Sequence[int], second: State | None = None) -> State:
         """The lanes numbered `picks` of `state` followed by `second`."""
-        return tuple(
-            leaf(shuffle(self, self.vector(a.type), self.name(a), self.name(b), picks), a.type)
-            for a, b in zip(state, second or state, strict=True)
-        )
+
+        def permuted(a: Value, b: Value) -> Value:
+            if a.op == b.op == "const" and self.name(a) == self.name(b):
+                return a
+            names = self.name(a), self.name(b)
+            return leaf(shuffle(self, self.vector(a.type), *names, picks), a.type)
+
+        return tuple(map(permuted, state, second or state))
+
+    def all_signs(self, words: Value) -> Word:
+        """Whether every lane has its sign bit set."""
+        name, lane, count = self.name(words), lane_type(words.type), self.width
+        while count * words.type.itemsize > self.target.vector_bytes:
+            halves = range(count // 2), range(count // 2, count)
+            low, high = (pick(self, lane, [name], count, half) for half in halves)
+            count //= 2
+            name = self.assign(f"and <{count} x {lane}> {low}, {high}")
+        signs = self.assign(f"icmp slt <{count} x {lane}> {name}, zeroinitializer")
+        mask = self.assign(f"bitcast <{count} x i1> {signs} to i{count}")
+        return Word(self, mask, f"i{count}").equals(-1)
 
     def write_node(self, node: Value, args: Sequence[str]) -> str:
         type = self.vector(node.type)

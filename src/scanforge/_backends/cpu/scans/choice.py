@@ -9,6 +9,7 @@ from scanforge._backends.cpu.codegen.states import state_bytes
 from scanforge._backends.cpu.planning import ceil_div
 from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.packed import Packed
+from scanforge._backends.cpu.scans.products import has_products
 from scanforge._backends.cpu.scans.runs import Runs
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._backends.cpu.target import Target
@@ -21,6 +22,7 @@ class Traits(NamedTuple):
     operands: Operands
     reverse: bool
     heavy: bool
+    has_products: bool
     state_parts: int
     state_bytes: int
     # How many of the state's widest part a register holds.
@@ -31,7 +33,9 @@ class Traits(NamedTuple):
         state = program.identity()
         lanes = target.vector_bytes // max(part.type.itemsize for part in state)
         size = state_bytes(state, 1)
-        return cls(program.operands, program.reverse, program.heavy, len(state), size, lanes)
+        multiplies = has_products(program)
+        heavy = program.heavy and not multiplies
+        return cls(program.operands, program.reverse, heavy, multiplies, len(state), size, lanes)
 
 
 def choose(traits: Traits, length: int, lanes: int) -> Schedule:
@@ -53,6 +57,8 @@ def _column_width(traits: Traits, lanes: int) -> int:
         wide = tuning.HEAVY_REGISTERS * width
         return width if 1 < lanes < 2 * wide else wide
     most = max(width, tuning.COLUMN_STATE_BYTES // traits.state_bytes)
+    if traits.has_products:
+        most = 2 * width
     widths = [w for w in (2, 4, 8, 16, 32, 64) if w <= most]
     if lanes <= min(width, tuning.MOST_PACKED_LANES // 2):  # they will come from the batch
         return widths[-1]
@@ -64,6 +70,8 @@ def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
     """Dealing saves log steps, but costs shuffles, which are slow on small elements."""
     if traits.state_bytes < 4:
         return 1 if lanes == 1 else 2
+    if traits.has_products:
+        return 4 if traits.register_lanes // lanes * 4 <= tuning.MOST_PLAIN_FACTORS else 2
     if traits.state_parts > 1:
         return 4 if lanes == 1 and traits.register_lanes < 8 else 2
     is_long = length * lanes > tuning.MEDIUM_ROW

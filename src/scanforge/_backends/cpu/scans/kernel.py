@@ -65,7 +65,10 @@ class _KernelWriter:
     def _group(self, corners: list[Word], lane: Word) -> Group:
         code, plan, operands = self.code, self.plan, self.program.operands
         described = zip(operands.arrays, self.accesses, corners, strict=True)
-        found = (Window(code, s, access, self.scratch, corner) for s, access, corner in described)
+        found = (
+            Window(code, storage, access, self.scratch, corner, i in self.variant.repeated)
+            for i, (storage, access, corner) in enumerate(described)
+        )
         lines = self.schedule.lines
         return Group(
             code,

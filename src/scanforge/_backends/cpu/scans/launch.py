@@ -54,6 +54,8 @@ class _Planner:
         self.lanes = self.dims[self.lane_dim]
         lines = math.prod(dim.size for dim in self.dims)
         self.batch = lines // self.lanes.size
+        self.strides = [*zip(self.axis.strides, self.lanes.strides, strict=True)]
+        self.repeated = self._repeated_inputs()
         self.element_bytes = planning.element_bytes(self.operands)
         self.cost = lines * self.axis.size * self.element_bytes
         self.cost *= tuning.HEAVY_COST if traits.heavy else 1
@@ -111,7 +113,14 @@ class _Planner:
             shares_lines=blocks > 1,
             is_brief=self.chunks == lines == 1 and not any(access.mover for access in accesses),
             overlaps=not lines and has_half and not target.host().has_masks,
+            repeated=self.repeated,
         )
+
+    def _repeated_inputs(self) -> tuple[int, ...]:
+        if not self.schedule.lines and self.lanes.size == 1:  # any stride is 0: spare a kernel
+            return ()
+        inputs = range(len(self.operands.inputs))
+        return tuple(i for i in inputs if self.schedule.repeats(self.strides[i]))
 
     def _choose_lane_dim(self) -> int:
         """Columns compute alike in every lane, so short lines may take theirs from the batch."""
@@ -158,7 +167,10 @@ class _Planner:
 
     def _is_tiled(self) -> bool:
         storages = self.operands.inputs + self.operands.outputs
-        return any(s.itemsize != n for s, n in zip(storages, self.lanes.strides, strict=False))
+        return any(
+            storage.itemsize != self.lanes.strides[i] and i not in self.repeated
+            for i, storage in enumerate(storages)
+        )
 
     def _premap(self, threads: int, group_lanes: int, blocks: int) -> Premap[int]:
         share_rows = self.batch < threads and self.lane_dim == len(self.dims) - 1
@@ -173,7 +185,6 @@ class _Planner:
         return premap._replace(lead=threads)
 
     def _accesses(self, group_lanes: int, scratch: planning.Scratch) -> list[windows.Access[int]]:
-        strides = zip(self.axis.strides, self.lanes.strides, strict=True)
         chunk, line = (self.chunk_size, group_lanes), (1, group_lanes)
         kinds = (
             (self.operands.inputs, True, self.schedule.plan_access, chunk),
@@ -181,10 +192,12 @@ class _Planner:
             (self.operands.line_inputs, True, windows.plan_access, line),
             (self.operands.line_outputs, False, windows.plan_access, line),
         )
+        described = ((storage, *kind[1:]) for kind in kinds for storage in kind[0])
         return [
-            plan_access(storage, is_input, next(strides), shape, scratch)
-            for storages, is_input, plan_access, shape in kinds
-            for storage in storages
+            windows.plan_repetition(self.strides[i][0])
+            if i in self.repeated
+            else plan_access(storage, is_input, self.strides[i], shape, scratch)
+            for i, (storage, is_input, plan_access, shape) in enumerate(described)
         ]
 
     def _lookaheads(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,6 +14,8 @@ from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
+from scanforge._backends.cpu.scans import products
+from scanforge._backends.cpu.scans.products import Combiner
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
 from scanforge._backends.cpu.windows import Spot
 from scanforge._expr.program import State, Storage
@@ -53,13 +56,16 @@ class Packed(Schedule):
         strides, shape = self._oriented(strides), self._oriented(shape)
         return windows.plan_access(storage, is_input, strides, shape, scratch, gapless=True)
 
+    def repeats(self, strides: tuple[int, int]) -> bool:
+        return strides[0] == 0 and (self.lines == 1 or strides[1] == 0)
+
     def spread(self, code: VectorFunction, state: State) -> State:
         return code.permute(state, [lane % self.lines for lane in range(self.width)])
 
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
-        code, program = group.code, group.program
+        code, program, depth = group.code, group.program, self.depth
         inputs, outputs = group.windows(chunk, *self._oriented((chunk.lowest_index(group), 0)))
-        deal = Deal(self.depth, self.lines)
+        deal = Deal(depth, self.lines)
         # Vectors and seats lie as in memory, so a reversed scan needs no further shuffle.
         direction = -1 if program.reverse else 1
         starts = range(0, self.seats * self.lines, self.lines)[::direction]
@@ -69,35 +75,47 @@ class Packed(Schedule):
         for earlier_seat, seat in itertools.pairwise(seats):
             seat_before[seat.start : seat.stop] = earlier_seat
 
-        carry = None if chunk.carry is None else group.load(chunk.carry)
-        total = StateVariable(code, program.identity())
-        latest = [StateVariable(code, program.identity()) for _ in range(self.depth)]
+        carry = program.identity() if chunk.carry is None else group.load(chunk.carry)
+        total, base = StateVariable(code, program.identity()), StateVariable(code, carry)
+        latest = [StateVariable(code, program.identity()) for _ in range(depth)]
+
+        def step(spot: Spot, combiner: Combiner) -> list[State]:
+            """The next total and base, the state after each vector, and each one's outputs."""
+            elements = spot.load_dealt(inputs, deal)[::direction]
+            *partial, whole = itertools.accumulate(map(program.lift, elements), combiner.join_few)
+            scanned = scan_lanes(group, combiner.join, whole, seats)
+            last = code.permute(scanned, last_seat)
+            next_total = program.combine(total.get(), last)
+            if chunk.carry is None:
+                return [next_total]
+            # A product's error grows with every factor anyway, and `last` has no exponent to apply.
+            links = (base.get(), last) if products.has_products(program) else (carry, next_total)
+            leaving = combiner.extend(start := base.get(), scanned)
+            entering = code.permute(leaving, seat_before, start)
+            states = [entering, *(combiner.extend(entering, p) for p in partial), leaving]
+            results = map(program.emit, states, states[1:], elements)
+            return [next_total, program.combine(*links), *states[1:], *itertools.chain(*results)]
+
         with (
             windows.opened(inputs, outputs, *self._oriented((chunk.size, self.lines))),
             code.loop(0, chunk.size, self.step_size) as done,
         ):
-            group.prefetch(chunk, done, self.width * self.depth)
+            group.prefetch(chunk, done, self.width * depth)
             left = chunk.size - done
             lowest = left - self.step_size if program.reverse else done
             extent = Extent(left * self.lines, self.step_size * self.lines, program.reverse)
             spot = Spot(0, lowest * self.lines, extent)
-            elements = spot.load_dealt(inputs, deal)[::direction]
-            *partial, whole = itertools.accumulate(map(program.lift, elements), program.combine)
-            scanned, earlier = scan_lanes(group, whole, seats), total.get()
-            total.set(program.combine(earlier, code.permute(scanned, last_seat)))
-            if carry is not None:
-                base = program.combine(carry, earlier)
-                leaving = program.combine(base, scanned)
-                entering = code.permute(leaving, seat_before, base)
-                states = [entering, *(program.combine(entering, p) for p in partial), leaving]
-                results = list(map(program.emit, states, states[1:], elements))
-                spot.store_dealt(outputs, deal, results[::direction])
-                for variable, state in zip(latest, states[1:], strict=True):
-                    variable.set(state)
+            found = products.compute(code, program, functools.partial(step, spot))
+            for variable, state in zip([total, base, *latest], found, strict=False):
+                variable.set(state)
+            if outputs:
+                results, count = found[2 + depth :], len(outputs)
+                by_vector = [results[i : i + count] for i in range(0, len(results), count)]
+                spot.store_dealt(outputs, deal, by_vector[::direction])
         store_state(code, chunk.total, total.get())
 
         position = (chunk.size - 1) % self.step_size
-        vector, rank = position % self.depth, position // self.depth
+        vector, rank = position % depth, position // depth
         lane = rank * (direction * self.lines) + seats[0].start
         return lambda _: group.extract([variable.get() for variable in latest], vector, lane)
 

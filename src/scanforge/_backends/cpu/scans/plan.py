@@ -18,6 +18,8 @@ class Variant(NamedTuple):
     is_brief: bool = False
     # Whether every group has half a vector of lanes or more, so that halves may overlap.
     overlaps: bool = False
+    # The inputs that have one element for all the lanes of a vector.
+    repeated: tuple[int, ...] = ()
 
 
 class ScanPlan(NamedTuple, Generic[T]):

@@ -61,7 +61,8 @@ class Runs(Schedule):
             running.set(program.combine(running.get(), program.lift(elements)))
             if chunk.carry is not None:
                 store_state(code, prefix(step + 1), running.get())
-        totals = scan_lanes(group, running.get(), [[lane] for lane in range(width)])
+        lanes = [[lane] for lane in range(width)]
+        totals = scan_lanes(group, program.combine, running.get(), lanes)
         store_state(code, chunk.total, code.permute(totals, [width - 1] * width))
         if chunk.carry is None:
             return lambda _: totals

@@ -46,7 +46,8 @@ class Group(NamedTuple):
         is_scanning = chunk.carry is not None
         operands = [*self.inputs, *self.outputs] if is_scanning else self.inputs
         for window, lookahead in zip(operands, self.lookaheads, strict=False):
-            prefetch.write(window, lookahead, is_scanning, chunk.begin + step, lane, count)
+            if not window.repeats:
+                prefetch.write(window, lookahead, is_scanning, chunk.begin + step, lane, count)
 
     @contextmanager
     def vectors(self) -> Iterator[tuple[Word, Extent, Word]]:
@@ -118,6 +119,10 @@ class Schedule(ABC):
     ) -> Access[int]:
         """`strides` and a chunk's largest `shape` are along the axis, then along the lanes."""
 
+    def repeats(self, strides: tuple[int, int]) -> bool:
+        """Whether an input with these strides has one element for a whole vector."""
+        return False
+
     @abstractmethod
     def spread(self, code: VectorFunction, state: State) -> State:
         """A state with a lane for each line, in the form of this schedule's carries and totals."""
@@ -127,7 +132,12 @@ class Schedule(ABC):
         """Store the chunk's total, unless it ends the line; given a carry, also its outputs."""
 
 
-def scan_lanes(group: Group, state: State, lanes: Sequence[Sequence[int]]) -> State:
+def scan_lanes(
+    group: Group,
+    combine: Callable[[State, State], State],
+    state: State,
+    lanes: Sequence[Sequence[int]],
+) -> State:
     """Scan within a vector, in log steps. `lanes[i]` are the lanes that hold position `i`."""
     code, width = group.code, group.code.width
     distance = 1
@@ -138,6 +148,6 @@ def scan_lanes(group: Group, state: State, lanes: Sequence[Sequence[int]]) -> St
                 end_of_lower_half = lanes[position // distance * distance - 1]
                 for lane, source in zip(here, end_of_lower_half, strict=True):
                     picks[lane] = source
-        state = group.program.combine(code.permute(state, picks, group.program.identity()), state)
+        state = combine(code.permute(state, picks, group.program.identity()), state)
         distance *= 2
     return state
