@@ -30,7 +30,7 @@ demo: $(VENV)/.has-examples
 	$(BIN)/python examples/top_p_sampling.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -243,9 +243,8 @@ def test_a_non_associative_operator_warns_at_the_callers_line():
     for _ in range(2):
         with pytest.warns(UserWarning, match="linear_recurrence") as caught:
             sf.associative_scan(lambda p, q: p / 4 + q, np.ones(5), identity=0)
-        assert [(w.filename, w.lineno) for w in caught] == [
-            (__file__, sys._getframe().f_lineno - 1)
-        ]
+        line = sys._getframe().f_lineno - 1
+        assert [(w.filename, w.lineno) for w in caught] == [(__file__, line)]
 
 
 @pytest.mark.cpu_only

@@ -26,9 +26,9 @@ def differentiable(target, scan, options):
     return function
 
 
-def assert_near(actual, expected):
+def assert_near(actual, expected, dtype="float32"):
     """Relative to the largest element, since the terms of a derivative cancel."""
-    assert (actual.dtype, actual.shape) == ("float32", expected.shape)
+    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=2**-17 * np.abs(expected).max())
 
 
@@ -91,7 +91,8 @@ def test_tangents(torch_target, scan, route, names):
             for pair in zip(case.point, case.directions, strict=True)
         ]
         for result, expected in zip(case.function(*duals), case.tangents, strict=False):
-            assert_near(torch_target.numpy(forward_ad.unpack_dual(result).tangent), expected)
+            value, tangent = map(torch_target.numpy, forward_ad.unpack_dual(result))
+            assert_near(tangent, expected, value.dtype)
 
 
 OFFSETS = "where offsets reverse initial return_final"

@@ -44,6 +44,7 @@ def small_tiles(request, gpu):
             span_run=1,
             levels=1 + (work.itemsize >= 8),
             lag=1,
+            carries_last=work.ragged and lanes > 1,
         )
 
     forget_plans()

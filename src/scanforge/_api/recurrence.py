@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -11,10 +11,12 @@ import numpy as np
 from scanforge._api import scan_options
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, flag
 from scanforge._api.scan_call import Job, call_scan, named, single_result
-from scanforge._api.scan_options import INEXACT_KINDS, Restrictions
+from scanforge._api.scan_options import INEXACT_KINDS, Flags, Restrictions
 from scanforge._derivatives.recurrence import RecurrenceRule
 from scanforge._dtypes import COMPLEX64, COMPLEX128, FLOAT64, DType, at_least_float32
-from scanforge._engine.arrays import CACHE_SIZE, Spec
+from scanforge._engine import scan as engine
+from scanforge._engine.arrays import CACHE_SIZE, Array, Spec
+from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import to_scalar
 from scanforge._frameworks import NUMPY, framework_of, untraced
 from scanforge._frameworks.base import Framework
@@ -55,43 +57,76 @@ def linear_recurrence(
     The other arguments are those of `cumsum`; without `initial` the state starts at 0.
     """
     flags = scan_options.checked_flags((reverse, exclusive, include_initial, return_final))
+    axis, log_a = scan_options.given_axis(axis, dim), flag(log_a, "log_a")
+    framework = framework_of(b)
+    if (
+        framework
+        and framework is framework_of(a)
+        and None is dtype is initial is where is segments is offsets is out
+        and not (flags[-1] or framework.ops.records(a, b))
+    ):
+        specs = framework.describe(a, "a"), framework.describe(b, "b")
+        if specs[0].device == specs[1].device and specs[0].shape and specs[1].shape:
+            return _plain(framework, *specs, axis, log_a, flags)(a, b)
+
     limits = Restrictions(where, segments, offsets)
     home = Home((("a", a), ("b", b), ("initial", initial), ("out", out), *limits.members))
-    job = _job(
-        home, {"a": a, "b": b}, scan_options.given_axis(axis, dim), dtype, flag(log_a, "log_a")
-    )
+    job = _job_for(home, {"a": a, "b": b}, axis, dtype, log_a)
     return single_result(
         *call_scan(home, job, flags, limits, named("initial", initial), named("out", out))
     )
 
 
-def _job(home: Home, given: Mapping[str, Any], axis: int | None, dtype: Any, log_a: bool) -> Job:
+@plan_cache
+def _plain(
+    framework: Framework, a: Spec, b: Spec, axis: int | None, log_a: bool, flags: Flags
+) -> Callable[..., Array]:
+    """Most calls have no other array and no gradient, and a small one feels every check."""
+    job = _job(framework, {"a": a, "b": b}, {}, axis, None, log_a)
+    request = job.request(flags)
+    initial = list(map(framework.argument, job.default_initial(request)))
+    return engine.scanner(request, (a, b), initial)
+
+
+def _job_for(
+    home: Home, given: Mapping[str, Any], axis: int | None, dtype: Any, log_a: bool
+) -> Job:
     numbers = {name: x for name, x in given.items() if _is_number(home, x)}
     numbers = {name: x.item() if isinstance(x, np.generic) else x for name, x in numbers.items()}
     if len(numbers) == len(given):
         del numbers["b"]
-    arrays = {name: home.array(x, name) for name, x in given.items() if name not in numbers}
-    specs = {name: spec for name, (_, spec) in arrays.items()}
+    specs = {name: home.array(x, name)[1] for name, x in given.items() if name not in numbers}
+    job = _job(home.framework, specs, numbers, axis, dtype, log_a)
+    inputs = []
+    for (name, x), input_type in zip(given.items(), job.operator.input_types, strict=True):
+        if name in numbers:
+            inputs.append(to_scalar(numbers[name], input_type))
+        else:  # a list counts as the library's default type, but is not rounded to it
+            inputs.append(x if framework_of(x) else home.array(x, name, exact=True)[0])
+    return job._replace(inputs=inputs)
+
+
+def _job(
+    framework: Framework,
+    specs: Mapping[str, Spec],
+    numbers: Mapping[str, complex],
+    axis: int | None,
+    dtype: Any,
+    log_a: bool,
+) -> Job:
+    """Without its inputs."""
     types = {name: COMPLEX128 if isinstance(x, complex) else FLOAT64 for name, x in numbers.items()}
-    result = _result_type(home.framework, specs, dtype, COMPLEX128 in types.values())
+    result = _result_type(framework, specs, dtype, COMPLEX128 in types.values())
     types |= {name: spec.dtype for name, spec in specs.items()}
     for name, source in types.items():
         scan_options.check_types(_NAME, INEXACT_KINDS, name, source, result)
     shape = common_shape({name: spec.shape for name, spec in specs.items()})
     scan_options.require_axis(_NAME, axis, shape)
     axis = scan_options.axis_within(_NAME, axis, shape)
-
     state_type = at_least_float32(result)
-    operator = Recurrence(
-        result, state_type if types["a"].kind == "complex" else state_type.part, log_a
-    )
-    inputs = []
-    for (name, x), input_type in zip(given.items(), operator.input_types, strict=True):
-        if name in numbers:
-            inputs.append(to_scalar(numbers[name], input_type))
-        else:  # a list counts as the library's default type, but is not rounded to it
-            inputs.append(x if framework_of(x) else home.array(x, name, exact=True)[0])
-    return Job(operator, RecurrenceRule, inputs, shape, axis, (result,), (0,), hides_identity=True)
+    gate_type = state_type if types["a"].kind == "complex" else state_type.part
+    operator = Recurrence(result, gate_type, log_a)
+    return Job(operator, RecurrenceRule, (), shape, axis, (result,), (0,), hides_identity=True)
 
 
 def _is_number(home: Home, value: object) -> bool:

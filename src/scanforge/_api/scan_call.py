@@ -55,8 +55,8 @@ class Job(NamedTuple):
     def identities(self) -> list[Scalar]:
         return list(map(to_scalar, self.identity, self.operator.initial_types))
 
-    def default_initial(self, request: ScanRequest, *, restricted: bool = False) -> list[Scalar]:
-        shows = restricted or request.exclusive or request.include_initial or 0 in self.shape
+    def default_initial(self, request: ScanRequest, *, masked: bool = False) -> list[Scalar]:
+        shows = masked or request.exclusive or request.include_initial or 0 in self.shape
         return self.identities() if self.hides_identity and shows else []
 
 
@@ -88,7 +88,7 @@ def call_scan(
         if marks is not None:
             starts = [_with_axis(home, start, len(shape), axis) for start in starts]
     restricted = mask is not None or marks is not None
-    starts = starts or job.default_initial(request, restricted=restricted)
+    starts = starts or job.default_initial(request, masked=mask is not None)
 
     inputs, records = job.inputs, _records(home, job, *starts)
     # The engine flattens a lone array without a temporary one.

@@ -92,7 +92,8 @@ def _plain(
     """Most calls have no other array and no gradient, and a small one feels every check."""
     job = _job(function, None, x, axis, dtype)
     request = job.request(scan_options.checked_flags(flags))
-    return engine.scanner(request, x, list(map(x.library.argument, job.default_initial(request))))
+    initial = list(map(x.library.argument, job.default_initial(request)))
+    return engine.scanner(request, (x,), initial)
 
 
 def _job(function: ScanFunction, x: Array, spec: Spec, axis: int | None, dtype: DType) -> Job:

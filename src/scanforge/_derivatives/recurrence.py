@@ -134,4 +134,5 @@ class _Exponential(Rule):
     def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         return (outputs[0] * cotangents[0],)
 
-    jvp = vjp
+    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+        return (outputs[0] * tangents[0],)

@@ -172,7 +172,7 @@ class NoRule(ScanRule):
 
     needed_inputs = slice(0)
 
-    def push(self, *_: object) -> NoReturn:
+    def push(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
             "associative_scan has no gradient; detach its inputs, or use a scan that has one, "
             "such as linear_recurrence"

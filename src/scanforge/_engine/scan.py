@@ -33,18 +33,25 @@ def scan(request: ScanRequest, inputs: Arguments, initial: Arguments = ()) -> li
     return _run(plan_scan(request, _kinds(inputs), _kinds(initial), ()), inputs, initial, ())
 
 
-def scanner(request: ScanRequest, x: Spec, initial: Arguments) -> Callable[[Array], Array]:
-    """The quickest way to repeat a scan of one array that has one result."""
-    plan = plan_scan(request, (x,), _kinds(initial), ())
+def scanner(
+    request: ScanRequest, inputs: tuple[Spec, ...], initial: Arguments
+) -> Callable[..., Array]:
+    """The quickest way to repeat a scan of one or two arrays that has one result."""
+    plan = plan_scan(request, inputs, _kinds(initial), ())
     (allocate,), run = plan.outputs, plan.run
-    address, (_, scalars) = x.library.address, words_of(initial)
+    address, (_, scalars) = plan.library.address, words_of(initial)
 
     def scan_one(array: Array) -> Array:
         output = allocate()
         run((address(array), address(output), *scalars))
         return output
 
-    return scan_one
+    def scan_two(first: Array, second: Array) -> Array:
+        output = allocate()
+        run((address(first), address(second), address(output), *scalars))
+        return output
+
+    return scan_one if len(inputs) == 1 else scan_two
 
 
 def scan_into(

@@ -32,7 +32,8 @@ def build_routine(variant: ScanVariant | MapVariant, dialect: Portable) -> Routi
     with overriding(dialect.overrides):
         if isinstance(variant, MapVariant):
             return elementwise.build(variant)
-        return (chain if variant.tile.chained else walk).build(variant, dialect)
+        build = chain.build if variant.tile.chained else walk.build
+        return build(variant, dialect)
 
 
 class GpuBackend(Backend):
@@ -62,14 +63,14 @@ class GpuBackend(Backend):
         self, program: ScanProgram, outward: ScanProgram | None, layout: ScanLayout
     ) -> Launch:
         operands = stored_operands(program, outward)
-        steady = [stride == 0 for stride in layout.axis.strides[: len(operands.inputs)]]
-        streamed = [storage for storage, s in zip(operands.inputs, steady, strict=True) if not s]
+        inputs = list(zip(operands.inputs, layout.axis.strides, strict=False))
+        streamed = [(storage, stride) for storage, stride in inputs if stride]
         work = tuning.scan_work(program, outward is not None, streamed)
         tile = tuning.scan_tile(work, layout.axis.size, layout.lanes.size)
         geometry = (chain if tile.chained else walk).measure(layout, tile)
         accesses = []
         for operand, storage in enumerate(operands.inputs + operands.outputs):
-            if operand < len(steady) and steady[operand]:
+            if operand < len(inputs) and not layout.axis.strides[operand]:
                 accesses.append(Access(steady=True))
                 continue
             access = classify(

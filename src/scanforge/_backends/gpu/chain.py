@@ -8,7 +8,8 @@ with ticket p does three jobs:
 3. it scans tile p - lag2, which is still in the L2 cache, from its carries.
 
 The lags make waits rare. A program waits only for tickets already handed out, so none can hang,
-and a tile is stored only after its own total was read, so the scan may be in place.
+and a tile is stored only after its own total was read, so the scan may be in place. The first
+kernel of a round trip has no third job, and does the second at lag2.
 """
 
 from __future__ import annotations
@@ -58,14 +59,14 @@ def build(variant: ScanVariant, dialect: Portable) -> Routine:
     stages, outward = [], None
     if variant.outward:
         outward = _Chain(variant, variant.outward, scratch, dialect, None)
-        stages.append(Stage(outward.kernel(scans=False), lambda g: _programs(g, "lag1")))
+        stages.append(Stage(outward.kernel(scans=False), _programs))
     chain = _Chain(variant, variant.program, scratch, dialect, outward)
-    stages.append(Stage(chain.kernel(scans=True), lambda g: _programs(g, "lag2")))
+    stages.append(Stage(chain.kernel(scans=True), _programs))
     return Routine(stages, scratch, zeroed=True)
 
 
-def _programs(geometry: Geometry, lag: str) -> int:
-    return geometry.counts["ticket"] + geometry.counts[lag]
+def _programs(geometry: Geometry) -> int:
+    return geometry.counts["ticket"] + geometry.counts["lag2"]
 
 
 class _Ticket:
@@ -145,43 +146,39 @@ class _Chain:
         variant, program = self._variant, self._program
         source, teams = variant.new_source(scratch=True)
         counter = f"{self._scratch.address(source, self._counter)}.to(tl.pointer_type(tl.int32))"
-        flags = variant.tile.flags
-        again = "" if "e" in flags else "evict_first"
         source.line(f"ticket = tl.atomic_add({counter}, 1, sem='relaxed')")
+        carries_last = variant.tile.carries_last
 
         # Both tiles are asked for at once, so that the program waits for memory only once.
         ahead = _Ticket(variant, source, "0", program.reverse)
         fresh = ahead.tile(teams)
-        fresh_inputs = fresh.load(program, "evict_last" if scans and again else "")
+        fresh_inputs = fresh.load(program, "evict_last" if scans else "")
         fresh_outward = self._request_outward_carry(teams, ahead)
         if scans:
             last = _Ticket(variant, source, source.count("lag2"), program.reverse)
             cached = last.tile(teams)
-            if "h" not in flags:
-                cached_inputs = cached.load(program, again)
+            cached_inputs = cached.load(program, "evict_first")
         with source.block(f"if {ahead.exists}"):
             total = fresh.total(program, fresh.deal(fresh_inputs, fresh_outward))
             place = ahead.own_slots(teams), teams.is_last(program.reverse)
             self._totals.put(teams, [place], [total])
-
         # Only after its own total: later groups need that, and would queue up behind this wait.
-        def carries():
-            behind = _Ticket(variant, source, source.count("lag1"), program.reverse)
-            with source.block(f"if {behind.ends_group}"):
-                self._make_carries(source, behind)
-
-        if "a" not in flags:
-            carries()
+        lag = "lag1" if scans else "lag2"
+        if not carries_last:
+            self._serve_group(source, lag)
         if scans:
             with source.block(f"if {last.exists}"):
-                if "h" in flags:
-                    cached_inputs = cached.load(program, again)
                 carry = self._request_carry(teams, last)
                 run = cached.deal(cached_inputs, self._request_outward_carry(teams, last))
-                cached.write(run, carry, last.is_last, "" if "s" in flags else "evict_first")
-        if "a" in flags:
-            carries()
-        return source.finish(variant.tile.warps, int("0" + flags.lstrip("ahes")) or None)
+                cached.write(run, carry, last.is_last, "evict_first")
+        if carries_last:
+            self._serve_group(source, lag)
+        return source.finish(variant.tile.warps, variant.tile.registers)
+
+    def _serve_group(self, source: Source, lag: str) -> None:
+        behind = _Ticket(self._variant, source, source.count(lag), self._program.reverse)
+        with source.block(f"if {behind.ends_group}"):
+            self._make_carries(source, behind)
 
     def _request_carry(self, teams: Teams, place: _Ticket) -> Carry:
         slots = place.own_slots(teams), leaf(place.exists, BOOL)

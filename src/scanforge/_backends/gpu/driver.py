@@ -52,7 +52,7 @@ class DriverRuntime(Runtime):
         self._check(self._api["get_device"](byref(self._device), number))
         self._check(self._api["retain_context"](byref(self._context), self._device))
         self._target = self._hip_target(number) if self._is_hip else self._cuda_target()
-        self._loaded: dict[tuple[str, int], tuple[c_void_p, int, int]] = {}
+        self._loaded: dict[tuple[str, int, int | None], tuple[c_void_p, int, int]] = {}
 
     def bind(self, kernel: Kernel, programs: int, parameters: Sequence[int]) -> Run:
         function, threads, shared_bytes = self._load(kernel)

@@ -10,8 +10,8 @@ from scanforge._backends.gpu.source import Source, triton_type
 from scanforge._backends.gpu.teams import Carry, Teams
 from scanforge._backends.gpu.tuning import Tile
 from scanforge._backends.gpu.window import Window, to_parts, to_words
-from scanforge._dtypes import INT32
-from scanforge._expr.graph import Value, leaf
+from scanforge._dtypes import BOOL, INT32
+from scanforge._expr.graph import Value, const, leaf
 from scanforge._expr.numbers import choose
 from scanforge._expr.program import Element, Operands, ScanProgram, State
 
@@ -51,7 +51,7 @@ class Lines:
         columns = variant.tile.columns
         offsets = {STACK: teams.team >> columns.bit_length() - 1, LANE: teams.team & columns - 1}
         self._offsets = {dim: offset for dim, offset in offsets.items() if dim in window.inside}
-        self._exists = leaf(window.inside[AXIS], INT32) > 0
+        self._exists = const(True, BOOL)
         for dim, offset in self._offsets.items():
             self._exists = self._exists & (offset < leaf(window.inside[dim], INT32))
 
@@ -67,14 +67,19 @@ class Lines:
             for pointers, part in zip(self._pointers(operand), element, strict=True):
                 source.line(f"tl.store({pointers}, {source.spread(part, shape)}, mask={mask})")
 
-    def load(self, operand: int) -> list[Value]:
+    def load_steady(self, operand: int) -> list[Value]:
+        """A tile that lies outside the array has no lines to read."""
+        return self._load(operand, self._exists & (leaf(self._window.inside[AXIS], INT32) > 0))
+
+    def _load(self, operand: int, wanted: Value) -> list[Value]:
         source, type = self._teams.source, self._operands.arrays[operand].type
-        mask = source.spread(self._exists, self._teams.shape)
+        mask = source.spread(wanted, self._teams.shape)
         return [source.value(f"tl.load({p}, mask={mask})", type) for p in self._pointers(operand)]
 
     def _inputs(self, program: ScanProgram) -> list[Element]:
         first = len(self._operands.inputs + self._operands.outputs)
-        return [tuple(self.load(first + i)) for i in range(len(program.operands.line_inputs))]
+        operands = range(first, first + len(program.operands.line_inputs))
+        return [tuple(self._load(operand, self._exists)) for operand in operands]
 
     def _pointers(self, operand: int) -> list[str]:
         source, (type, parts) = self._teams.source, self._operands.arrays[operand]
@@ -108,7 +113,7 @@ class ScanTile:
         variant = self._variant
         inputs = (variant if program is variant.program else program).operands.inputs
         return [
-            self.lines.load(operand)
+            self.lines.load_steady(operand)
             if access.steady
             else self._window.load(operand, storage, access, hint=hint)
             for operand, (storage, access) in enumerate(zip(inputs, variant.accesses, strict=False))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SCHEDULES = ("walk rows", "walk columns", "chain rows", "chain columns")
 
@@ -18,6 +18,8 @@ class Work(NamedTuple):
     state_bytes: int
     # A heavy float64 state has no wider type for its carry, so it needs a shorter chain.
     drifts: bool
+    # Whether a step along the axis is no whole number of vectors.
+    ragged: bool
 
 
 class Setting(NamedTuple):
@@ -28,13 +30,16 @@ class Setting(NamedTuple):
     columns: int = 1
     # The totals that each thread takes when a group's carries are made.
     group_run: int = 4
-    # How much input is read between a total and its use. Three times this must stay in L2.
+    # How much input is read between a total and its use. Three times this should stay in L2.
     lag_kib: int = 3072
-    flags: str = ""
+    # Whether a program makes a group's carries after its own scan: later, but in fewer registers.
+    carries_last: bool = False
+    # A limit for each thread.
+    registers: int | None = None
 
 
 # For each schedule in turn, the first fields of a Setting.
-_SCANS = {
+_SCANS: dict[tuple[str, int], tuple[tuple[Any, ...], ...]] = {
     ("light", 1): ((64, 1), (32, 4, 32), (64, 2, 1, 8), (64, 8, 64)),
     ("light", 2): ((32, 1), (32, 4, 32), (64, 2, 1, 8), (64, 8, 64)),
     ("light", 4): ((32, 1), (32, 4, 32), (32, 2, 1, 8), (32, 4, 32)),
@@ -44,25 +49,30 @@ _SCANS = {
     ("heavy", 4): ((16, 1), (16, 4, 32), (32, 1, 1, 8), (32, 4, 32)),
     ("heavy", 8): ((8, 1), (8, 4, 16), (8, 2), (8, 4, 16, 2)),
     ("heavy", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2), (4, 4, 8, 2)),
-    ("pair", 2): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 8, 32)),
-    ("pair", 4): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 8, 32)),
-    ("pair", 8): ((8, 1), (8, 4, 16), (8, 2), (8, 4, 16, 2)),
-    ("pair", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2), (4, 4, 8, 2)),
-    ("round trip", 2): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 4, 32)),
-    ("round trip", 4): ((16, 1), (16, 4, 32), (16, 2, 1, 8), (16, 4, 32)),
-    ("round trip", 8): ((8, 1), (8, 4, 16), (8, 2), (8, 4, 16, 2)),
-    ("round trip", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2), (4, 4, 8, 2)),
+    ("pair", 2): ((16, 1), (16, 4, 32), (16, 2, 1, 8, 5120), (16, 4, 32, 4, 5120)),
+    ("pair", 4): ((16, 1), (16, 4, 32), (16, 2, 1, 8, 5120), (16, 4, 32, 4, 5120)),
+    ("pair", 8): ((8, 1), (8, 4, 16), (8, 2, 1, 4, 5120), (8, 4, 16, 2, 5120)),
+    ("pair", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2, 5120), (4, 4, 8, 2, 5120)),
+    ("round trip", 2): ((16, 1), (16, 4, 32), (16, 2, 1, 8, 6144), (16, 4, 32, 4, 6144)),
+    ("round trip", 4): ((16, 1), (16, 4, 32), (16, 2, 1, 8, 6144), (16, 4, 32, 4, 6144)),
+    ("round trip", 8): ((8, 1), (8, 4, 16), (8, 2, 1, 4, 6144), (8, 4, 16, 2, 6144)),
+    ("round trip", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2, 6144), (4, 4, 8, 2, 6144)),
 }
 # What a thread's run may hold. Beyond that its registers keep other threads out, or spill.
-_THREAD_BYTES = 512
+_THREAD_BYTES = 576
 
 
 def setting_for(work: Work, schedule: str) -> Setting:
     row = _SCANS.get((work.kind, work.itemsize)) or _SCANS[work.kind, 2]
     setting = Setting(*row[SCHEDULES.index(schedule)])
     while setting.run > 2 and setting.run * (work.read_bytes + work.state_bytes) > _THREAD_BYTES:
-        warps = min(2 * setting.warps, 8) if schedule.startswith("chain") else setting.warps
-        setting = setting._replace(run=setting.run // 2, warps=warps)
+        setting = setting._replace(run=setting.run // 2)
+    if schedule != "chain columns":
+        return setting
+    if work.ragged and setting.run > 16:  # each element then needs an address of its own
+        return setting._replace(run=16, warps=4, columns=32, carries_last=True)
+    if work.kind == "light" and work.itemsize == 4 and work.state_bytes > 8:
+        return setting._replace(registers=128)  # left alone it takes a few more, for no gain
     return setting
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scanforge._backends.gpu.geometry import AXIS, LANE, STACK
+from scanforge._backends.gpu.geometry import AXIS, LANE, STACK, VECTOR_BYTES
 from scanforge._backends.gpu.settings import Setting, Work, map_setting, setting_for
 from scanforge._dtypes import FLOAT64
 from scanforge._expr.program import MapProgram, ScanProgram, Storage
@@ -39,7 +39,8 @@ class Tile(NamedTuple):
     levels: int = 1
     # How many tickets lie between a total and its use.
     lag: int = 0
-    flags: str = ""
+    carries_last: bool = False
+    registers: int | None = None
 
     @property
     def piece(self) -> int:
@@ -70,20 +71,28 @@ def _power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def scan_work(program: ScanProgram, round_trip: bool, streamed: Sequence[Storage]) -> Work:
-    """`streamed` are the inputs that are read from memory and vary along the axis."""
-    state, read = program.identity(), sum(storage.itemsize for storage in streamed)
-    widest = max(storage.itemsize for storage in (*streamed, *program.operands.outputs))
+def scan_work(
+    program: ScanProgram, round_trip: bool, streamed: Sequence[tuple[Storage, int]]
+) -> Work:
+    """`streamed` has the stored inputs that vary along the axis, each with its stride there."""
+    sizes = [storage.itemsize for storage, _ in streamed]
+    widest = max(*sizes, *(storage.itemsize for storage in program.operands.outputs), 1)
     if round_trip:
         kind = "round trip"
+    elif program.heavy:
+        kind = "pair" if sum(sizes) >= 2 * widest else "heavy"
     else:
-        kind = "light" if not program.heavy else "pair" if read >= 2 * widest else "heavy"
+        kind = "light"
+    state = program.identity()
     return Work(
         kind,
         widest,
-        read,
+        read_bytes=sum(sizes),
         state_bytes=sum(max(part.type.itemsize, 4) for part in state),
         drifts=program.heavy and any(part.type is FLOAT64 for part in state),
+        ragged=any(
+            stride % VECTOR_BYTES for storage, stride in streamed if storage.itemsize == max(sizes)
+        ),
     )
 
 
@@ -99,7 +108,8 @@ def scan_tile(work: Work, length: int, lanes: int) -> Tile:
     tile = _full_tile(setting, lanes)
     return tile._replace(
         chained=True,
-        flags=setting.flags,
+        carries_last=setting.carries_last,
+        registers=setting.registers,
         group_run=setting.group_run,
         span_run=max(min(setting.group_run, _WARP // tile.members), 1),
         levels=2 if work.drifts else 1,
