@@ -44,7 +44,7 @@ TRANSPOSED_BYTES = 32 * KIB
 BLOCK_BYTES = 512 * KIB
 BLOCKS_PER_THREAD = 4
 # The states of the lines that a thread walks side by side.
-STRIP_STATE_BYTES = 8 * KIB
+STRIP_STATE_BYTES = 32 * KIB
 # Narrower strips than this make poor use of memory bandwidth.
 NARROWEST_STRIP_BYTES = 2 * KIB
 # Sharing lines among threads takes about this much longer than walking them.

@@ -27,6 +27,7 @@ class Traits(NamedTuple):
     state_bytes: int
     # How many of the state's widest part a register holds.
     register_lanes: int
+    register_bytes: int
 
     @classmethod
     def of(cls, program: ScanProgram, target: Target) -> Traits:
@@ -35,7 +36,16 @@ class Traits(NamedTuple):
         size = state_bytes(state, 1)
         multiplies = has_products(program)
         heavy = program.heavy and not multiplies
-        return cls(program.operands, program.reverse, heavy, multiplies, len(state), size, lanes)
+        return cls(
+            program.operands,
+            program.reverse,
+            heavy,
+            multiplies,
+            len(state),
+            size,
+            lanes,
+            target.vector_bytes,
+        )
 
 
 def choose(traits: Traits, length: int, lanes: int) -> Schedule:
@@ -72,7 +82,10 @@ def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
         return 1 if lanes == 1 else 2
     if traits.has_products:
         return 4 if traits.register_lanes // lanes * 4 <= tuning.MOST_PLAIN_FACTORS else 2
-    if traits.state_parts > 1:
-        return 4 if lanes == 1 and traits.register_lanes < 8 else 2
     is_long = length * lanes > tuning.MEDIUM_ROW
-    return 8 if is_long and traits.register_lanes <= 4 else 4
+    if any(storage.parts > 1 for storage in traits.operands.outputs):
+        return 4 if lanes == 1 and traits.register_lanes < 8 else 2
+    if traits.state_parts > 1 and lanes > 1:
+        return 2
+    is_narrow = any(storage.itemsize < 4 for storage in traits.operands.outputs)
+    return 8 if is_long and traits.register_bytes <= 32 and not is_narrow else 4

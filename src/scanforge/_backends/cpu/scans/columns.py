@@ -52,7 +52,7 @@ class Columns(Schedule):
             with code.when(first > 0):
                 prefix.set(group.load(chunk.total + offset))
             walk = _Walk(group, chunk, inputs, outputs, lane, extent, offset, prefix)
-            stop = chunk.size.at_most(first + band)
+            stop = first + 1 if band == 1 else chunk.size.at_most(first + band)
             walk.steps(walk.plain_steps(first, stop) if has_products(program) else first, stop)
             store_state(code, chunk.total + offset, prefix.get())
 

@@ -79,7 +79,7 @@ class _KernelWriter:
             line_outputs=[next(found) for _ in operands.line_outputs],
             length=plan.length,
             lanes=code.constant(lines) if lines else plan.group_lanes.at_most(plan.lanes - lane),
-            band_rows=plan.band_rows,
+            band_rows=1 if self.variant.is_wide else plan.band_rows,
             lookaheads=self.lookaheads,
             overlaps=self.variant.overlaps,
         )

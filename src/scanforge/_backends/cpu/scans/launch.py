@@ -113,6 +113,7 @@ class _Planner:
             shares_lines=blocks > 1,
             is_brief=self.chunks == lines == 1 and not any(access.mover for access in accesses),
             overlaps=not lines and has_half and not target.host().has_masks,
+            is_wide=not lines and self._band_rows() == 1,
             repeated=self.repeated,
         )
 

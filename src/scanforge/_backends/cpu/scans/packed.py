@@ -91,7 +91,11 @@ class Packed(Schedule):
             # A product's error grows with every factor anyway, and `last` has no exponent to apply.
             links = (base.get(), last) if products.has_products(program) else (carry, next_total)
             leaving = combiner.extend(start := base.get(), scanned)
-            entering = code.permute(leaving, seat_before, start)
+            shifted = code.permute(leaving, seat_before, start)
+            # What `leaving` shares with the base is the same in every seat.
+            entering = tuple(
+                a if a is b else c for a, b, c in zip(start, leaving, shifted, strict=True)
+            )
             states = [entering, *(combiner.extend(entering, p) for p in partial), leaving]
             results = map(program.emit, states, states[1:], elements)
             return [next_total, program.combine(*links), *states[1:], *itertools.chain(*results)]

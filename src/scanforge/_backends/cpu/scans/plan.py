@@ -18,6 +18,8 @@ class Variant(NamedTuple):
     is_brief: bool = False
     # Whether every group has half a vector of lanes or more, so that halves may overlap.
     overlaps: bool = False
+    # Whether rows are so long that `Columns` takes one at a time.
+    is_wide: bool = False
     # The inputs that have one element for all the lanes of a vector.
     repeated: tuple[int, ...] = ()
 

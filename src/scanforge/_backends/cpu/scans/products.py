@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
+from scanforge._dtypes import DType
 from scanforge._expr import numbers
 from scanforge._expr.graph import Value, const, leaf
 from scanforge._expr.numbers import Number
@@ -104,13 +105,19 @@ class Shortcut(Combiner):
 
     def _multiply(self, earlier: State, later: State) -> tuple[State, list[tuple[Number, ...]]]:
         products: list[tuple[Number, ...]] = []
+        zeros: dict[DType, Value] = {}
 
         def unnormalized(a: Number, b: Number, unit: float) -> tuple[list[Number], Value]:
             products.append((a, b, numbers.multiply(a, b)))
-            return [a, b], const(0, a[0].type)
+            return [a, b], zeros.setdefault(a[0].type, const(0, a[0].type))
+
+        def simplified(part: Value) -> Value:
+            """LLVM may not drop `0 + exponent`, and would then scale by both."""
+            is_idle = part.op == "add" and part.args[0] is zeros.get(part.type)
+            return part.args[1] if is_idle else part
 
         with overriding({normalized: unnormalized}):
-            return self.program.combine(earlier, later), products
+            return tuple(map(simplified, self.program.combine(earlier, later))), products
 
     def holds(self, code: VectorFunction) -> Word:
         """Whether every lane is right. This is quick, but takes a 0 for an underflow."""

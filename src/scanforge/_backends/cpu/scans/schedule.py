@@ -29,7 +29,7 @@ class Group(NamedTuple):
     line_outputs: Sequence[Window]
     length: Word
     lanes: Word
-    band_rows: Word
+    band_rows: Integer
     # One for each input, then each output.
     lookaheads: Sequence[prefetch.Lookahead[Word]]
     overlaps: bool
