@@ -30,8 +30,8 @@ class Portable:
     overrides: ClassVar[Overrides] = {}
 
     def publish(self, source: Source, slots: Slots, words: Sequence[str]) -> None:
-        for (pointers, mask), word in zip(_cells(slots), words, strict=True):
-            source.line(f"tl.atomic_xchg({pointers}, {word}, mask={mask}, sem='relaxed')")
+        (pointers, mask), values = _cells(source, slots), _joined(source, words, words[0])
+        source.line(f"tl.atomic_xchg({pointers}, {values}, mask={mask}, sem='relaxed')")
 
     def request(self, source: Source, slots: Slots) -> list[str]:
         """Starts to read the slots, so that other work can hide the latency."""
@@ -39,21 +39,37 @@ class Portable:
 
     def wait(self, source: Source, slots: Slots, requested: Sequence[str]) -> list[str]:
         """The slots' words, once none that is wanted is 0."""
-        loads = [f"tl.load({p}, mask={mask}, other=1, volatile=True)" for p, mask in _cells(slots)]
+        pointers, mask = _cells(source, slots)
+        load = f"tl.load({pointers}, mask={mask}, other=1, volatile=True)"
         missing = source.let("tl.full([], 1, tl.int32)", "missing")
         with source.block(f"while {missing} != 0"):
-            empty = " | ".join(f"({load} == 0)" for load in loads)
-            source.line(f"{missing} = tl.max(({empty}).to(tl.int32))")
+            source.line(f"{missing} = tl.max(({load} == 0).to(tl.int32))")
         # Once more, because several threads may hold one element and only one of them was asked.
-        return [source.let(load) for load in loads]
+        words, count = [source.let(load)], len(slots.addresses) * slots.width
+        while len(words) < count:
+            wholes, words = words, [source.fresh("word") for _ in range(2 * len(words))]
+            for whole, first, second in zip(wholes, words[::2], words[1::2], strict=True):
+                source.line(f"{first}, {second} = tl.split({whole})")
+        return words[:count]
 
 
-def _cells(slots: Slots) -> list[tuple[str, str]]:
-    return [
-        (f"{address}.to(tl.pointer_type({triton_type(slots.type)})) + {word}", mask)
-        for address, mask in zip(slots.addresses, slots.masks, strict=True)
-        for word in range(slots.width)
-    ]
+def _cells(source: Source, slots: Slots) -> tuple[str, str]:
+    """Pointers and a mask for all words at once: each access in a kernel slows its compiling."""
+    offsets = range(0, slots.width * slots.type.itemsize, slots.type.itemsize)
+    addresses = [f"{address} + {offset}" for address in slots.addresses for offset in offsets]
+    masks = [f"{mask}.to(tl.int32)" for mask in slots.masks for _ in offsets]
+    address = _joined(source, addresses, addresses[0])
+    mask = _joined(source, masks, f"{masks[0]} * 0")
+    return f"{address}.to(tl.pointer_type({triton_type(slots.type)}))", f"{mask} != 0"
+
+
+def _joined(source: Source, tensors: Sequence[str], filler: str) -> str:
+    """One tensor, with a further dimension for each halving of their number."""
+    names = [*tensors, *[filler] * ((1 << (len(tensors) - 1).bit_length()) - len(tensors))]
+    while len(names) > 1:
+        pairs = zip(names[::2], names[1::2], strict=True)
+        names = [source.let(f"tl.join({first}, {second})") for first, second in pairs]
+    return source.let(names[0])
 
 
 def _assembly(text: str, constraints: str, args: str, type: str, pure: bool, pack: int = 1) -> str:
