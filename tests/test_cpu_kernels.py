@@ -112,6 +112,23 @@ def test_copies_broadcast(source_shape):
     assert (target == source).all()
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint32", "complex128"])
+def test_copies_stretch_a_column_over_a_few_lanes(dtype):
+    for shape in (3, 2), (17, 3), (5000, 3):
+        source, target = guarded((shape[0], 1), dtype), guarded(shape, dtype)
+        source.flat = np.arange(source.size) % 251
+        run_copy(np.broadcast_to(source, shape), target)
+        assert (target == source).all()
+
+
+@pytest.mark.parametrize("shape", [(2, 1100), (1100, 19)])
+def test_a_part_that_combines_by_or_keeps_all_its_bits(shape):
+    x = np.uint32(1) << np.random.default_rng(0).integers(0, 32, shape, np.uint32)
+    axis = int(np.argmax(shape))
+    result = sf.associative_scan(lambda a, b: a | b, x, axis, identity=0)
+    assert np.array_equal(result, np.bitwise_or.accumulate(x, axis))
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("shape", [(3, 1100, 1), (70, 5, 1), (2, 200, 3), (2, 70, 37)])
 def test_scans_read_broadcast_inputs_in_place(shape, reverse):

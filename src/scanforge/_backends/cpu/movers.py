@@ -17,7 +17,9 @@ from scanforge._backends.cpu.codegen.vectors import pick
 from scanforge._backends.cpu.runtime import compiler
 from scanforge._backends.cpu.target import PIECE_BYTES, Target
 
-Pattern = Literal["scattered", "forward", "backward", "repeated", "transposed", "interleaved"]
+Pattern = Literal[
+    "scattered", "forward", "backward", "repeated", "transposed", "interleaved", "stretched"
+]
 
 _MOST_INTERLEAVED_ROWS = 7
 
@@ -26,7 +28,8 @@ class Mover(NamedTuple):
     itemsize: int
     to_tile: bool
     pattern: Pattern
-    interleaved_rows: int = 0
+    # The rows that are interleaved, or the lanes that an element is stretched over.
+    ways: int = 0
 
 
 def choose(itemsize: int, to_tile: bool, row_stride: int, lane_stride: int, rows: int) -> Mover:
@@ -58,6 +61,8 @@ def build(mover: Mover, target: Target) -> Module:
         writer.turn_rows_forward()
     if mover.pattern == "interleaved":
         writer.try_interleaved(whole)
+    elif mover.pattern == "stretched":
+        writer.try_stretched(piece)
     elif mover.pattern != "scattered":
         attempt = writer.try_transposed if mover.pattern == "transposed" else writer.try_rows
         for width in sorted({whole, piece}, reverse=True):
@@ -116,7 +121,7 @@ class _Writer:
 
     def try_interleaved(self, width: int) -> None:
         """A few rows whose elements alternate in one stretch of the array."""
-        rows = self.mover.interleaved_rows
+        rows = self.mover.ways
         total = rows * width
         fits = self.rows.equals(rows) & (self.lanes >= width)
         with self._attempt(fits), self._cover(self.lanes, width) as lane:
@@ -130,6 +135,14 @@ class _Writer:
                 picks = [row * width + i for i in range(width) for row in range(rows)]
                 apart = [self._load(place, width) for place in places]
                 self._store(stretch, self._pick(apart, width, picks), total)
+
+    def try_stretched(self, width: int) -> None:
+        """Adjacent elements, each of which fills a row of a tile without gaps."""
+        lanes = self.mover.ways
+        with self._attempt(self.rows >= width), self._cover(self.rows, width) as row:
+            picks = [i // lanes for i in range(width * lanes)]
+            stretched = self._pick([self._load(self._in_array(row, 0), width)], width, picks)
+            self._store(self._in_tile(row, 0), stretched, width * lanes)
 
     def try_transposed(self, width: int) -> None:
         """Squares of one piece a side, as many at once as a vector has pieces."""

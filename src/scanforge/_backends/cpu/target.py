@@ -33,8 +33,8 @@ class Target(NamedTuple):
         """Whether loading or storing any part of a vector is as fast as the whole."""
         return self.name == "avx512"
 
-    def can_mask(self, itemsize: int) -> bool:
-        """Whether one instruction loads or stores part of a vector of such elements."""
+    def can_mask_loads(self, itemsize: int) -> bool:
+        """Whether one instruction loads part of a vector of such elements."""
         return self.has_masks or (self.name == "avx2" and itemsize >= 4)
 
 

@@ -48,7 +48,10 @@ def plan_access(
     pitch = lanes * itemsize
     if not gapless and pitch % tuning.ALIASING_BYTES == 0:
         pitch += tuning.CACHE_LINE_BYTES
-    mover = movers.choose(itemsize, is_input, row_stride, lane_stride, rows)
+    if gapless and is_input and strides == (itemsize, 0) and rows > 1:
+        mover = movers.Mover(itemsize, True, "stretched", lanes)
+    else:
+        mover = movers.choose(itemsize, is_input, row_stride, lane_stride, rows)
     tile = scratch.reserve(rows * pitch)
     return Access(row_stride, lane_stride, movers.address(mover, target.host()), tile, pitch)
 

@@ -109,7 +109,7 @@ class Stretch:
 
     def _load_part(self) -> str:
         code, type = self._code, self._type(self._padded)
-        if code.target.can_mask(self._storage.type.itemsize):
+        if code.target.can_mask_loads(self._storage.type.itemsize):
             arguments = (
                 code.pointer(self._address),
                 "i32 1",
@@ -124,7 +124,7 @@ class Stretch:
 
     def _store_part(self, value: str) -> None:
         code, type = self._code, self._type(self._padded)
-        if code.target.can_mask(self._storage.type.itemsize):
+        if code.target.has_masks:  # AVX2's masked stores take dozens of cycles on AMD
             arguments = f"{type} {value}", code.pointer(self._address), "i32 1", self._mask()
             code.intrinsic("void", f"masked.store.{self._suffix}", *arguments)
         else:
@@ -174,6 +174,7 @@ def _byte_copier(module: Module) -> Function:
     target, source, count = code.arguments
 
     def move(size: int, offset: Word | int) -> None:
+        # No vectors: LLVM would end the function by clearing the caller's upper halves.
         type = f"i{8 * size}"
         code.write_memory(type, target + offset, code.read_memory(type, source + offset))
 

@@ -143,6 +143,12 @@ class VectorFunction(Emitter, Function):
             case "eq" | "ne" if args[0] in self.at_top_of_word and node.args[1].op == "const":
                 word = self._in_word(node.args[0])
                 return self.name(Value(node.op, BOOL, (word, word.like(node.args[1].attr))))
+            case "and" if args[0] in self.at_top_of_word and node.args[1].op == "const":
+                result = self.assign(f"and {typed[0]}, {args[1]}")
+                word = leaf(self.at_top_of_word[args[0]], UINT32)
+                word = word & node.args[1].attr << 32 - node.type.bits
+                self.at_top_of_word[result] = self.name(word)
+                return result
             case "bitcast":
                 return self.assign(f"bitcast {typed[0]} to {type}")
             case "cast":

@@ -14,6 +14,7 @@ from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
 from scanforge._backends.cpu.scans import carries, kernel, prefetch
 from scanforge._backends.cpu.scans.choice import Traits, choose
+from scanforge._backends.cpu.scans.flags import with_sign_flags
 from scanforge._backends.cpu.scans.plan import ScanPlan, Variant
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._expr.program import ScanProgram
@@ -21,6 +22,8 @@ from scanforge._layout import Dim, ScanLayout
 
 
 def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
+    if not target.host().has_masks:
+        program = with_sign_flags(program)
     traits = _traits(program)
     schedule = choose(traits, layout.axis.size, layout.lanes.size)
     planner = _Planner(program, traits, schedule, layout)
