@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar, Union
 
 from scanforge._backends.cpu.target import Target
@@ -16,6 +17,11 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 
 # Without "no-builtins" LLVM turns loops into calls to a C library that nothing links in.
 _ATTRIBUTES = 'nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_NAME = re.compile(r"%v\d+")
+# Instructions that touch memory, or may trap.
+_STAYS = re.compile(r"load|call(?!.*@llvm\.(fma|fabs)\.)|atomicrmw|cmpxchg|[su](div|rem)")
+_USUALLY = ', !prof !{!"branch_weights", i32 2000, i32 1}'
+_RARELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 
 
 class Word:
@@ -133,21 +139,27 @@ class Function:
         self.arguments = [Word(self, f"%argument{i}") for i in range(arity)]
         self._numbers = itertools.count()
         self._locals: list[str] = []
-        self._lines: list[str] = []
+        # The lines of the function, then of each loop that is open, and where each name is set.
+        self._nest: list[list[str]] = [[]]
+        self._depths: dict[str, int] = {}
         module.functions.append(self)
 
     def __str__(self) -> str:
         parameters = ", ".join(f"i64 {argument}" for argument in self.arguments)
         signature = f"{self.convention} i64 @{self.symbol}({parameters})"
         head = f"define hidden {signature} noinline {_ATTRIBUTES} {{"
-        return "\n".join([head, *self._locals, *self._lines, "ret i64 0", "}"])
+        return "\n".join([head, *self._locals, *self._nest[0], "ret i64 0", "}"])
 
     def write(self, instruction: str) -> None:
-        self._lines.append(instruction)
+        self._nest[-1].append(instruction)
 
     def assign(self, instruction: str) -> str:
-        name = f"%v{next(self._numbers)}"
-        self.write(f"{name} = {instruction}")
+        """An instruction without effects moves out of every loop that it does not depend on."""
+        name, depth = f"%v{next(self._numbers)}", len(self._nest) - 1
+        if depth and not _STAYS.match(instruction):
+            depth = max((self._depths[x] for x in _NAME.findall(instruction)), default=0)
+        self._depths[name] = depth
+        self._nest[depth].append(f"{name} = {instruction}")
         return name
 
     def word(self, instruction: str) -> Word:
@@ -223,21 +235,17 @@ class Function:
         yield
 
     @contextmanager
-    def when(self, condition: Word) -> Iterator[None]:
+    def when(self, condition: Word, is_rare: bool = False) -> Iterator[None]:
         body, after = self._label(), self._label()
-        self.write(f"br i1 {condition}, label %{body}, label %{after}\n{body}:")
+        weights = _RARELY if is_rare else ""
+        self.write(f"br i1 {condition}, label %{body}, label %{after}{weights}\n{body}:")
         with self.scope():
             yield
         self.write(f"br label %{after}\n{after}:")
 
-    def rarely(self, condition: Word) -> AbstractContextManager[None]:
-        expected = self.intrinsic("i1", "expect.i1", f"i1 {condition}", "i1 false")
-        return self.when(Word(self, expected, "i1"))
-
     def either(self, condition: Word, usual: Callable[[], None], rare: Callable[[], None]) -> None:
         first, second, after = self._label(), self._label(), self._label()
-        expected = self.intrinsic("i1", "expect.i1", f"i1 {condition}", "i1 true")
-        self.write(f"br i1 {expected}, label %{first}, label %{second}")
+        self.write(f"br i1 {condition}, label %{first}, label %{second}{_USUALLY}")
         for label, write_body in (first, usual), (second, rare):
             self.write(f"{label}:")
             with self.scope():
@@ -247,11 +255,17 @@ class Function:
 
     @contextmanager
     def repeat_while(self, condition: Callable[[], Word]) -> Iterator[None]:
-        head = self._label()
-        self.write(f"br label %{head}\n{head}:")
-        with self.when(condition()):
+        with self._loop_head() as head, self.when(condition()):
             yield
             self.write(f"br label %{head}\n{self._label()}:")
+
+    @contextmanager
+    def repeat_until(self, condition: Callable[[], Word]) -> Iterator[None]:
+        """The body runs at least once."""
+        with self._loop_head() as head, self.scope():
+            yield
+            after = self._label()
+            self.write(f"br i1 {condition()}, label %{after}, label %{head}\n{after}:")
 
     @contextmanager
     def loop(self, start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Word]:
@@ -260,6 +274,14 @@ class Function:
             index = counter.get()
             yield index
             counter.set(index + step)
+
+    @contextmanager
+    def _loop_head(self) -> Iterator[str]:
+        head = self._label()
+        self._nest.append([f"br label %{head}\n{head}:"])
+        yield head
+        lines = self._nest.pop()
+        self._nest[-1] += lines
 
     def _label(self) -> str:
         return f"label{next(self._numbers)}"

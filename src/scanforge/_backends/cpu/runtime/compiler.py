@@ -17,6 +17,16 @@ from scanforge._backends.cpu.target import Target
 
 # Part of the cache key, with everything else that shapes the machine code.
 _OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
+# The loops and vectors are explicit. LLVM's whole pipeline only makes compiling 2.5 times slower.
+_PASSES = (
+    "sroa",
+    "sccp",
+    "aggressive_dce",
+    "simplify_cfg",
+    "loop_rotate",
+    "instruction_combine",
+    "simplify_cfg",
+)
 
 # A child must not inherit LLVM in the middle of another thread's compilation.
 _llvm_lock = threading.RLock()
@@ -28,7 +38,7 @@ os.register_at_fork(
 def load(module: Module) -> Mapping[str, int]:
     """Each function's address. Code stays loaded for good: a worker may be in it at exit."""
     text, target = str(module), module.target
-    description = f"{llvmlite.__version__} {sys.platform} {target} {_OPTIONS}\n{text}"
+    description = f"{llvmlite.__version__} {sys.platform} {target} {_OPTIONS} {_PASSES}\n{text}"
     code = disk_cache.cached(description, lambda: compile_object(text, target))
     return elf.load(code) or _load_with_llvm(code, module)
 
@@ -40,11 +50,11 @@ def compile_object(text: str, target: Target) -> bytes:
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        for name in _PASSES:
+            getattr(passes, f"add_{name}_pass")()
         options = llvm.create_pipeline_tuning_options(speed_level=_OPTIONS["opt"])
-        # The vectors are explicit, so these would only cost time.
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-        passes = llvm.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
+        passes.run(module, llvm.create_pass_builder(machine, options))
         return bytes(machine.emit_object(module))
 
 

@@ -80,9 +80,11 @@ def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
     """Dealing saves log steps, but costs shuffles, which are slow on small elements."""
     if traits.state_bytes < 4:
         return 1 if lanes == 1 else 2
-    if traits.has_products:
-        return 4 if traits.register_lanes // lanes * 4 <= tuning.MOST_PLAIN_FACTORS else 2
     is_long = length * lanes > tuning.MEDIUM_ROW
+    if traits.has_products:
+        deepest = 8 if is_long and traits.state_parts == 2 else 4
+        fitting = tuning.MOST_PLAIN_FACTORS // (traits.register_lanes // lanes)
+        return max(depth for depth in (2, 4, deepest) if depth <= fitting)
     if any(storage.parts > 1 for storage in traits.operands.outputs):
         return 4 if lanes == 1 and traits.register_lanes < 8 else 2
     if traits.state_parts > 1 and lanes > 1:

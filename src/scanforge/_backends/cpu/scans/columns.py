@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from scanforge._backends.cpu import tuning, windows
-from scanforge._backends.cpu.codegen.ir import Word
+from scanforge._backends.cpu.codegen.ir import Variable, Word
 from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
@@ -15,7 +17,7 @@ from scanforge._backends.cpu.scans import products
 from scanforge._backends.cpu.scans.products import Shortcut, has_products
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
 from scanforge._backends.cpu.windows import Spot, Window
-from scanforge._expr.program import State, Storage
+from scanforge._expr.program import Element, State, Storage
 
 
 class Columns(Schedule):
@@ -51,9 +53,12 @@ class Columns(Schedule):
             prefix = StateVariable(code, program.identity())
             with code.when(first > 0):
                 prefix.set(group.load(chunk.total + offset))
-            walk = _Walk(group, chunk, inputs, outputs, lane, extent, offset, prefix)
             stop = first + 1 if band == 1 else chunk.size.at_most(first + band)
-            walk.steps(walk.plain_steps(first, stop) if has_products(program) else first, stop)
+            step = code.variable(first)
+            walk = _Walk(group, chunk, inputs, outputs, lane, extent, offset, prefix, step)
+            if has_products(program):
+                walk.advance_plainly(stop)
+            walk.advance(stop)
             store_state(code, chunk.total + offset, prefix.get())
 
         def finals(offset: Word) -> State:
@@ -75,49 +80,70 @@ class _Walk(NamedTuple):
     extent: Extent
     offset: Word
     prefix: StateVariable
+    step: Variable
 
-    def steps(self, first: Word, stop: Word) -> None:
-        group, program, carry = self.group, self.group.program, self._carry()
-        with group.code.loop(first, stop) as step:
-            spot = self._approach(step)
-            elements, earlier = spot.load(self.inputs), self.prefix.get()
-            prefix = _joined(group, earlier, program.lift(elements))
-            self.prefix.set(prefix)
-            if carry is not None:
-                before, after = (_extended(group, carry, p) for p in (earlier, prefix))
-                spot.store(self.outputs, program.emit(before, after, elements))
+    def advance(self, stop: Word) -> None:
+        group, program = self.group, self.group.program
+        with group.code.when(self.step.get().differs(stop)):
+            carry = self._carry()
+            with self._steps(lambda: stop) as spot:
+                elements, earlier = spot.load(self.inputs), self.prefix.get()
+                prefix = _joined(group, earlier, program.lift(elements))
+                self._finish_step(
+                    spot, elements, prefix, carry, functools.partial(_extended, group)
+                )
 
-    def plain_steps(self, first: Word, stop: Word) -> Word:
-        """What `steps` would do, for as long as no lane needs an exponent. Returns the next one."""
+    def advance_plainly(self, stop: Word) -> None:
+        """What `advance` would do, for as long as no lane needs an exponent."""
         code, program = self.group.code, self.group.program
-        reached, limit = code.variable(first), code.variable(stop)
         (entry := Shortcut(program)).resume(self.prefix.get())
         with code.when(entry.holds(code)):
-            carry = self._carry()
-            with code.repeat_while(lambda: reached.get() < limit.get()):
-                spot, shortcut = self._approach(reached.get()), Shortcut(program)
-                elements, earlier = spot.load(self.inputs), entry.resume(self.prefix.get())
-                prefix = shortcut.join(earlier, program.lift(elements))
+            carry, limit = self._carry(), code.variable(stop)
+            with self._steps(limit.get) as spot:
+                elements, shortcut = spot.load(self.inputs), Shortcut(program)
+                prefix = shortcut.join(entry.resume(self.prefix.get()), program.lift(elements))
 
-                def advance() -> None:
-                    self.prefix.set(prefix)
-                    reached.set(reached.get() + 1)
-                    if carry is not None:
-                        before, after = (shortcut.extend(carry, p) for p in (earlier, prefix))
-                        spot.store(self.outputs, program.emit(before, after, elements))
+                def extend(carry: State, prefix: State) -> State:
+                    return entry.extend(carry, entry.resume(prefix))
 
-                code.either(shortcut.holds(code), advance, lambda: limit.set(0))
-        return reached.get()
+                code.either(
+                    shortcut.holds(code),
+                    lambda: self._finish_step(spot, elements, prefix, carry, extend),
+                    lambda: limit.set(self.step.get()),
+                )
 
     def _carry(self) -> State | None:
         return None if self.chunk.carry is None else self.group.load(self.chunk.carry + self.offset)
 
-    def _approach(self, step: Word) -> Spot:
-        group, chunk = self.group, self.chunk
-        group.prefetch(chunk, step, group.code.width, self.lane)
-        return Spot(
-            chunk.size - 1 - step if group.program.reverse else step, self.lane, self.extent
-        )
+    @contextmanager
+    def _steps(self, stop: Callable[[], Word]) -> Iterator[Spot]:
+        """A loop of at least one step, whose body moves `step` on."""
+        group, chunk, code = self.group, self.chunk, self.group.code
+        is_single = group.band_rows == 1
+        with (
+            nullcontext()
+            if is_single
+            else code.repeat_until(lambda: self.step.get().equals(stop()))
+        ):
+            step = self.step.get()
+            group.prefetch(chunk, step, code.width, self.lane)
+            yield Spot(
+                chunk.size - 1 - step if group.program.reverse else step, self.lane, self.extent
+            )
+
+    def _finish_step(
+        self,
+        spot: Spot,
+        elements: Sequence[Element],
+        prefix: State,
+        carry: State | None,
+        extend: Callable[[State, State], State],
+    ) -> None:
+        if carry is not None:
+            before, after = (extend(carry, p) for p in (self.prefix.get(), prefix))
+            spot.store(self.outputs, self.group.program.emit(before, after, elements))
+        self.prefix.set(prefix)
+        self.step.set(self.step.get() + 1)
 
 
 def _joined(group: Group, prefix: State, later: State) -> State:

@@ -46,35 +46,46 @@ class Combiner:
         return state
 
 
+class _Range(NamedTuple):
+    """2^-`narrowing` of a type's exponents. It starts `depth` of the way from 1 to underflow."""
+
+    narrowing: int
+    depth: float
+
+
+# A carry's mantissa times a number from each is still exact to scale, so that needs no check.
+# Gates shrink far more often than they grow.
+_JOINED, _FEW = _Range(1, 3 / 4), _Range(2, 3 / 16)
+
+
 class _Check(NamedTuple):
-    """`number` must lie in the middle 2^-`narrowing` of its type's exponents, or be a true 0."""
+    """`number` must lie within `range`, unless one of its factors is 0."""
 
     number: Number
     factors: tuple[Number, ...]
-    narrowing: int
+    range: _Range
 
     def moved(self) -> Value:
         """Its bits, with the range moved to where the exponent starts with `narrowing` ones."""
         real, *imaginary = self.number
         size = abs(real) + abs(imaginary[0]) if imaginary else real
         shift = size.type.format.fraction_bits
-        half = 1 << size.type.bits - 2 - shift
-        return size.bitcast(size.type.unsigned) + (half - (half >> self.narrowing) + 1 << shift)
+        exponents = 1 << size.type.bits - 1 - shift
+        lowest = int(exponents // 2 * (1 - self.range.depth)) - 1
+        distance = exponents - (exponents >> self.range.narrowing) - lowest
+        return size.bitcast(size.type.unsigned) + (distance << shift)
 
 
 def _in_range(checks: Sequence[_Check]) -> list[Value]:
     """Words whose sign bits are all set if all checks pass. Each costs two instructions."""
     return [
-        _all_of([check.moved() for check in checks if check.narrowing > bit]) << bit + 1
-        for bit in range(max((check.narrowing for check in checks), default=0))
+        _all_of([check.moved() for check in checks if check.range.narrowing > bit]) << bit + 1
+        for bit in range(max((check.range.narrowing for check in checks), default=0))
     ]
 
 
 class Shortcut(Combiner):
-    """Joins stay within half of the exponents, and those of a few elements within a quarter.
-
-    So a carry's mantissa times one of each is still exact to scale, and needs no check.
-    """
+    """Combines without exponents, and notes what must hold for that to be right."""
 
     def __init__(self, program: ScanProgram):
         super().__init__(program)
@@ -83,13 +94,13 @@ class Shortcut(Combiner):
 
     def join(self, earlier: State, later: State) -> State:
         state, products = self._multiply(earlier, later)
-        self.checks += [_Check(product, (a, b), 1) for a, b, product in products]
+        self.checks += [_Check(product, (a, b), _JOINED) for a, b, product in products]
         return state
 
     def join_few(self, earlier: State, later: State) -> State:
         state, products = self._multiply(earlier, later)
         for a, b, product in products:
-            self.checks += [_Check(a, (a,), 2), _Check(product, (a, b), 2)]
+            self.checks += [_Check(a, (a,), _FEW), _Check(product, (a, b), _FEW)]
         return state
 
     def extend(self, carry: State, later: State) -> State:
@@ -148,7 +159,7 @@ def compute(
         return step(Combiner(program))
     shortcut = Shortcut(program)
     variables = [StateVariable(code, guess) for guess in step(shortcut)]
-    with code.rarely(~shortcut.holds(code)):
+    with code.when(~shortcut.holds(code), is_rare=True):
         code.forget_memory()  # starting over from memory leaves the usual path its registers
         step(shortcut := Shortcut(program))
         with code.when(~code.all_signs(shortcut.passes())):
