@@ -90,6 +90,32 @@ def test_unused_infinite_outputs_spoil_no_gradient(torch_target, scan, operands,
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("scan", "operands", "options"),
+    [
+        ("cumprod", [[2, 3, inf, 5, 0]], {}),
+        ("linear_recurrence", [[2, 3, 1e30, 1e30, 2], [1, 2, 1, 1, 1]], {}),
+        ("linear_recurrence", [[0, 0, 1000, 0, 0], [1, 2, 1, inf, 1]], {"log_a": True}),
+    ],
+    ids=["cumprod", "gates", "log_a"],
+)
+def test_unused_infinite_outputs_spoil_no_second_derivative(torch_target, scan, operands, options):
+    def loop(a, b=None):
+        a = a.exp() if options else a
+        return torch.stack([a[0], a[0] * a[1]] if b is None else [b[0], a[1] * b[0] + b[1]])
+
+    def hessian(function, leaves):
+        blocks = torch.autograd.functional.hessian(lambda *x: function(*x).square().sum(), leaves)
+        return np.array([[torch_target.numpy(block) for block in row] for row in blocks])
+
+    leaves = tuple(map(torch_target.variable, floats(*operands)))
+    result = hessian(lambda *x: getattr(sf, scan)(*x, **options)[:2], leaves)
+    expected = np.zeros_like(result)
+    expected[..., :2, :2] = hessian(loop, tuple(leaf[:2] for leaf in leaves))
+    assert_equal(result, expected)
+
+
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("scan", FAMILY)
 def test_a_skipped_nan_gets_gradient_zero_and_spoils_no_other(torch_target, scan):
     where = np.array([False, True, False, True, True, False])
@@ -169,6 +195,12 @@ def test_gradients_under_bfloat16_have_their_own_types_and_unrounded_gates(torch
 def test_0d_and_empty_inputs_have_gradients(torch_target, scan, shape):
     result = gradients(torch_target, scan, operands_for(scan, shape), axis=0)
     assert_identical(result[-1], np.ones(shape, "float32"))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("option", ["where", "segments"])
+def test_an_empty_list_as_an_option_leaves_a_gradient(torch_target, option):
+    assert gradients(torch_target, "cumprod", [floats()], **{option: []})[0].shape == (0,)
 
 
 @pytest.mark.cpu_only

@@ -41,7 +41,8 @@ def checked_mask(home: Home, where: Any, shape: Shape, axis: int | None) -> Arra
     array, spec = home.array(where, "where")
     if spec.dtype is not BOOL and spec.size:
         raise TypeError(f"where has dtype {spec.dtype}, but must be bool; pass `where != 0`")
-    return _aligned(home, array, spec, "where", shape, axis)
+    mask = _aligned(home, array, spec, "where", shape, axis)
+    return mask if spec.size else None  # an empty list does not arrive as bools
 
 
 def id_marks(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from scanforge._derivatives.broadcast import sum_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._derivatives.scan import Extended, Point, ScanRule, extended, or_zeros, with_marks
 from scanforge._dtypes import DType
@@ -17,7 +18,7 @@ from scanforge._engine.arrays import Array, Library, Spec
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._layout import Shape
-from scanforge._operators.recurrence import Adjoint, Exponential, Recurrence
+from scanforge._operators.recurrence import AbsorbingProduct, Adjoint, Exponential, Recurrence
 
 
 class RecurrenceRule(ScanRule):
@@ -40,7 +41,7 @@ class RecurrenceRule(ScanRule):
     def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
         da, db, initial = tangents if self._has_terms else (tangents[0], None, tangents[1])
         if da is not None:
-            moved = _times(ops, self._slope(ops, core, at), da)
+            moved = self._times(ops, self._slope(ops, core, at), da)
             db = moved if db is None else moved + db
         request = core._replace(operator=self._linear, outputs=(self.state_type,))
         terms = self._gates(ops, at), or_zeros(ops, core, db, initial)
@@ -58,10 +59,10 @@ class RecurrenceRule(ScanRule):
             return self._pull_fused(ops.library, core, back, at, cotangent)
         g, final = cotangent
         gates = self._gates(ops, at)
-        terms = g if core.exclusive else _times(ops, self._factors(ops, gates, g), g)
+        terms = g if core.exclusive else self._times(ops, self._factors(ops, gates, g), g)
         passed = extended(RecurrenceRule.apply(ops, back, gates, terms, final, None, at.marks))
         db = passed.values if core.exclusive else passed.values + g
-        da = None if self.shapes[0] is None else _times(ops, self._slope(ops, core, at), db)
+        da = None if self.shapes[0] is None else self._times(ops, self._slope(ops, core, at), db)
         return (da, db, passed.extra) if self._has_terms else (da, passed.extra)
 
     def _pull_fused(
@@ -103,9 +104,7 @@ class RecurrenceRule(ScanRule):
 
     def _factors(self, ops: Calculus, gates: Array, like: Array) -> Array:
         linear, gates = self._linear, ops.array(gates, like)
-        if linear.log_gates:
-            return ops.apply(_Exponential(linear.gate_type), gates)[0]
-        return ops.cast(gates, linear.gate_type)
+        return ops.apply(_Exponential(linear.gate_type), gates)[0] if linear.log_gates else gates
 
     def _slope(self, ops: Calculus, core: ScanRequest, at: Point) -> Array:
         """Of each state by its gate."""
@@ -113,13 +112,33 @@ class RecurrenceRule(ScanRule):
         (before,) = RecurrenceRule.apply(ops, request, *at.values, at.initial, None, at.marks)
         if not self._linear.log_gates:
             return before
-        return _times(ops, before, self._factors(ops, at.values[0], before))
+        return self._times(ops, before, self._factors(ops, at.values[0], before))
+
+    def _times(self, ops: Calculus, a: Array, b: Array) -> Array:
+        return ops.apply(_Product(self.state_type), a, b)[0]
 
 
-def _times(ops: Calculus, factor: Array, derivative: Array) -> Array:
-    """Their product, in which a zero derivative also clears an inf or a NaN."""
-    spoils = (derivative == 0) & (factor * 0 != 0)
-    return ops.where(~spoils, factor, 0) * derivative
+@dataclass(frozen=True)
+class _Product(Rule):
+    """Unlike a library's product, it lets an unused inf spoil no derivative of any order."""
+
+    dtype: DType
+    needed_inputs = slice(None)
+
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
+        arguments = list(map(library.argument, inputs))
+        return (elementwise.apply(AbsorbingProduct(self.dtype), self.dtype, arguments),)
+
+    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+        return [
+            sum_to(ops, ops.apply(self, other, *cotangents)[0], tuple(own.shape), self.dtype)
+            for own, other in (inputs, inputs[::-1])
+        ]
+
+    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+        pairs = zip(inputs[::-1], tangents, strict=True)
+        first, *rest = (ops.apply(self, other, d)[0] for other, d in pairs if d is not None)
+        return (sum(rest, first),)
 
 
 @dataclass(frozen=True)
@@ -132,7 +151,7 @@ class _Exponential(Rule):
         return (elementwise.apply(Exponential(self.dtype), self.dtype, [argument]),)
 
     def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
-        return (outputs[0] * cotangents[0],)
+        return ops.apply(_Product(self.dtype), *outputs, *cotangents)
 
     def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
-        return (outputs[0] * tangents[0],)
+        return ops.apply(_Product(self.dtype), *outputs, *tangents)

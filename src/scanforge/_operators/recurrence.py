@@ -106,3 +106,12 @@ class Exponential(Function):
     def apply(self, output: Encoding, *inputs: Input) -> Element:
         ((encoding, element),) = inputs
         return output.write(numbers.exponential(encoding.read(element, self.dtype)))
+
+
+class AbsorbingProduct(Function):
+    """A product in which a zero also clears an inf or a NaN. A real factor stays real."""
+
+    def apply(self, output: Encoding, *inputs: Input) -> Element:
+        (first, a), (second, b) = sorted(inputs, key=lambda x: x[0].dtype.kind == "complex")
+        first_type = self.dtype if first.dtype.kind == "complex" else self.dtype.part
+        return output.write(_times(first.read(a, first_type), second.read(b, self.dtype)))
