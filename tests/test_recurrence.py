@@ -214,6 +214,13 @@ def test_the_first_gate_multiplies_initial(kernel_target, gate):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("cut", [{"segments": [0, 0, 1, 1, 2, 2]}, {"offsets": [0, 2, 4, 6]}])
+def test_the_first_gate_of_a_segment_multiplies_zero(kernel_target, cut):
+    a, b = np.array([[nan, 1, 5, 2, inf, 1], [1] * 6], "float32")
+    assert_equal(kernel_target.run(sf.linear_recurrence, a, b, **cut), [nan, nan, 1, 3, nan, nan])
+
+
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(("dtype", "reverse"), [("bfloat16", False), ("float32", True)])
 def test_feeding_the_final_value_back_streams_a_long_line(target, dtype, reverse):
     a, b = operands_for(SCAN, (3, 6 * LENGTH), dtype)

@@ -72,6 +72,8 @@ def linear_recurrence(
     limits = Restrictions(where, segments, offsets)
     home = Home((("a", a), ("b", b), ("initial", initial), ("out", out), *limits.members))
     job = _job_for(home, {"a": a, "b": b}, axis, dtype, log_a)
+    if initial is None and not (segments is None and offsets is None):
+        initial = 0  # a bare restart would drop the first gate, even a NaN
     return single_result(
         *call_scan(home, job, flags, limits, named("initial", initial), named("out", out))
     )
