@@ -168,3 +168,20 @@ def test_ramps_of_every_slope_keep_the_bound(gpu, dtype, length, axis):
 def test_alignment_changes_no_bit(length):
     shifted = torch.randn(length + 1, device="cuda")[1:]
     assert torch.equal(sf.logcumsumexp(shifted, 0), sf.logcumsumexp(shifted.clone(), 0))
+
+
+def test_a_total_of_a_steady_input(gpu):
+    """The gradient of a broadcast is a scan that reads and writes one element for each line."""
+    x = gpu.variable(reference.sample(5))
+    sf.nextafter(x, gpu.array(reference.sample((3, 5), seed=1))).sum().backward()
+    assert x.grad.tolist() == [3] * 5
+
+
+def test_steady_gates_with_a_ragged_last_group(small_tiles):
+    gates, terms = np.array([[[1, -1, 0]], [[0, 1, -1]]], "float64"), np.ones((2, 35, 3))
+    h, expected = np.full((2, 3), 7.0), np.empty_like(terms)
+    arrays = map(small_tiles.array, (gates, terms))
+    actual = sf.linear_recurrence(*arrays, 1, initial=small_tiles.array(h))
+    for t in range(35):
+        expected[:, t] = h = gates[:, 0] * h + terms[:, t]
+    np.testing.assert_array_equal(small_tiles.numpy(actual), expected)

@@ -7,6 +7,7 @@ import hashlib
 import importlib.util
 import linecache
 import struct
+import threading
 from typing import Any, NamedTuple
 
 from scanforge._backends import disk_cache
@@ -15,6 +16,7 @@ from scanforge._backends.gpu.source import Kernel
 _HEADER = struct.Struct("<II")
 # Each rounding is one that the source spells out, or kernels for two layouts could disagree.
 _OPTIONS = {"enable_fp_fusion": False, "num_stages": 1}
+_knobs_lock = threading.Lock()
 
 
 class Target(NamedTuple):
@@ -58,7 +60,10 @@ def compile_with_triton(kernel: Kernel, target: Target) -> Any:
 
     source = ASTSource(triton.JITFunction(define(kernel)), dict(kernel.signature))
     options = _OPTIONS | {"num_warps": kernel.warps, "maxnreg": kernel.registers}
-    compiled = triton.compile(source, target=GPUTarget(*target), options=options)
+    # Lines of a source that is in no file would cost a sixth of the time and most of the bytes.
+    with _knobs_lock, triton.knobs.compilation.scope():
+        triton.knobs.compilation.disable_line_info = True
+        compiled = triton.compile(source, target=GPUTarget(*target), options=options)
     # The driver passes null for the scratch arguments that Triton appends.
     assert not getattr(compiled.metadata, "global_scratch_size", 0)
     return compiled

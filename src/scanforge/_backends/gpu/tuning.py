@@ -76,7 +76,7 @@ def scan_work(
 ) -> Work:
     """`streamed` has the stored inputs that vary along the axis, each with its stride there."""
     sizes = [storage.itemsize for storage, _ in streamed]
-    widest = max(*sizes, *(storage.itemsize for storage in program.operands.outputs), 1)
+    widest = max(sizes + [storage.itemsize for storage in program.operands.outputs], default=4)
     if round_trip:
         kind = "round trip"
     elif program.heavy:
@@ -135,7 +135,9 @@ def _short_tile(setting: Setting, length: int, lanes: int) -> Tile | None:
     run = min(full.run, piece)
     members = piece // run
     teams = setting.warps * _WARP * max(min(full.run, 16) // run, 1) // members
-    columns = min(_power_of_two(lanes), teams, max(setting.columns, 128 if lanes >= 512 else 1))
+    # A large array with very many lanes may have no batch to fill a stack with.
+    widest = teams if lanes >= 8192 else 128 if lanes >= 512 else 1
+    columns = min(_power_of_two(lanes), teams, max(setting.columns, widest))
     return Tile(run, members, columns, teams // columns, setting.warps)
 
 
