@@ -8,6 +8,7 @@ import torch
 from inputs import CROSSINGS, gates, operands_for, options_for
 from reference import SCANS, assert_identical, sample
 from targets import LENGTH, LONG, ROUTES, TorchTarget, describe
+from torch.autograd import forward_ad
 
 import scanforge as sf
 
@@ -146,22 +147,55 @@ def test_the_family_and_its_gradients_in_any_run_with_any_number_of_threads(
         assert_all_identical(results)
 
 
+@pytest.fixture
+def set_all_threads(set_threads):
+    """PyTorch's too, since its own sums round by them."""
+    before = torch.get_num_threads()
+    yield lambda count: (set_threads(count), torch.set_num_threads(count))
+    torch.set_num_threads(before)
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("gate_shape", [(), (5,)], ids=describe)
 def test_the_gradient_of_a_shared_gate_with_any_number_of_threads(
-    torch_target, set_threads, gate_shape
+    torch_target, set_all_threads, gate_shape
 ):
     operands = np.full(gate_shape, 0.99, "float32"), sample((LONG, 5))
 
     def gradient():
-        torch.set_num_threads(sf.get_num_threads())
         return every_result(torch_target, "linear_recurrence", operands, {"axis": 0})[1]
 
-    before = torch.get_num_threads()
-    try:
-        assert_all_identical(with_each_thread_count(set_threads, gradient))
-    finally:
-        torch.set_num_threads(before)
+    assert_all_identical(with_each_thread_count(set_all_threads, gradient))
+
+
+SHARING = {
+    "masked gate": lambda s, x: sf.linear_recurrence(s, x, 1, where=x > -1),
+    "term": lambda s, x: sf.linear_recurrence(x, s, 1),
+    "initial": lambda s, x: sf.logcumsumexp(x, 1, initial=s),
+    "empty segments": lambda s, x: sf.cumsum(x, 1, offsets=[0, 0, 2], initial=s, return_final=True)[
+        1
+    ],
+    "nextafter": sf.nextafter,
+}
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("case", SHARING)
+def test_second_derivatives_in_a_shared_number_with_any_number_of_threads(
+    torch_target, set_all_threads, case
+):
+    x = torch_target.array(sample((100_003, 2), "float64"))
+
+    def derivatives():
+        s = torch_target.variable(np.array(0.7))
+        with forward_ad.dual_level():
+            y, dy = forward_ad.unpack_dual(SHARING[case](forward_ad.make_dual(s, s * 1), x))
+        (slope,) = torch.autograd.grad(y, s, x * y, create_graph=True)
+        (backward,) = torch.autograd.grad(slope, s, retain_graph=True)
+        (forward,) = torch.autograd.grad(dy, s, x)
+        return torch_target.numpy(torch.stack([slope, backward, forward]))
+
+    assert_all_identical(with_each_thread_count(set_all_threads, derivatives))
 
 
 @pytest.mark.parametrize("scan", ["cumprod", "linear_recurrence"])

@@ -10,6 +10,7 @@ import numpy as np
 
 from scanforge._api.arguments import Home
 from scanforge._api.scan_options import Flags, Restrictions
+from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import CPU, Array, Scalar, Spec
@@ -80,12 +81,8 @@ class Offsets:
     """The boundaries of the segments along `axis`, on the call's device."""
 
     def __init__(self, home: Home, offsets: Any, shape: Shape, axis: int):
-        self._ops, self._shape, self._axis, self._length = (
-            home.framework.ops,
-            shape,
-            axis,
-            shape[axis],
-        )
+        self._ops, self._shape = home.framework.ops, shape
+        self._axis, self._length = axis, shape[axis]
         own_home = Home((("offsets", offsets),))
         self._checked = own_home.device == CPU
         array, spec = (own_home if self._checked else home).array(offsets, "offsets")
@@ -147,12 +144,9 @@ class Offsets:
         lasts = marks.segment_ends(*self._offsets, self._length, highest=not reverse, other=-1)
 
         def collect(finals: Array) -> Array:
-            is_filled = lasts >= 0
-            if self._length:
-                finals = ops.take(finals, lasts * is_filled, self._axis)
-            else:
-                finals = ops.broadcast(initial, self.shape)
-            return ops.where(self._along_axis(is_filled), finals, initial)
+            is_filled, starts = lasts >= 0, broadcast_to(ops, initial, self.shape)
+            finals = ops.take(finals, lasts * is_filled, self._axis) if self._length else starts
+            return ops.where(self._along_axis(is_filled), finals, starts)
 
         return collect
 

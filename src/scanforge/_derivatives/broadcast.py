@@ -1,16 +1,26 @@
-"""The derivative of a broadcast. With our own sum, because a library's rounds by its threads."""
+"""A broadcast and its transpose. With our own sum, because a library's rounds by its threads."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
-from scanforge._dtypes import DType
+from scanforge._dtypes import DType, at_least_float32
+from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array, Library
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._layout import Shape, padded, resized
 from scanforge._operators.cumsum import Sum
+from scanforge._operators.elementwise import Cast
+
+
+def broadcast_to(ops: Calculus, array: Array, shape: Shape) -> Array:
+    """A view, unless it may be differentiated: then a copy whose gradient is `sum_to`."""
+    if tuple(array.shape) == shape or not ops.records(array):
+        return ops.broadcast(array, shape)
+    dtype = ops.library.describe(array, "array").dtype
+    return ops.apply(_Repeat(tuple(array.shape), shape, dtype), array)[0]
 
 
 def sum_to(ops: Calculus, array: Array, shape: Shape, dtype: DType) -> Array:
@@ -20,6 +30,27 @@ def sum_to(ops: Calculus, array: Array, shape: Shape, dtype: DType) -> Array:
         if wanted[axis] != array.shape[axis]:
             (array,) = ops.apply(_Total(tuple(array.shape), axis, wide), array)
     return array if tuple(array.shape) == shape else ops.reshape(array, shape)
+
+
+@dataclass(frozen=True)
+class _Repeat(Rule):
+    source: Shape
+    shape: Shape
+    dtype: DType
+
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
+        spec = library.describe(inputs[0], "array")
+        copy = library.allocator(self.shape, range(len(self.shape)), self.dtype, spec.device)()
+        target = library.describe(copy, "array")
+        elementwise.apply_into(copy, target, Cast(self.dtype), [(inputs[0], spec)])
+        return (copy,)
+
+    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+        wide = at_least_float32(self.dtype)
+        return (sum_to(ops, ops.cast(cotangents[0], wide), self.source, wide),)
+
+    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+        return (broadcast_to(ops, tangents[0], self.shape),)
 
 
 @dataclass(frozen=True)
@@ -35,7 +66,7 @@ class _Total(Rule):
 
     def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         kept = ops.reshape(cotangents[0], resized(self.shape, self.axis, 1))
-        return (ops.broadcast(kept, self.shape),)
+        return (broadcast_to(ops, kept, self.shape),)
 
     def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         return ops.apply(self, *tangents)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._derivatives.scan import Extended, Point, ScanRule, extended, line_shape, with_marks
 from scanforge._engine import scan as engine
@@ -36,7 +37,7 @@ def _place(ops: Calculus, core: ScanRequest, at: Point) -> Arrays:
 def _per_line(ops: Calculus, core: ScanRequest, initial: Array, at: Point) -> Array:
     if initial is None or isinstance(initial, Scalar):
         return initial
-    return ops.broadcast(initial, line_shape(core, at.marks))
+    return broadcast_to(ops, initial, line_shape(core, at.marks))
 
 
 @dataclass(frozen=True)

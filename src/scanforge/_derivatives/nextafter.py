@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from scanforge._derivatives.broadcast import sum_to
+from scanforge._derivatives.broadcast import broadcast_to, sum_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
@@ -35,4 +35,4 @@ class NextAfterRule(Rule):
         dx, dtoward = tangents[:2]
         if dx is None:
             return (ops.zeros(self.shapes[2], self.dtype, dtoward),)
-        return (ops.broadcast(dx, self.shapes[2]),)
+        return (broadcast_to(ops, dx, self.shapes[2]),)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from scanforge._derivatives.broadcast import sum_to
+from scanforge._derivatives.broadcast import broadcast_to, sum_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._derivatives.scan import Extended, Point, ScanRule, extended, or_zeros, with_marks
 from scanforge._dtypes import DType
@@ -42,7 +42,7 @@ class RecurrenceRule(ScanRule):
         da, db, initial = tangents if self._has_terms else (tangents[0], None, tangents[1])
         if da is not None:
             moved = self._times(ops, self._slope(ops, core, at), da)
-            db = moved if db is None else moved + db
+            db = moved if db is None else moved + broadcast_to(ops, db, core.shape)
         request = core._replace(operator=self._linear, outputs=(self.state_type,))
         terms = self._gates(ops, at), or_zeros(ops, core, db, initial)
         return extended(RecurrenceRule.apply(ops, request, *terms, initial, None, at.marks))

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
-from scanforge._derivatives.broadcast import sum_to
+import numpy as np
+
+from scanforge._derivatives.broadcast import broadcast_to, sum_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._dtypes import DType
 from scanforge._engine import scan as engine
@@ -116,18 +118,23 @@ class ScanRule(Rule):
         *values, initial, mask, marks = inputs
         if mask is not None:
             typed = zip(values, self.request.operator.input_types, self.neutral, strict=False)
-            values = [ops.where(mask, ops.cast(ops.array(x, mask), t), n) for x, t, n in typed]
+            values = [_kept(ops, mask, ops.cast(ops.array(x, mask), t), n) for x, t, n in typed]
         return Point(values, initial, mask, marks)
 
     def _masked(self, ops: Calculus, at: Point, derivatives: Arrays) -> Arrays:
         if at.mask is None:
             return derivatives
         *values, initial = derivatives
-        return (*(None if d is None else ops.where(at.mask, d, 0) for d in values), initial)
+        return (*(None if d is None else _kept(ops, at.mask, d, 0) for d in values), initial)
 
     def finals_for_initial(self) -> tuple[DType, ...]:
         """The transposed scan's final value is the gradient of `initial`."""
         return () if self.shapes[-1] is None else (self.state_type,)
+
+
+def _kept(ops: Calculus, mask: Array, array: Array, other: float) -> Array:
+    shape = np.broadcast_shapes(mask.shape, array.shape)
+    return ops.where(mask, broadcast_to(ops, array, shape), other)
 
 
 def with_marks(
