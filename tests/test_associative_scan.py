@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import namedtuple
 from fractions import Fraction
 from pathlib import Path
 
@@ -205,6 +206,22 @@ def test_one_array_gives_one_array_and_a_tuple_of_one_a_tuple():
         lambda p, q: (p[0] + q[0],), ([1, 2, 3],), identity=(0,), initial=(10,), return_final=True
     )
     assert (values.tolist(), final.tolist()) == ([11, 13, 16], 16)
+
+
+def test_a_named_tuple_keeps_its_names():
+    Map = namedtuple("Map", "gate term")
+    values, final = sf.associative_scan(
+        lambda p, q: Map(p.gate * q.gate, p.term * q.gate + q.term),
+        Map([2, 3, 5], [1, 10, 100]),
+        identity=Map(1, 0),
+        return_final=True,
+    )
+    assert (values.term.tolist(), final.gate) == ([1, 13, 165], 30)
+
+
+def test_a_list_of_arrays_is_told_to_be_a_tuple():
+    with pytest.raises(TypeError, match=r"tuple\(xs\)"):
+        sf.associative_scan(compose, list(maps(ROWS)), 1, identity=(1, 0))
 
 
 @pytest.mark.parametrize(

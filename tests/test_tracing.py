@@ -18,7 +18,8 @@ unchecked = pytest.mark.filterwarnings("ignore:combine is not associative")
 def trace(combine, dtypes="float32", identity=None):
     """Several names, or one with a trailing space, stand for a tuple of arrays."""
     types = tuple(BY_NAME[name] for name in dtypes.split())
-    return custom_operator(combine, types, identity or (0,) * len(types), is_tuple=" " in dtypes)
+    pack = tuple if " " in dtypes else None
+    return custom_operator(combine, types, identity or (0,) * len(types), pack)
 
 
 @unchecked

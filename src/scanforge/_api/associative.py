@@ -59,6 +59,11 @@ def associative_scan(
         raise TypeError(f"combine must be a function of two arguments, not {type_name(combine)}")
     if isinstance(xs, tuple) and not xs:
         raise ValueError("xs is an empty tuple; pass at least one array")
+    if isinstance(xs, list) and isinstance(identity, tuple | list):
+        raise TypeError(
+            "identity has several parts, but xs is a list, which counts as one array; "
+            "pass tuple(xs), or a number as identity"
+        )
     flags = scan_options.checked_flags((reverse, exclusive, include_initial, return_final))
     limits, axis = Restrictions(where, segments, offsets), scan_options.given_axis(axis, dim)
     given = _members(xs, "xs", xs)
@@ -78,12 +83,12 @@ def associative_scan(
     named = zip(_members(identity, "identity", xs).items(), results, strict=True)
     numbers = tuple(_identity(value, name, result) for (name, value), result in named)
 
-    is_tuple = isinstance(xs, tuple)
-    operator, constants = custom_operator(combine, results, numbers, is_tuple=is_tuple)
+    pack = getattr(xs, "_make", tuple) if isinstance(xs, tuple) else None  # keeps a named tuple
+    operator, constants = custom_operator(combine, results, numbers, pack)
     inputs = (*(array for array, _ in arrays.values()), *constants)
     job = Job(operator, NoRule, inputs, shape, axis, results, numbers)
     values, finals = (
-        tuple(part) if is_tuple else part and part[0]
+        pack(part) if pack else part and part[0]
         for part in call_scan(home, job, flags, limits, starts, outs)
     )
     return (values, finals) if return_final else values

@@ -14,19 +14,18 @@ from scanforge._tracing.associativity import warn_unless_associative
 from scanforge._tracing.formula import Formula
 from scanforge._tracing.operator import CustomOperator
 from scanforge._tracing.promotion import holds
-from scanforge._tracing.recording import record
+from scanforge._tracing.recording import Pack, record
 
 
 def custom_operator(
     combine: Callable[..., Any],
     dtypes: tuple[DType, ...],
     identity: tuple[complex, ...],
-    *,
-    is_tuple: bool,
+    pack: Pack | None,
 ) -> tuple[ScanOperator, tuple[Scalar, ...]]:
     """`combine` is traced on every call: only that shows what it reads from its surroundings."""
     slots = tuple(map(at_least_float32, dtypes))
-    formula, constants = record(combine, slots, is_tuple)
+    formula, constants = record(combine, slots, pack)
     scalars = [to_scalar(*constant) for constant in constants]
     scalars += map(_identity_scalar, identity, slots)
     warn_unless_associative(formula, tuple([number for number, _ in constants]))

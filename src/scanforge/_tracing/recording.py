@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from scanforge._dtypes import BOOL, DType
@@ -10,16 +10,19 @@ from scanforge._tracing.formula import Formula
 from scanforge._tracing.promotion import loses_data
 from scanforge._tracing.trace import Trace, Traced, kind_of
 
+# Makes the kind of tuple that `xs` is. None stands for a lone array.
+Pack = Callable[[Iterable[Any]], tuple[Any, ...]]
+
 
 def record(
-    combine: Callable[..., Any], slots: tuple[DType, ...], is_tuple: bool
+    combine: Callable[..., Any], slots: tuple[DType, ...], pack: Pack | None
 ) -> tuple[Formula, list[tuple[complex, DType]]]:
     """The formula of `combine`, and the values that its constants have now."""
-    count = len(slots)
+    count, is_tuple = len(slots), pack is not None
     trace = Trace(2 * count)
     inputs = tuple([Traced(trace, number, type) for number, type in enumerate(slots * 2)])
     try:
-        returned = combine(inputs[:count], inputs[count:]) if is_tuple else combine(*inputs)
+        returned = combine(pack(inputs[:count]), pack(inputs[count:])) if pack else combine(*inputs)
         results = [
             _fit(trace, value, slot, index if is_tuple else None)
             for index, (value, slot) in enumerate(
