@@ -77,6 +77,14 @@ def test_scans_of_any_strides(program, place):
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=str)
+@pytest.mark.parametrize("place", [guarded, guarded_below, padded])
+def test_small_groups_of_lines_in_a_batch(program, place, set_threads):
+    set_threads(3)
+    for shape in (9, 4, 2), (1001, 3, 3), (30_001, 5, 2), (333, 2, 4), (77, 2, 7), (500, 15, 3):
+        check_affine(program, shape, 1, place)
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=str)
 @pytest.mark.parametrize("threads", [2, 7])
 def test_lines_that_threads_share(program, threads, set_threads):
     set_threads(threads)
@@ -187,7 +195,9 @@ def test_bits_depend_on_neither_threads_nor_place(scan, shape, set_threads):
 
 
 @pytest.mark.parametrize("scan", [sf.cumsum, sf.logcumsumexp])
-@pytest.mark.parametrize("line_shape", [(3,), (63,), (64,), (191,), (192,), (5, 2), (33, 2)])
+@pytest.mark.parametrize(
+    "line_shape", [(3,), (63,), (64,), (191,), (192,), (5, 2), (15, 3), (33, 2)]
+)
 def test_short_lines_have_the_same_bits_in_a_batch(scan, line_shape):
     x = np.random.default_rng(0).standard_normal((101, *line_shape))
     assert scan(x, 1)[77].tobytes() == scan(x[77], 0).tobytes()

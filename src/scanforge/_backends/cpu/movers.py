@@ -8,11 +8,12 @@ that stays in the cache, so a new layout needs no new kernel, only one of these 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from scanforge._backends.cpu.codegen.ir import Function, Module, Word
+from scanforge._backends.cpu.codegen.ir import WORD, Function, Module, Word
 from scanforge._backends.cpu.codegen.vectors import pick
 from scanforge._backends.cpu.runtime import compiler
 from scanforge._backends.cpu.target import PIECE_BYTES, Target
@@ -34,6 +35,8 @@ class Mover(NamedTuple):
 
 def choose(itemsize: int, to_tile: bool, row_stride: int, lane_stride: int, rows: int) -> Mover:
     """The fastest mover for windows with these strides and at most `rows` rows."""
+    if PIECE_BYTES % itemsize:
+        return Mover(itemsize, to_tile, "scattered")
     along_lanes: dict[int, Pattern] = {itemsize: "forward", -itemsize: "backward"}
     if lane_stride in along_lanes:
         return Mover(itemsize, to_tile, along_lanes[lane_stride])
@@ -77,8 +80,8 @@ class _Writer:
         self.mover = mover
         self.array, self.row_stride, self.lane_stride = code.arguments[:3]
         self.tile, self.tile_row_stride, self.rows, self.lanes = code.arguments[3:]
-        # LLVM has no good vectors of 128-bit lanes, so such an element is two lanes.
-        self.parts = max(mover.itemsize // 8, 1)
+        # LLVM has no good vectors of odd or 128-bit lanes, so such an element is several lanes.
+        self.parts = mover.itemsize // math.gcd(mover.itemsize, WORD)
         self.lane = f"i{8 * mover.itemsize // self.parts}"
 
     def turn_rows_forward(self) -> None:

@@ -17,7 +17,7 @@ HEAVY_REGISTERS = 2
 # Below these sizes, each line of the batch gets a lane of its own.
 SHORT_ROW = 64
 SHORT_HEAVY_ROW = 192
-SHORT_GROUP = 16
+SHORT_GROUP = 48
 # Longer rows are dealt to more vectors.
 MEDIUM_ROW = 512
 

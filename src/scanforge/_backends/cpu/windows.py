@@ -31,6 +31,8 @@ class Access(NamedTuple, Generic[T]):
     tile: T
     # From one row to the next, wherever the kernel finds them.
     pitch: T
+    # How many adjacent lanes count as one, for the mover and for `lane_stride`.
+    bundle: T
 
 
 def plan_access(
@@ -44,7 +46,7 @@ def plan_access(
     """For windows of at most `shape`. If `gapless`, each row must follow the last directly."""
     (row_stride, lane_stride), (rows, lanes), itemsize = strides, shape, storage.itemsize
     if is_direct(itemsize, strides, shape, gapless):
-        return Access(row_stride, lane_stride, 0, 0, lanes * itemsize if gapless else row_stride)
+        return Access(row_stride, lane_stride, 0, 0, lanes * itemsize if gapless else row_stride, 1)
     pitch = lanes * itemsize
     if not gapless and pitch % tuning.ALIASING_BYTES == 0:
         pitch += tuning.CACHE_LINE_BYTES
@@ -53,11 +55,11 @@ def plan_access(
     else:
         mover = movers.choose(itemsize, is_input, row_stride, lane_stride, rows)
     tile = scratch.reserve(rows * pitch)
-    return Access(row_stride, lane_stride, movers.address(mover, target.host()), tile, pitch)
+    return Access(row_stride, lane_stride, movers.address(mover, target.host()), tile, pitch, 1)
 
 
 def plan_repetition(row_stride: int) -> Access[int]:
-    return Access(row_stride, 0, 0, 0, row_stride)
+    return Access(row_stride, 0, 0, 0, row_stride, 1)
 
 
 def is_direct(
@@ -100,7 +102,8 @@ class Window:
             array = self.corner + access.lane_stride * first_lane
             strides = access.row_stride, access.lane_stride
             tile = self.address(0, first_lane)
-            self.code.call(access.mover, array, *strides, tile, access.pitch, rows, lanes)
+            bundles = self.code.constant(lanes) // access.bundle
+            self.code.call(access.mover, array, *strides, tile, access.pitch, rows, bundles)
 
     def address(self, row: Integer, lane: Integer) -> Word:
         across = self.code.constant(self.storage.itemsize) * lane

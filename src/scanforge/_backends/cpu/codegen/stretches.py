@@ -16,6 +16,9 @@ from scanforge._backends.cpu.codegen.vectors import (
 )
 from scanforge._expr.program import Storage
 
+# In every float type these bytes are a moderate number, which keeps a product on its shortcut.
+_FILLER = 0x3F
+
 # For each register, the equally long runs of a stretch's numbers that it holds.
 Registers = Sequence[Sequence[range]]
 
@@ -48,7 +51,7 @@ class Stretch:
         self._suffix = f"{mangled(storage.type, self._padded)}.p0"
 
     def load(self, registers: Registers) -> list[str]:
-        """Elements that do not exist are 0."""
+        """Elements that do not exist are made of `_FILLER`."""
         code, length = self._code, self._run_length(registers[0])
         places = [[i for run in runs for i in run] for runs in registers]
         size = padded(len(places[0]))
@@ -109,16 +112,18 @@ class Stretch:
 
     def _load_part(self) -> str:
         code, type = self._code, self._type(self._padded)
+        size = self._padded * self._storage.type.itemsize
+        filler = code.assign(f"bitcast <{size} x i8> splat (i8 {_FILLER}) to {type}")
         if code.target.can_mask_loads(self._storage.type.itemsize):
             arguments = (
                 code.pointer(self._address),
                 "i32 1",
                 self._mask(),
-                f"{type} zeroinitializer",
+                f"{type} {filler}",
             )
             return code.intrinsic(type, f"masked.load.{self._suffix}", *arguments)
         buffer = self._buffer()
-        code.write_memory(type, buffer, "zeroinitializer")
+        code.write_memory(type, buffer, filler)
         self._copy_part(buffer, self._address)
         return code.read_memory(type, buffer)
 

@@ -54,6 +54,12 @@ class _Planner:
         self.chunk_size = min(self.axis.size, schedule.chunk_size)
         self.dims = [*layout.batch, layout.lanes]
         self.lane_dim = self._choose_lane_dim()
+        self.bundle = self._bundle_size()
+        if self.bundle > 1:
+            size, strides = self.dims[self.lane_dim]
+            strides = tuple(stride // self.bundle for stride in strides)
+            self.dims[self.lane_dim] = Dim(size * self.bundle, strides)
+            self.dims[-1] = layout.lanes._replace(size=1)
         self.lanes = self.dims[self.lane_dim]
         lines = math.prod(dim.size for dim in self.dims)
         self.batch = lines // self.lanes.size
@@ -133,6 +139,17 @@ class _Planner:
             return last
         return planning.innermost_of(self.dims, width)
 
+    def _bundle_size(self) -> int:
+        """A few adjacent lines go along with the batch's lanes, and move as one element."""
+        batch, lines = self.dims[self.lane_dim], self.dims[-1]
+        pairs = zip(self.operands.arrays, batch.strides, lines.strides, strict=True)
+        fits = (
+            (outer and outer % lines.size == 0 and inner == storage.itemsize)
+            or (outer == inner == 0 and i < len(self.operands.inputs))
+            for i, (storage, outer, inner) in enumerate(pairs)
+        )
+        return lines.size if self.lane_dim < len(self.dims) - 1 and all(fits) else 1
+
     def _divide(self, threads: int) -> tuple[int, int]:
         """The lanes of a group and the chunks of a block: whole lines, if those divide evenly."""
         lanes, choices = self.lanes.size, self._strip_counts()
@@ -161,7 +178,7 @@ class _Planner:
 
     def _strip_lanes(self, strips: int) -> int:
         lanes = self.lanes.size
-        return min(lanes, round_up(ceil_div(lanes, strips), self.schedule.width))
+        return min(lanes, round_up(ceil_div(lanes, strips), self.schedule.width * self.bundle))
 
     def _band_rows(self) -> int:
         if self._is_tiled():
@@ -189,20 +206,25 @@ class _Planner:
         return premap._replace(lead=threads)
 
     def _accesses(self, group_lanes: int, scratch: planning.Scratch) -> list[windows.Access[int]]:
-        chunk, line = (self.chunk_size, group_lanes), (1, group_lanes)
+        operands, bundle = self.operands, self.bundle
         kinds = (
-            (self.operands.inputs, True, self.schedule.plan_access, chunk),
-            (self.operands.outputs, False, self.schedule.plan_access, chunk),
-            (self.operands.line_inputs, True, windows.plan_access, line),
-            (self.operands.line_outputs, False, windows.plan_access, line),
+            (operands.inputs, True, self.schedule.plan_access, self.chunk_size),
+            (operands.outputs, False, self.schedule.plan_access, self.chunk_size),
+            (operands.line_inputs, True, windows.plan_access, 1),
+            (operands.line_outputs, False, windows.plan_access, 1),
         )
-        described = ((storage, *kind[1:]) for kind in kinds for storage in kind[0])
-        return [
-            windows.plan_repetition(self.strides[i][0])
-            if i in self.repeated
-            else plan_access(storage, is_input, self.strides[i], shape, scratch)
-            for i, (storage, is_input, plan_access, shape) in enumerate(described)
-        ]
+        accesses: list[windows.Access[int]] = []
+        for storages, is_input, plan_access, rows in kinds:
+            for storage in storages:
+                along, across = self.strides[len(accesses)]
+                if len(accesses) in self.repeated:
+                    access = windows.plan_repetition(along)
+                else:
+                    bundled = storage._replace(parts=storage.parts * bundle)
+                    strides, shape = (along, across * bundle), (rows, group_lanes // bundle)
+                    access = plan_access(bundled, is_input, strides, shape, scratch)
+                accesses.append(access._replace(bundle=bundle))
+        return accesses
 
     def _lookaheads(
         self, group_lanes: int, groups: list[Dim], next_block: int

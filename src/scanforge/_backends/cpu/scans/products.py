@@ -87,6 +87,8 @@ def _in_range(checks: Sequence[_Check]) -> list[Value]:
 class Shortcut(Combiner):
     """Combines without exponents, and notes what must hold for that to be right."""
 
+    few = _FEW
+
     def __init__(self, program: ScanProgram):
         super().__init__(program)
         self.checks: list[_Check] = []
@@ -100,7 +102,7 @@ class Shortcut(Combiner):
     def join_few(self, earlier: State, later: State) -> State:
         state, products = self._multiply(earlier, later)
         for a, b, product in products:
-            self.checks += [_Check(a, (a,), _FEW), _Check(product, (a, b), _FEW)]
+            self.checks += [_Check(a, (a,), self.few), _Check(product, (a, b), self.few)]
         return state
 
     def extend(self, carry: State, later: State) -> State:
@@ -144,6 +146,15 @@ class Shortcut(Combiner):
         return _all_of(signs)
 
 
+class _Halfway(Shortcut):
+    """For gates that shrink fast, or are 0: only a few elements are joined without exponents."""
+
+    few = _JOINED
+
+    def join(self, earlier: State, later: State) -> State:
+        return self.program.combine(earlier, later)
+
+
 def has_products(program: ScanProgram) -> bool:
     state = tuple(leaf(None, part.type) for part in program.identity())
     shortcut = Shortcut(program)
@@ -159,12 +170,16 @@ def compute(
         return step(Combiner(program))
     shortcut = Shortcut(program)
     variables = [StateVariable(code, guess) for guess in step(shortcut)]
-    with code.when(~shortcut.holds(code), is_rare=True):
+
+    def try_again(combiner: Combiner) -> None:
         code.forget_memory()  # starting over from memory leaves the usual path its registers
-        step(shortcut := Shortcut(program))
-        with code.when(~code.all_signs(shortcut.passes())):
-            for variable, result in zip(variables, step(Combiner(program)), strict=True):
-                variable.set(result)
+        for variable, result in zip(variables, step(combiner), strict=True):
+            variable.set(result)
+
+    with code.when(~shortcut.holds(code), is_rare=True):
+        try_again(halfway := _Halfway(program))
+        with code.when(~code.all_signs(halfway.passes()), is_rare=True):
+            try_again(Combiner(program))
     return [variable.get() for variable in variables]
 
 
