@@ -29,6 +29,21 @@ def test_one_step(target, dtype):
     assert_identical(target.run(sf.nextafter, x, toward), reference.nextafter(x, toward))
 
 
+@pytest.mark.interpreted
+@pytest.mark.parametrize("dtype", FLOAT8)
+def test_every_pair_of_float8_values(kernel_target, dtype):
+    x, toward = (array.reshape(-1) for array in np.meshgrid(*[every_value(dtype)] * 2))
+    assert_identical(kernel_target.run(sf.nextafter, x, toward), reference.nextafter(x, toward))
+
+
+@pytest.mark.interpreted
+@pytest.mark.parametrize("part", [slice(-1), slice(1, None), slice(3)], ids=str)
+def test_float8_arrays_that_end_within_a_word(kernel_target, part):
+    x, one = every_value("float8_e5m2")[part], np.ones((), "float8_e5m2")
+    assert_identical(kernel_target.run(sf.nextafter, x, 1), reference.nextafter(x, one))
+    assert_identical(kernel_target.run(sf.nextafter, 1, x), reference.nextafter(one, x))
+
+
 @pytest.mark.parametrize("dtype", FLOAT8 + FLOATS)
 def test_steps_equals_that_many_calls(kernel_target, dtype):
     x, toward = telling_pairs(dtype)

@@ -67,6 +67,11 @@ class MapProgram(ABC):
         """
         return False
 
+    @property
+    def fourfold(self) -> MapProgram | None:
+        """If all operands are bytes, perhaps the same function of uint32s that hold four each."""
+        return None
+
     @abstractmethod
     def apply(self, inputs: Sequence[Element]) -> Sequence[Element]: ...
 

@@ -25,6 +25,10 @@ class Function(ABC):
     @abstractmethod
     def apply(self, output: Encoding, *inputs: Input) -> Element: ...
 
+    def fourfold(self, sources: Sequence[Source], output: Encoding) -> MapProgram | None:
+        """See `MapProgram.fourfold`."""
+        return None
+
 
 class Cast(Function):
     def apply(self, output: Encoding, *inputs: Input) -> Element:
@@ -51,6 +55,10 @@ class Map(MapProgram):
     @property
     def vetoes(self) -> bool:
         return self.function.vetoes
+
+    @property
+    def fourfold(self) -> MapProgram | None:
+        return self.function.fourfold(self.sources, self.output)
 
     def apply(self, inputs: Sequence[Element]) -> Sequence[Element]:
         elements, scalars = iter(inputs), itertools.count()

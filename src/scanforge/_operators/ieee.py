@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
 from scanforge._dtypes import BOOL, INT64, UINT64, DType
 from scanforge._expr.conversions import in_register, to_bits
 from scanforge._expr.graph import Value, const, where
-from scanforge._expr.program import Element
+from scanforge._expr.program import Element, MapProgram
 from scanforge._operators.elementwise import Function, Input
-from scanforge._operators.encoding import Encoding
+from scanforge._operators.encoding import Encoding, Source
+from scanforge._operators.float8_steps import FourSteps
 
 
 def _sign_bit(dtype: DType) -> int:
@@ -114,6 +116,12 @@ class NextAfter(FloatPair):
         if len(inputs) == 3:
             result = where(inputs[2][1][0].equals(0), x, result)
         return output.write_bits((result.cast(self.dtype.unsigned),))
+
+    def fourfold(self, sources: Sequence[Source], output: Encoding) -> MapProgram | None:
+        encodings = {output, *(source.encoding for source in sources)}
+        if self.dtype.is_float8 and len(sources) == 2 and encodings == {Encoding(self.dtype)}:
+            return FourSteps(self.dtype, tuple(source.by_value for source in sources))
+        return None
 
     def _step(self, x: Value, toward: Value) -> tuple[Value, Value]:
         sign = _sign_bit(self.dtype)

@@ -41,6 +41,24 @@ class GpuBackend(Backend):
         self._runtime = runtime
 
     def map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
+        fourfold, (size, strides) = program.fourfold, dims[0]
+        if fourfold is None or len(dims) > 1 or set(strides) != {1} or size < 4:
+            return self._map(program, dims)
+        count, tail = len(strides), size % 4
+        bulk = self._map(fourfold, (Dim(size // 4, (4,) * count),)).run
+        rest = self._map(program, (Dim(tail, strides),)).run if tail else None
+        whole = functools.cache(lambda: self._map(program, dims).run)
+
+        def run(words: Sequence[int], stream: int) -> None:
+            if any(address % 4 for address in words[:count]):
+                return whole()(words, stream)
+            bulk(words, stream)
+            if rest:
+                rest([*(a + size - tail for a in words[:count]), *words[count:]], stream)
+
+        return Launch(run)
+
+    def _map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
         arrays = program.operands.arrays
         named, transposes = elementwise.name_dims(program, dims)
         widest = max(storage.itemsize for storage in arrays)
