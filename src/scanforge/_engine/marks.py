@@ -27,15 +27,21 @@ def _id_marker(ids: Spec, axis: int) -> Callable[[Array], Array]:
     strides = [ids.strides] * 3 + [dense_strides(ids.shape, order, 1)]
     sources = (*[source_of(ids)] * 3, source_of(UINT8))
     program = Map(IdChanges(ids.dtype), sources, Encoding(UINT8))
-    inner, edge = (
-        elementwise.map_runner(program, ids, resized(ids.shape, axis, size), strides, order)
-        for size in (length - 2, 1)
-    )
+    mark_step, itemsize = strides[-1][axis], ids.dtype.itemsize
+    edge = elementwise.map_runner(program, ids, resized(ids.shape, axis, 1), strides, order)
+    sized = zip(ids.shape, ids.strides, strides[-1], strict=True)
+    if all(size == 1 or own == dense * itemsize for size, own, dense in sized):
+        # One long loop is faster than a short one for each line. The edges are then put right.
+        flat = [(itemsize,)] * 3 + [(1,)]
+        inner = elementwise.map_runner(program, ids, (ids.size - 2 * mark_step,), flat, (0,))
+    else:
+        shape = resized(ids.shape, axis, length - 2)
+        inner = elementwise.map_runner(program, ids, shape, strides, order)
 
     def mark(array: Array) -> Array:
         marks = allocate()
         first, target = library.address(array), library.address(marks)
-        last, mark_step = first + (length - 1) * step, strides[-1][axis]
+        last = first + (length - 1) * step
         inner((first, first + step, first + 2 * step, target + mark_step, 0))
         edge((first, first, first + step, target, LOWEST))
         edge((last - step, last, last, target + (length - 1) * mark_step, HIGHEST))
