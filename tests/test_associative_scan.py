@@ -272,6 +272,8 @@ def test_asking_for_a_gradient_is_an_error(torch_target):
         sf.associative_scan(add, x, identity=0).sum().backward()
     with pytest.raises(refused, match="gradient"):
         sf.associative_scan(add, x.detach(), identity=0, initial=x[0]).sum().backward()
+    with pytest.raises(refused, match="gradient"):
+        sf.associative_scan(add, x.detach(), identity=x[0], exclusive=True)
     with pytest.raises(refused, match="gradient"), forward_ad.dual_level():
         sf.associative_scan(add, forward_ad.make_dual(x.detach(), x.detach() + 1), identity=0)
     with torch.no_grad():

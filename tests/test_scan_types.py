@@ -172,3 +172,18 @@ def test_dtype_may_be_a_numpy_scalar_type():
 )
 def test_python_values_count_as_numpy(x, expected):
     assert_identical(sf.cumsum(x), expected)
+
+
+def test_integers_follow_a_change_of_the_default_float():
+    x, before = torch.tensor([1, 2]), torch.get_default_dtype()
+    try:
+        for dtype in (torch.float32, torch.float64):
+            torch.set_default_dtype(dtype)
+            assert sf.linear_recurrence(x, x).dtype == sf.logcumsumexp(x).dtype == dtype
+    finally:
+        torch.set_default_dtype(before)
+
+
+def test_a_list_of_ids_beyond_int64_goes_with_a_tensor():
+    ids = [2**63, 2**63, 2**63 + 1]
+    assert sf.cumsum(torch.ones(3), segments=ids).tolist() == [1, 2, 1]

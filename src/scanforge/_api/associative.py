@@ -113,6 +113,8 @@ def _result_type(home: Home, name: str, own: DType, wanted: Any) -> DType:
 
 def _identity(value: Any, name: str, dtype: DType) -> complex:
     framework = framework_of(value)
+    if framework and framework.ops.records(value):
+        raise TypeError(f"{name} asks for a gradient, but {_NAME} has none; detach it")
     spec = framework.describe(value, name) if framework else None
     if isinstance(value, np.generic) or (spec and spec.device == CPU and not spec.shape):
         value = value.item()

@@ -66,7 +66,9 @@ def linear_recurrence(
         and not (flags[-1] or framework.ops.records(a, b))
     ):
         specs = framework.describe(a, "a"), framework.describe(b, "b")
-        if specs[0].device == specs[1].device and specs[0].shape and specs[1].shape:
+        # Integers take the library's default float, which may change between calls.
+        is_typed = specs[1].dtype.is_inexact or specs[0].dtype.is_inexact
+        if is_typed and specs[0].device == specs[1].device and specs[0].shape and specs[1].shape:
             return _plain(framework, *specs, axis, log_a, flags)(a, b)
 
     limits = Restrictions(where, segments, offsets)

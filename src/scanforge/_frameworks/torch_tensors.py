@@ -120,6 +120,9 @@ class Torch(Framework):
             return None
 
     def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
+        # PyTorch takes neither ints beyond int64 nor NumPy's `ulonglong`, which holds them.
+        if values.dtype == "uint64":
+            values, exact = values.view("uint64"), True
         return torch.tensor(values if exact else values.tolist(), device=_torch_device(device))
 
     def as_numpy(self, array: Array) -> npt.NDArray[Any]:
