@@ -27,6 +27,10 @@ def conversion() -> TypeError:
     )
 
 
+def modular_power() -> TypeError:
+    return TypeError("combine cannot call pow with a modulus. Write x ** n % m, where x ** n fits")
+
+
 def foreign_call(name: str) -> TypeError:
     return TypeError(f"combine cannot call {name} on an element. Write it with {_OFFERED}")
 

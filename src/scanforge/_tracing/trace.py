@@ -86,7 +86,9 @@ def _compared_integer(number: int, other: Kind) -> Kind:
     return INT64 if holds(INT64, number) else UINT64 if holds(UINT64, number) else FLOAT64
 
 
-def _power(base: Traced, exponent: Any) -> Traced:
+def _power(base: Traced, exponent: Any, modulus: Any = None) -> Traced:
+    if modulus is not None:
+        raise refusals.modular_power()
     kind = kind_of(exponent)
     if isinstance(exponent, Traced):
         return apply("power", base, exponent)
@@ -182,8 +184,8 @@ class Traced:
 
     __bool__ = _refusing(refusals.branch)
     __float__ = __int__ = __complex__ = __index__ = _refusing(refusals.conversion)
-    __round__ = __floor__ = __ceil__ = __trunc__ = _refusing(refusals.conversion)
-    __iter__ = __getitem__ = __matmul__ = __rmatmul__ = _refusing(refusals.unpacking)
+    __round__ = __floor__ = __ceil__ = __trunc__ = __hash__ = _refusing(refusals.conversion)
+    __iter__ = __len__ = __getitem__ = __matmul__ = __rmatmul__ = _refusing(refusals.unpacking)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise refusals.missing_method(name)
