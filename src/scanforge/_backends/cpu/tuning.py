@@ -56,8 +56,8 @@ FARTHEST_PREFETCH_BYTES = 16 * KIB
 # So few threads take blocks in turn, and so can tell which one to prefetch.
 MOST_ALTERNATING_THREADS = 4
 
-# The states in one step of columns, which should fit a few registers.
-COLUMN_STATE_BYTES = 128
+# The states in one step of columns, which should fit a few registers: twice this for several parts.
+COLUMN_PART_BYTES = 128
 # Columns keep their states in registers for several rows, unless those lie far apart in memory.
 BAND_BYTES = 2 * KIB
 MOST_BAND_ROWS = 8

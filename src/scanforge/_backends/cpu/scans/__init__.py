@@ -5,4 +5,6 @@ chunk on its own, and combines each of its prefixes with the carry: all that cam
 chunk. The carry is a pairwise tree over the chunks' totals (`carries`). No chain of combines is
 longer than a chunk's, so the error grows with the logarithm of the length, and the order is the
 same whether one thread walks the line or many share it (`blocks`).
+
+Two kinds of state get a cheaper form: scaled products (`products`) and flags (`flags`).
 """

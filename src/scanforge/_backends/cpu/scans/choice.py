@@ -66,9 +66,7 @@ def _column_width(traits: Traits, lanes: int) -> int:
     if traits.heavy:
         wide = tuning.HEAVY_REGISTERS * width
         return width if 1 < lanes < 2 * wide else wide
-    most = max(width, tuning.COLUMN_STATE_BYTES // traits.state_bytes)
-    if traits.has_products:
-        most = 2 * width
+    most = max(width, tuning.COLUMN_PART_BYTES * min(traits.state_parts, 2) // traits.state_bytes)
     widths = [w for w in (2, 4, 8, 16, 32, 64) if w <= most]
     if lanes <= min(width, tuning.MOST_PACKED_LANES // 2):  # they will come from the batch
         return widths[-1]
@@ -85,9 +83,9 @@ def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
         deepest = 8 if is_long and traits.state_parts == 2 else 4
         fitting = tuning.MOST_PLAIN_FACTORS // (traits.register_lanes // lanes)
         return max(depth for depth in (2, 4, deepest) if depth <= fitting)
-    if any(storage.parts > 1 for storage in traits.operands.outputs):
-        return 4 if lanes == 1 and traits.register_lanes < 8 else 2
-    if traits.state_parts > 1 and lanes > 1:
+    outputs = traits.operands.outputs
+    is_complex = any(storage.parts > 1 for storage in outputs)
+    if (traits.state_parts > 1 and lanes > 1) or (is_complex and traits.register_lanes >= 8):
         return 2
-    is_narrow = any(storage.itemsize < 4 for storage in traits.operands.outputs)
-    return 8 if is_long and traits.register_bytes <= 32 and not is_narrow else 4
+    deals_well = all(4 <= storage.itemsize <= 8 for storage in outputs)
+    return 8 if is_long and deals_well and traits.register_bytes <= 32 else 4

@@ -89,9 +89,8 @@ class _Walk(NamedTuple):
             with self._steps(lambda: stop) as spot:
                 elements, earlier = spot.load(self.inputs), self.prefix.get()
                 prefix = _joined(group, earlier, program.lift(elements))
-                self._finish_step(
-                    spot, elements, prefix, carry, functools.partial(_extended, group)
-                )
+                extend = functools.partial(_extended, group)
+                self._finish_step(spot, elements, prefix, carry, extend)
 
     def advance_plainly(self, stop: Word) -> None:
         """What `advance` would do, for as long as no lane needs an exponent."""
@@ -119,17 +118,12 @@ class _Walk(NamedTuple):
     def _steps(self, stop: Callable[[], Word]) -> Iterator[Spot]:
         """A loop of at least one step, whose body moves `step` on."""
         group, chunk, code = self.group, self.chunk, self.group.code
-        is_single = group.band_rows == 1
-        with (
-            nullcontext()
-            if is_single
-            else code.repeat_until(lambda: self.step.get().equals(stop()))
-        ):
+        loop = code.repeat_until(lambda: self.step.get().equals(stop()))
+        with nullcontext() if group.band_rows == 1 else loop:
             step = self.step.get()
             group.prefetch(chunk, step, code.width, self.lane)
-            yield Spot(
-                chunk.size - 1 - step if group.program.reverse else step, self.lane, self.extent
-            )
+            row = chunk.size - 1 - step if group.program.reverse else step
+            yield Spot(row, self.lane, self.extent)
 
     def _finish_step(
         self,
