@@ -36,7 +36,14 @@ def modules_after(code):
 
 
 def test_exactly_the_promised_names_are_exported():
-    promised = {*SIGNATURES, "get_num_threads", "set_num_threads", "math"}
+    promised = {
+        *SIGNATURES,
+        "get_num_threads",
+        "set_num_threads",
+        "accelerate",
+        "array_api",
+        "math",
+    }
     assert set(sf.__all__) - {"__version__"} == promised
     assert {name for name in dir(sf) if not name.startswith("_")} == promised
 

@@ -1,6 +1,7 @@
 """Fast, accurate and repeatable prefix scans and IEEE functions."""
 
-from scanforge import math
+from scanforge import array_api, math
+from scanforge._api.accelerate import accelerate
 from scanforge._api.associative import associative_scan
 from scanforge._api.predicates import all_finite, isfinite, isinf, isnan
 from scanforge._api.recurrence import linear_recurrence
@@ -11,7 +12,9 @@ from scanforge._api.threads import get_num_threads, set_num_threads
 __version__ = "0.1.0"
 
 __all__ = [
+    "accelerate",
     "all_finite",
+    "array_api",
     "associative_scan",
     "cummax",
     "cummin",

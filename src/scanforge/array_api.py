@@ -1,0 +1,85 @@
+"""The functions of the Python array API standard that scanforge has, with the standard's rules."""
+
+import typing as _typing
+
+from scanforge._api import predicates as _predicates
+from scanforge._api import scan_options as _scan_options
+from scanforge._api import scans as _scans
+from scanforge._api import spacing as _spacing
+from scanforge._api.arguments import type_name as _type_name
+from scanforge._frameworks import framework_of as _framework_of
+from scanforge._frameworks import untraced as _untraced
+
+__all__ = ["cumulative_prod", "cumulative_sum", "isfinite", "isinf", "isnan", "nextafter"]
+
+_Array: _typing.TypeAlias = _typing.Any
+
+
+def cumulative_sum(
+    x: _Array,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: _typing.Any = None,
+    include_initial: bool = False,
+) -> _Array:
+    """The running sum. Above one dimension it needs an axis; unsigned integers stay unsigned."""
+    return _scan("cumulative_sum", _scans.cumsum, x, axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: _Array,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: _typing.Any = None,
+    include_initial: bool = False,
+) -> _Array:
+    """The running product, with the rules of `cumulative_sum`."""
+    return _scan("cumulative_prod", _scans.cumprod, x, axis, dtype, include_initial)
+
+
+def isnan(x: _Array, /) -> _Array:
+    """Which elements are NaN. A complex number is if either part is."""
+    return _predicates.isnan(_checked(x))
+
+
+def isinf(x: _Array, /) -> _Array:
+    """Which elements are infinite. A complex number is if either part is."""
+    return _predicates.isinf(_checked(x))
+
+
+def isfinite(x: _Array, /) -> _Array:
+    """Which elements are neither NaN nor infinite."""
+    return _predicates.isfinite(_checked(x))
+
+
+def nextafter(x1: _Array, x2: _Array, /) -> _Array:
+    """The float next to `x1` in the direction of `x2`. One of them may be a Python number."""
+    if type(x1) in (int, float):
+        return _spacing.nextafter(x1, _checked(x2, "x2"))
+    toward = x2 if type(x2) in (int, float) else _checked(x2, "x2")
+    return _spacing.nextafter(_checked(x1, "x1"), toward)
+
+
+def _checked(x: _Array, name: str = "x") -> _Array:
+    # NumPy returns scalars where the standard has 0-d arrays.
+    if _framework_of(x) is None and not hasattr(x, "__array_namespace__"):
+        raise TypeError(f"{name} must be an array, not {_type_name(x)}; convert it with asarray")
+    return x
+
+
+@_untraced
+def _scan(
+    name: str,
+    scan: _typing.Callable[..., _Array],
+    x: _Array,
+    axis: int | None,
+    dtype: _typing.Any,
+    include_initial: bool,
+) -> _Array:
+    _scan_options.require_axis(name, axis, tuple(_checked(x).shape))
+    framework = _framework_of(x)
+    if dtype is None and framework and framework.describe(x, "x").dtype.kind == "uint":
+        dtype = "uint64"
+    return scan(x, axis, dtype=dtype, include_initial=include_initial)
