@@ -12,6 +12,7 @@ from scanforge._backends.cpu.runtime import compiler, elf, pool_code
 from scanforge._backends.cpu.scans import choice, kernel
 from scanforge._backends.cpu.scans.plan import Variant
 from scanforge._dtypes import COMPLEX64, FLOAT16, FLOAT64, INT64
+from scanforge._operators.cumprod import product
 from scanforge._operators.cumsum import Sum
 from scanforge._operators.elementwise import Cast, Map
 from scanforge._operators.encoding import Encoding, Source
@@ -37,6 +38,11 @@ for dtype in np.float16, np.float32, np.float64:
     assert error.max() <= (1 if dtype is np.float16 else 16) * np.finfo(dtype).eps
 z = (x + 0.3j * x[::-1]).astype(np.complex64)
 assert abs(sf.logcumsumexp(z) - np.log(np.cumsum(np.exp(z.astype(complex))))).max() < 1e-5
+levels = np.random.default_rng(0).integers(-40, 40, (700, 9))
+gates = (2.0 ** np.diff(levels, axis=0, prepend=0)).astype(np.float32)
+for lines in gates, gates[:, 0]:
+    assert np.array_equal(sf.cumprod(lines, 0), np.cumprod(lines, 0))
+assert np.array_equal(sf.cumsum(np.ones(700), segments=np.arange(700) // 9), np.arange(700) % 9 + 1)
 assert np.array_equal(sf.nextafter(x, 0.0), np.nextafter(x, 0))
 x[-1] = np.nan
 assert np.array_equal(sf.isnan(x), np.isnan(x))
@@ -74,6 +80,7 @@ def _modules(processor):
     yield elementwise.build(cast, processor)
     for operator, length, lanes in [
         (Sum(FLOAT16), 1000, 1),
+        (product(FLOAT64), 1000, 1),
         (log_sum_exp(FLOAT64), 1000, 1),
         (log_sum_exp(COMPLEX64), 1000, 100),
     ]:
