@@ -26,6 +26,12 @@ class Interpreter(Runtime):
                 InterpreterBuilder,
                 TensorHandle,
             )
+            from triton.runtime.jit import JITFunction
+
+        # If PyTorch's compiler imported Triton first, its library functions are not interpreted.
+        JITFunction.__call__ = lambda own, *args, **options: InterpretedFunction(own.fn)(
+            *args, **options
+        )
 
         # Triton 3.9's own gives a comparison of two scalars the type of its operands.
         InterpreterBuilder.create_splat = lambda builder, type, scalar: TensorHandle(
