@@ -1,7 +1,6 @@
-"""The functions inside `torch.compile` and `torch.func`."""
+"""The functions inside `torch.compile`."""
 
 import numpy as np
-import pytest
 import torch
 from reference import assert_close, assert_identical
 
@@ -17,11 +16,3 @@ def test_a_0d_input_under_compile(torch_target):
 def test_a_gradient_under_compile(torch_target):
     compiled = torch.compile(lambda x: 2 * sf.logcumsumexp(x + 1), backend="aot_eager")
     assert_close(torch_target.gradient(compiled, np.zeros(2, "float32")), [3, 1])
-
-
-def test_func_transforms_are_an_error_and_never_a_silent_zero(torch_target):
-    x = torch_target.array(np.zeros(2, "float32"))
-    with pytest.raises((TypeError, RuntimeError)):
-        torch.func.grad(lambda x: sf.logcumsumexp(x).sum())(x)
-    with pytest.raises((TypeError, RuntimeError)):
-        torch.func.jvp(sf.cumsum, (x,), (x + 1,))

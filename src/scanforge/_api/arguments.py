@@ -63,6 +63,8 @@ class Home:
         """An `out` argument, checked."""
         if framework_of(out) is None:
             raise TypeError(f"{name} must be a {self.framework.name} array, not {type_name(out)}")
+        if self.framework.ops.traces(out):
+            raise ValueError(f"{name} cannot be used inside a transform; use the result instead")
         out, spec = self.array(out, name)
         if spec.dtype is not dtype:
             raise TypeError(f"{name} has dtype {spec.dtype}, but the result has dtype {dtype}")

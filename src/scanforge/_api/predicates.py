@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home
+from scanforge._api.scans import cummin
+from scanforge._derivatives.discrete import Elementwise
 from scanforge._dtypes import BOOL
 from scanforge._engine import elementwise
 from scanforge._frameworks import framework_of, untraced
@@ -38,6 +40,10 @@ def all_finite(arrays: Any, /) -> Any:
         named = [("arrays", arrays)]
     home = Home(named)
     checked = [home.array(array, name, exact=True) for name, array in named]
+    ops = home.framework.ops
+    if ops.traces(*(array for array, _ in checked)):
+        flags = ops.concatenate([ops.reshape(isfinite(a), (s.size,)) for a, s in checked], 0)
+        return cummin(flags, return_final=True)[1]
     return elementwise.holds_everywhere(AllFinite, checked, home.framework, home.device)
 
 
@@ -50,6 +56,8 @@ def _test(predicate: type[Predicate], x: Any, out: Any) -> Any:
         home = Home((("x", x), ("out", out)))
         x, spec = home.array(x, "x", exact=True)
     if out is None:
+        if framework and framework.ops.traces(x):
+            return framework.ops.apply(Elementwise(predicate(spec.dtype), BOOL), x)[0]
         return elementwise.apply(predicate(spec.dtype), BOOL, ((x, spec),))
     elementwise.apply_into(*home.output(out, spec.shape, BOOL), predicate(spec.dtype), ((x, spec),))
     home.framework.mark_written(out)

@@ -63,7 +63,7 @@ def linear_recurrence(
         framework
         and framework is framework_of(a)
         and None is dtype is initial is where is segments is offsets is out
-        and not (flags[-1] or framework.ops.records(a, b))
+        and not (flags[-1] or framework.ops.records(a, b) or framework.ops.traces(a, b))
     ):
         specs = framework.describe(a, "a"), framework.describe(b, "b")
         # Integers take the library's default float, which may change between calls.

@@ -11,11 +11,15 @@ import numpy as np
 from scanforge._api.arguments import Home
 from scanforge._api.scan_options import Flags, Restrictions
 from scanforge._derivatives.broadcast import broadcast_to
+from scanforge._derivatives.discrete import IdMarks
+from scanforge._derivatives.rule import Unbatched
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import CPU, Array, Scalar, Spec
 from scanforge._layout import Shape, broadcasts_to, padded, resized
 from scanforge._operators.elementwise import Cast
+
+_SAME_OFFSETS = "offsets must be the same for a whole batch; pass segments, whose ids may differ"
 
 
 def check_combination(restrictions: Restrictions, flags: Flags) -> None:
@@ -57,7 +61,7 @@ def id_marks(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array
     ids = _aligned(home, array, spec, "segments", shape, axis)
     if ids.shape[axis or 0] < 2 or 0 in shape:
         return None
-    return marks.from_ids(ids, home.framework.describe(ids, "segments"), axis or 0)
+    return home.framework.ops.apply(IdMarks(axis or 0), ids)[0]
 
 
 def _aligned(
@@ -93,10 +97,14 @@ class Offsets:
         if not spec.dtype.is_integer:
             raise TypeError(f"offsets has dtype {spec.dtype}, but must hold integers")
         if self._checked:
-            values = own_home.framework.as_numpy(array)
-            self._check(values)
-            array = home.framework.from_host(values.astype(np.int64), home.device, exact=True)
-        self._offsets = array, home.framework.describe(array, "offsets")
+
+            def checked(array: Array) -> Array:
+                values = own_home.framework.as_numpy(array)
+                self._check(values)
+                return home.framework.from_host(values.astype(np.int64), home.device, exact=True)
+
+            (array,) = self._ops.apply(Unbatched(checked, _SAME_OFFSETS), array)
+        self._offsets = array
         # Of initial and final values.
         self.shape = resized(shape, axis, spec.size - 1)
 
@@ -114,9 +122,7 @@ class Offsets:
             )
 
     def marks(self) -> Array:
-        return self._along_axis(
-            marks.from_offsets(*self._offsets, self._length, checked=self._checked)
-        )
+        return self._along_axis(self._derive(marks.from_offsets, checked=self._checked))
 
     def spread(self, initial: Array | Scalar, reverse: bool) -> Array | Scalar:
         """Moves each segment's initial value to its first position."""
@@ -126,7 +132,7 @@ class Offsets:
         initial = ops.reshape(initial, padded(tuple(initial.shape), len(self._shape)))
         if initial.shape[axis] == 1:
             return initial
-        firsts = marks.segment_ends(*self._offsets, length, highest=reverse, other=length)
+        firsts = self._derive(marks.segment_ends, highest=reverse, other=length)
         return ops.place(initial, firsts, axis, length + 1)[(slice(None),) * axis + (slice(-1),)]
 
     def collector(
@@ -136,12 +142,12 @@ class Offsets:
 
         What it needs of the caller's arrays is copied now, since `out` may overwrite them.
         """
-        ops, initial = self._ops, self._ops.array(initial, self._offsets[0])
-        if ops.records(initial):
+        ops, initial = self._ops, self._ops.array(initial, self._offsets)
+        if ops.records(initial) or ops.traces(initial):
             initial = ops.cast(initial, dtype)
         else:
             initial = elementwise.apply(Cast(dtype), dtype, [ops.library.argument(initial)])
-        lasts = marks.segment_ends(*self._offsets, self._length, highest=not reverse, other=-1)
+        lasts = self._derive(marks.segment_ends, highest=not reverse, other=-1)
 
         def collect(finals: Array) -> Array:
             is_filled, starts = lasts >= 0, broadcast_to(ops, initial, self.shape)
@@ -149,6 +155,13 @@ class Offsets:
             return ops.where(self._along_axis(is_filled), finals, starts)
 
         return collect
+
+    def _derive(self, function: Callable[..., Array], **options: int) -> Array:
+        def run(offsets: Array) -> Array:
+            spec = self._ops.library.describe(offsets, "offsets")
+            return function(offsets, spec, self._length, **options)
+
+        return self._ops.apply(Unbatched(run, _SAME_OFFSETS), self._offsets)[0]
 
     def _along_axis(self, line: Array) -> Array:
         return self._ops.reshape(line, resized((1,) * len(self._shape), self._axis, len(line)))

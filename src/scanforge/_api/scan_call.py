@@ -90,7 +90,8 @@ def call_scan(
     restricted = mask is not None or marks is not None
     starts = starts or job.default_initial(request, masked=mask is not None)
 
-    inputs, records = job.inputs, _records(home, job, *starts)
+    inputs = job.inputs
+    records = _records(home, job, *starts) or ops.traces(*inputs, *starts, mask, marks)
     # The engine flattens a lone array without a temporary one.
     flattens = job.axis is None and (restricted or records or len(inputs) + len(job.outputs) > 2)
     if flattens:

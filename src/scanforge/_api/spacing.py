@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, integer
+from scanforge._derivatives.discrete import Elementwise
 from scanforge._derivatives.nextafter import NextAfterRule
 from scanforge._dtypes import FLOAT64, INT64, DType
 from scanforge._engine import elementwise
@@ -40,7 +41,7 @@ def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any
         elementwise.apply_into(*target, NextAfter(dtype), arguments)
         home.framework.mark_written(out)
         return out
-    if home.framework.ops.records(x, toward):
+    if home.framework.ops.records(x, toward) or home.framework.ops.traces(x, toward):
         rule = NextAfterRule(dtype, (_shape(arguments[0][1]), _shape(arguments[1][1]), shape))
         return home.framework.ops.apply(rule, *(value for value, _ in arguments))[0]
     return elementwise.apply(NextAfter(dtype), dtype, arguments)
@@ -52,7 +53,11 @@ def ulp_distance(x: Any, y: Any, /) -> Any:
 
     The two zeros are 0 apart. A NaN gives the largest int64.
     """
-    arguments, dtype, _ = _float_pair(Home((("x", x), ("y", y))), {"x": x, "y": y})
+    home = Home((("x", x), ("y", y)))
+    arguments, dtype, _ = _float_pair(home, {"x": x, "y": y})
+    if home.framework.ops.traces(x, y):
+        rule = Elementwise(UlpDistance(dtype), INT64)
+        return home.framework.ops.apply(rule, *(value for value, _ in arguments))[0]
     return elementwise.apply(UlpDistance(dtype), INT64, arguments)
 
 

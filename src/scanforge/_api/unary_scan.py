@@ -62,7 +62,7 @@ def call_unary(
         framework
         and None is initial is where is segments is offsets is out
         and False is return_indices is flags[-1]
-        and not framework.ops.records(x)
+        and not (framework.ops.records(x) or framework.ops.traces(x))
     ):
         spec = framework.describe(x, "x")
         return _plain(function, spec, axis, _type(function, framework, spec, dtype), flags)(x)

@@ -52,6 +52,10 @@ class _Repeat(Rule):
     def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         return (broadcast_to(ops, tangents[0], self.shape),)
 
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        (array,) = ops.aligned(inputs, len(self.shape))
+        return ops.apply(_Repeat(tuple(array.shape), (size, *self.shape), self.dtype), array)
+
 
 @dataclass(frozen=True)
 class _Total(Rule):
@@ -70,3 +74,6 @@ class _Total(Rule):
 
     def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         return ops.apply(self, *tangents)
+
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        return ops.apply(_Total((size, *self.shape), self.axis + 1, self.dtype), *inputs)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from scanforge._derivatives.recurrence import RecurrenceRule
 from scanforge._derivatives.rule import Arrays, Calculus
-from scanforge._derivatives.scan import Extended, Point, ScanRule, with_marks
+from scanforge._derivatives.scan import Extended, NoRule, Point, ScanRule
 from scanforge._dtypes import BOOL, at_least_float32
-from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._operators.extremes import Extreme, Holds
@@ -44,6 +43,5 @@ class ExtremeRule(ScanRule):
         """Where the extreme stays what it was."""
         operator = Holds(self._extreme.dtype, self._extreme.highest)
         request = core._replace(operator=operator, exclusive=True, outputs=(BOOL,), finals=())
-        starts = [] if at.initial is None else [ops.library.argument(at.initial)]
-        (holds,) = engine.scan(*with_marks(ops.library, request, at.values[:1], at.marks), starts)
+        (holds,) = NoRule.apply(ops, request, at.values[0], at.initial, None, at.marks)
         return holds if at.mask is None else holds | ~at.mask

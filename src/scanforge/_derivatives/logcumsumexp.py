@@ -11,11 +11,20 @@ from dataclasses import dataclass
 
 from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
-from scanforge._derivatives.scan import Extended, Point, ScanRule, extended, line_shape, with_marks
+from scanforge._derivatives.scan import (
+    Extended,
+    Point,
+    ScanRule,
+    batched,
+    extended,
+    line_shape,
+    with_marks,
+)
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Argument, Array, Library, Scalar
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
+from scanforge._layout import Shape
 from scanforge._operators.softmax_weights import ScaledSum, WeightedMean, WeightedShare
 
 
@@ -55,6 +64,18 @@ class Weights(Rule):
             zeros = ops.zeros(self.scan.shape, self.scan.operator.dtype, at[0])
             vector = Extended(zeros, vector.extra)
         return extended(ops.apply(self, *at, *vector))
+
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        scan, marks = batched(self.scan, size), inputs[2]
+        whole, line = scan.shape, line_shape(scan, marks)
+
+        def spread(operand: Array, shape: Shape) -> Array:
+            if operand is None or isinstance(operand, Scalar):
+                return operand
+            return broadcast_to(ops, ops.aligned([operand], len(shape) - 1)[0], shape)
+
+        operands = map(spread, inputs, (whole, line, whole, whole, line))
+        return ops.apply(type(self)(scan), *operands)
 
     def initial_or_identity(self, initial: Array) -> Array:
         return to_scalar(-math.inf, self.scan.operator.state_type) if initial is None else initial

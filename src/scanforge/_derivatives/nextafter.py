@@ -8,7 +8,7 @@ from scanforge._derivatives.broadcast import broadcast_to, sum_to
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
-from scanforge._engine.arrays import Library
+from scanforge._engine.arrays import Library, Scalar
 from scanforge._layout import Shape
 from scanforge._operators.ieee import NextAfter
 
@@ -36,3 +36,8 @@ class NextAfterRule(Rule):
         if dx is None:
             return (ops.zeros(self.shapes[2], self.dtype, dtoward),)
         return (broadcast_to(ops, dx, self.shapes[2]),)
+
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        inputs = ops.aligned(inputs)
+        x, toward = (() if isinstance(a, Scalar) else tuple(a.shape) for a in inputs[:2])
+        return ops.apply(NextAfterRule(self.dtype, (x, toward, (size, *self.shapes[2]))), *inputs)

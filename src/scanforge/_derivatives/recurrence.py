@@ -55,7 +55,8 @@ class RecurrenceRule(ScanRule):
             outputs=(self.state_type,),
             finals=self.finals_for_initial(),
         )
-        if not ops.records(*at.values, at.initial, *cotangent):
+        operands = (*at.values, at.initial, at.marks, *cotangent)
+        if not (ops.records(*operands) or ops.traces(*operands)):
             return self._pull_fused(ops.library, core, back, at, cotangent)
         g, final = cotangent
         gates = self._gates(ops, at)
@@ -140,6 +141,9 @@ class _Product(Rule):
         first, *rest = (ops.apply(self, other, d)[0] for other, d in pairs if d is not None)
         return (sum(rest, first),)
 
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        return ops.apply(self, *ops.aligned(inputs))
+
 
 @dataclass(frozen=True)
 class _Exponential(Rule):
@@ -155,3 +159,6 @@ class _Exponential(Rule):
 
     def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         return ops.apply(_Product(self.dtype), *outputs, *tangents)
+
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        return ops.apply(self, *inputs)

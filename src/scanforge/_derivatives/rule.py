@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 from scanforge._dtypes import DType
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array, Library, Scalar
 from scanforge._engine.scalars import to_scalar
-from scanforge._layout import Shape
+from scanforge._layout import Shape, padded
 
 # An entry is an array, or None for an absent operand or a zero derivative. Operands may be Scalars.
 Arrays = Sequence[Array]
@@ -36,6 +37,33 @@ class Rule(ABC):
     @abstractmethod
     def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays: ...
 
+    @abstractmethod
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        """Many calls at once. Each array has a further, first dimension, of `size` or of 1."""
+
+
+class Discrete(Rule):
+    """A step with one result and no derivative."""
+
+    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+        return (None,) * len(inputs)
+
+    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+        return (None,)
+
+
+@dataclass(frozen=True)
+class Unbatched(Discrete):
+    function: Callable[..., Array]
+    # What to tell a user whose arrays differ across a batch.
+    refusal: str = ""
+
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
+        return (self.function(*inputs),)
+
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        raise ValueError(self.refusal)
+
 
 class Calculus(ABC):
     """Differentiable operations, beyond the arrays' own arithmetic and indexing."""
@@ -46,6 +74,10 @@ class Calculus(ABC):
     @abstractmethod
     def records(self, *values: object) -> bool:
         """Whether derivatives of what is computed from these values may be asked for."""
+
+    def traces(self, *values: object) -> bool:
+        """Whether arrays may be stand-ins without memory, which only `apply` can run kernels on."""
+        return False
 
     @abstractmethod
     def apply(self, rule: Rule, *inputs: Array) -> Arrays: ...
@@ -77,7 +109,18 @@ class Calculus(ABC):
         if not isinstance(value, Scalar):
             return value
         device = self.library.describe(like, "array").device
-        return elementwise.full((), value, self.library, device)[0]
+        fill = Unbatched(lambda: elementwise.full((), value, self.library, device)[0])
+        return self.apply(fill)[0]
+
+    def aligned(self, arrays: Arrays, rank: int | None = None) -> Arrays:
+        """The operands of `Rule.batch`, with `rank` dimensions each after the first."""
+        shapes = [None if x is None or isinstance(x, Scalar) else tuple(x.shape) for x in arrays]
+        if rank is None:
+            rank = max(len(shape) - 1 for shape in shapes if shape)
+        return [
+            self.reshape(x, (shape[0], *padded(shape[1:], rank))) if shape else x
+            for x, shape in zip(arrays, shapes, strict=True)
+        ]
 
     def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
         return self.broadcast(self.array(to_scalar(0, dtype), like), shape)

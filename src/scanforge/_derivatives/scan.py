@@ -98,6 +98,13 @@ class ScanRule(Rule):
             values = ops.concatenate(pieces[::-1] if request.reverse else pieces, self._axis)
         return (values, *[None] * (len(request.outputs) - 1), *[final] * len(request.finals))
 
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        request, count = self.request, len(self.request.operator.input_types)
+        rank, line_rank = len(request.shape), len(line_shape(request, inputs[-1]))
+        values, limits = (ops.aligned(part, rank) for part in (inputs[:count], inputs[-2:]))
+        initial = ops.aligned(inputs[count:-2], line_rank)
+        return self.apply(ops, batched(request, size), *values, *initial, *limits)
+
     @property
     def _axis(self) -> int:
         assert self.request.axis is not None
@@ -146,6 +153,11 @@ def with_marks(
     )
 
 
+def batched(request: ScanRequest, size: int) -> ScanRequest:
+    assert request.axis is not None
+    return request._replace(shape=(size, *request.shape), axis=request.axis + 1)
+
+
 def extended(results: Arrays) -> Extended:
     return Extended(*(*results, None)[:2])
 
@@ -175,7 +187,7 @@ class SumRule(ScanRule):
 
 
 class NoRule(ScanRule):
-    """For the user's own operator."""
+    """For the user's own operator, and for scans without a floating result."""
 
     needed_inputs = slice(0)
 

@@ -15,21 +15,34 @@ from scanforge._layout import Shape, resized
 
 # PyTorch moves these types only as their signed twins.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_is_transforming = torch._C._are_functorch_transforms_active
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 class TorchCalculus(Calculus):
     def records(self, *values: object) -> bool:
         for value in values:
             if isinstance(value, torch.Tensor) and (
-                (value.requires_grad and torch.is_grad_enabled()) or _has_tangent(value)
+                (value.requires_grad and torch.is_grad_enabled())
+                # A transform's wrapper hides what the transforms around it record.
+                or (_is_inexact(value.dtype) if _is_wrapped(value) else _has_tangent(value))
             ):
                 return True
         return False
 
+    def traces(self, *values: object) -> bool:
+        for value in values:
+            if isinstance(value, torch.Tensor) and _is_wrapped(value):
+                return True
+        return bool(_is_transforming())
+
     def apply(self, rule: Rule, *inputs: Array) -> Arrays:
-        if not self.records(*inputs):
-            return rule.run(self.library, inputs)
-        outputs: Arrays = Scanforge.apply(self, rule, *inputs)  # type: ignore[no-untyped-call]
+        function: Any = ScanforgeTransformed
+        if not self.traces(*inputs):
+            if not self.records(*inputs):
+                return rule.run(self.library, inputs)
+            function = Scanforge
+        outputs: Arrays = function.apply(self, rule, *inputs)
         return outputs
 
     def reshape(self, array: Array, shape: Shape) -> Array:
@@ -52,7 +65,11 @@ class TorchCalculus(Calculus):
 
     def place(self, array: Array, indices: Array, axis: int, length: int) -> Array:
         shape = resized(tuple(array.shape), axis, length)
-        return _moved(lambda a: a.new_zeros(shape).index_copy_(axis, indices, a), array)
+        return _moved(lambda a: a.new_zeros(shape).index_copy(axis, indices, a), array)
+
+
+def _is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:
@@ -73,17 +90,7 @@ class Scanforge(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, ops: TorchCalculus, rule: Rule, *inputs: Array) -> tuple[Array, ...]:
         outputs = tuple(rule.run(ops.library, inputs))
-        ctx.set_materialize_grads(False)
-        ctx.ops, ctx.rule = ops, rule
-        ctx.input_types = [x.dtype if isinstance(x, torch.Tensor) else None for x in inputs]
-        ctx.output_models = [(y.shape, y.dtype, y.device) for y in outputs]
-        ctx.scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
-        kept: list[Array] = [None] * len(inputs)
-        needed = inputs[rule.needed_inputs]
-        kept[rule.needed_inputs] = [x if isinstance(x, torch.Tensor) else None for x in needed]
-        kept += [y if rule.needs_outputs else None for y in outputs]
-        ctx.save_for_backward(*kept)
-        ctx.save_for_forward(*kept)
+        _remember(ctx, ops, rule, inputs, outputs)
         return outputs
 
     @staticmethod
@@ -102,16 +109,71 @@ class Scanforge(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Array) -> tuple[Array, ...]:
-        operands = _operands(ctx, ctx.saved_tensors)
-        results = ctx.rule.jvp(ctx.ops, *operands, _with_memory(tangents[2:]))
-        return tuple(
-            None
-            if not (dtype.is_floating_point or dtype.is_complex)
-            else torch.zeros(shape, dtype=dtype, device=device)
-            if dy is None
-            else _own(dy, dtype, tangents).reshape(shape)
-            for dy, (shape, dtype, device) in zip(results, ctx.output_models, strict=True)
-        )
+        return _pushed(ctx, ctx.saved_tensors, tangents[2:])
+
+
+class ScanforgeTransformed(torch.autograd.Function):
+    """The form that torch.func asks for. It takes several times as long to call."""
+
+    @staticmethod
+    def forward(ops: TorchCalculus, rule: Rule, *inputs: Array) -> tuple[Array, ...]:
+        return tuple(rule.run(ops.library, _with_memory(inputs)))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Arrays) -> None:
+        _remember(ctx, inputs[0], inputs[1], inputs[2:], output)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> tuple[Array, ...]:
+        return Scanforge.backward(ctx, *cotangents)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Array) -> tuple[Array, ...]:
+        # PyTorch turns forward mode off in here, which would make an outer jvp silently zero.
+        with forward_ad._set_fwd_grad_enabled(True):
+            return _pushed(ctx, [_primal(x) for x in ctx.saved_tensors], tangents[2:])
+
+    @staticmethod
+    def vmap(
+        info: Any, in_dims: tuple[Any, ...], ops: TorchCalculus, rule: Rule, *inputs: Array
+    ) -> tuple[tuple[Array, ...], int]:
+        leading = [
+            x if not isinstance(x, torch.Tensor) else x[None] if d is None else x.movedim(d, 0)
+            for x, d in zip(inputs, in_dims[2:], strict=True)
+        ]
+        return tuple(rule.batch(ops, info.batch_size, leading)), 0
+
+
+def _primal(x: Array) -> Array:
+    return x if x is None or not _is_inexact(x.dtype) else forward_ad.unpack_dual(x).primal
+
+
+def _remember(ctx: Any, ops: TorchCalculus, rule: Rule, inputs: Arrays, outputs: Arrays) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.ops, ctx.rule = ops, rule
+    ctx.input_types = [x.dtype if isinstance(x, torch.Tensor) else None for x in inputs]
+    ctx.output_models = [(y.shape, y.dtype, y.device) for y in outputs]
+    ctx.scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
+    kept: list[Array] = [None] * len(inputs)
+    needed = inputs[rule.needed_inputs]
+    kept[rule.needed_inputs] = [x if isinstance(x, torch.Tensor) else None for x in needed]
+    kept += [y if rule.needs_outputs else None for y in outputs]
+    ctx.save_for_backward(*kept)
+    ctx.save_for_forward(*kept)
+
+
+def _pushed(ctx: Any, saved: Arrays, tangents: Arrays) -> tuple[Array, ...]:
+    if not any(_is_inexact(dtype) for _, dtype, _ in ctx.output_models):
+        return (None,) * len(ctx.output_models)
+    results = ctx.rule.jvp(ctx.ops, *_operands(ctx, saved), _with_memory(tangents))
+    return tuple(
+        None
+        if not _is_inexact(dtype)
+        else torch.zeros(shape, dtype=dtype, device=device)
+        if dy is None
+        else _own(dy, dtype, tangents).reshape(shape)
+        for dy, (shape, dtype, device) in zip(results, ctx.output_models, strict=True)
+    )
 
 
 def _operands(ctx: Any, saved: Arrays) -> tuple[Arrays, Arrays]:
@@ -121,7 +183,9 @@ def _operands(ctx: Any, saved: Arrays) -> tuple[Arrays, Arrays]:
 
 def _with_memory(derivatives: Arrays) -> Arrays:
     """Autograd has a kind of zero tensor without memory, which a kernel could not read."""
-    return [d.clone() if d is not None and d._is_zerotensor() else d for d in derivatives]
+    return [
+        d.clone() if isinstance(d, torch.Tensor) and d._is_zerotensor() else d for d in derivatives
+    ]
 
 
 def _cast(array: Array, dtype: torch.dtype) -> Array:

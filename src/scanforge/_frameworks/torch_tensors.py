@@ -79,8 +79,8 @@ class Torch(Framework):
             address = 0
         if not address and array.numel():
             raise TypeError(
-                "a tensor has no memory behind it, as happens under torch.func transforms and "
-                "after its storage is freed; pass an ordinary tensor"
+                "a tensor has no memory behind it, as happens with is_grads_batched and "
+                "after its storage is freed; pass an ordinary tensor, or use torch.func"
             )
         return address
 
