@@ -246,7 +246,6 @@ def test_bad_steps(target, steps):
         pytest.param(lambda: np.ma.array([1.0, 2], mask=[0, 1]), "masked", id="masked"),
         pytest.param(lambda: scipy.sparse.eye_array(3, format="csr"), "sparse", id="scipy sparse"),
         pytest.param(lambda: torch.eye(3).to_sparse(), "sparse_coo", id="torch sparse"),
-        pytest.param(lambda: torch.ones(3, device="meta"), "meta", id="another device"),
         pytest.param(lambda: torch.empty(3, dtype=torch.bits8), "bits8", id="another torch type"),
         pytest.param(lambda: np.array([1.0, None]), "object", id="object"),
         pytest.param(lambda: np.ones(3, np.longdouble), "longdouble", id="longdouble"),

@@ -7,8 +7,6 @@ from scanforge._api import scan_options as _scan_options
 from scanforge._api import scans as _scans
 from scanforge._api import spacing as _spacing
 from scanforge._api.arguments import type_name as _type_name
-from scanforge._frameworks import framework_of as _framework_of
-from scanforge._frameworks import untraced as _untraced
 
 __all__ = ["cumulative_prod", "cumulative_sum", "isfinite", "isinf", "isnan", "nextafter"]
 
@@ -64,12 +62,11 @@ def nextafter(x1: _Array, x2: _Array, /) -> _Array:
 
 def _checked(x: _Array, name: str = "x") -> _Array:
     # NumPy returns scalars where the standard has 0-d arrays.
-    if _framework_of(x) is None and not hasattr(x, "__array_namespace__"):
+    if not (hasattr(x, "__dlpack__") or hasattr(x, "__array_namespace__")):
         raise TypeError(f"{name} must be an array, not {_type_name(x)}; convert it with asarray")
     return x
 
 
-@_untraced
 def _scan(
     name: str,
     scan: _typing.Callable[..., _Array],
@@ -79,7 +76,6 @@ def _scan(
     include_initial: bool,
 ) -> _Array:
     _scan_options.require_axis(name, axis, tuple(_checked(x).shape))
-    framework = _framework_of(x)
-    if dtype is None and framework and framework.describe(x, "x").dtype.kind == "uint":
+    if dtype is None and str(x.dtype).removeprefix("torch.").startswith("uint"):
         dtype = "uint64"
     return scan(x, axis, dtype=dtype, include_initial=include_initial)

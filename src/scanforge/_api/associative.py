@@ -9,17 +9,18 @@ import numpy as np
 
 from scanforge._api import scan_options
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, type_name
+from scanforge._api.capture import capturable
 from scanforge._api.scan_call import Job, call_scan
 from scanforge._api.scan_options import EVERY_KIND, Restrictions
 from scanforge._derivatives.scan import NoRule
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import CPU
-from scanforge._frameworks import framework_of, untraced
+from scanforge._frameworks import framework_of
 
 _NAME = "associative_scan"
 
 
-@untraced
+@capturable
 def associative_scan(
     combine: Callable[[Any, Any], Any],
     xs: Any,

@@ -5,30 +5,34 @@ from __future__ import annotations
 from typing import Any
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home
+from scanforge._api.capture import capturable
 from scanforge._api.scans import cummin
 from scanforge._derivatives.discrete import Elementwise
 from scanforge._dtypes import BOOL
 from scanforge._engine import elementwise
-from scanforge._frameworks import framework_of, untraced
+from scanforge._frameworks import framework_of
 from scanforge._operators.ieee import AllFinite, IsFinite, IsInf, IsNan, Predicate
 
 
+@capturable
 def isnan(x: Any, /, *, out: Any = None) -> Any:
     """Which elements are NaN, as a bool array. A complex number is if either part is."""
     return _test(IsNan, x, out)
 
 
+@capturable
 def isinf(x: Any, /, *, out: Any = None) -> Any:
     """Which elements are infinite, as a bool array. A complex number is if either part is."""
     return _test(IsInf, x, out)
 
 
+@capturable
 def isfinite(x: Any, /, *, out: Any = None) -> Any:
     """Which elements are neither NaN nor infinite, as a bool array."""
     return _test(IsFinite, x, out)
 
 
-@untraced
+@capturable
 def all_finite(arrays: Any, /) -> Any:
     """Whether every element of an array, or of a list or tuple of arrays, is finite.
 
@@ -47,7 +51,6 @@ def all_finite(arrays: Any, /) -> Any:
     return elementwise.holds_everywhere(AllFinite, checked, home.framework, home.device)
 
 
-@untraced
 def _test(predicate: type[Predicate], x: Any, out: Any) -> Any:
     framework = framework_of(x)
     if framework and out is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from scanforge._api import scan_options
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, flag
+from scanforge._api.capture import capturable
 from scanforge._api.scan_call import Job, call_scan, named, single_result
 from scanforge._api.scan_options import INEXACT_KINDS, Flags, Restrictions
 from scanforge._derivatives.recurrence import RecurrenceRule
@@ -18,14 +19,14 @@ from scanforge._engine import scan as engine
 from scanforge._engine.arrays import CACHE_SIZE, Array, Spec
 from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import to_scalar
-from scanforge._frameworks import NUMPY, framework_of, untraced
+from scanforge._frameworks import NUMPY, framework_of
 from scanforge._frameworks.base import Framework
 from scanforge._operators.recurrence import Recurrence
 
 _NAME = "linear_recurrence"
 
 
-@untraced
+@capturable
 def linear_recurrence(
     a: Any,
     b: Any,

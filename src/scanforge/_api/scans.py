@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, SupportsIndex
 
+from scanforge._api.capture import capturable
 from scanforge._api.scan_options import EVERY_KIND, INEXACT_KINDS, REAL_KINDS
 from scanforge._api.unary_scan import ScanFunction, call_unary
 from scanforge._derivatives.extremes import ExtremeRule
@@ -46,6 +47,7 @@ _LOGCUMSUMEXP = ScanFunction(
 _CUMMAX, _CUMMIN = _extreme("cummax", highest=True), _extreme("cummin", highest=False)
 
 
+@capturable
 def cumsum(
     x: Any,
     /,
@@ -94,6 +96,7 @@ def cumsum(
     return call_unary(_CUMSUM, x, axis, dim, dtype, flags, initial, where, segments, offsets, out)
 
 
+@capturable
 def logcumsumexp(
     x: Any,
     /,
@@ -122,6 +125,7 @@ def logcumsumexp(
     )
 
 
+@capturable
 def cumprod(
     x: Any,
     /,
@@ -147,6 +151,7 @@ def cumprod(
     return call_unary(_CUMPROD, x, axis, dim, dtype, flags, initial, where, segments, offsets, out)
 
 
+@capturable
 def cummax(
     x: Any,
     /,
@@ -177,6 +182,7 @@ def cummax(
     )
 
 
+@capturable
 def cummin(
     x: Any,
     /,

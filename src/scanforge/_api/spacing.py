@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, integer
+from scanforge._api.capture import capturable
 from scanforge._derivatives.discrete import Elementwise
 from scanforge._derivatives.nextafter import NextAfterRule
 from scanforge._dtypes import FLOAT64, INT64, DType
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import CACHE_SIZE, Argument, Scalar, Spec
 from scanforge._engine.scalars import to_scalar
-from scanforge._frameworks import NUMPY, untraced
+from scanforge._frameworks import NUMPY
 from scanforge._frameworks.base import Framework
 from scanforge._layout import Shape
 from scanforge._operators.ieee import NextAfter, UlpDistance
 
 
-@untraced
+@capturable
 def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any:
     """The float next to `x` in the direction of `toward`, exact in every real float type.
 
@@ -47,7 +48,7 @@ def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any
     return elementwise.apply(NextAfter(dtype), dtype, arguments)
 
 
-@untraced
+@capturable
 def ulp_distance(x: Any, y: Any, /) -> Any:
     """How many `nextafter` steps lie between `x` and `y`, as a saturating int64 array.
 

@@ -71,7 +71,7 @@ def _can_run(arguments: Sequence[Any]) -> bool:
     tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
     return not (
         not isinstance(arguments[0], torch.Tensor)
-        or any(type(x) not in (torch.Tensor, torch.nn.Parameter) for x in tensors)
+        or any(type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_meta for x in tensors)
         or _internals._is_tracing()
         or _internals._are_functorch_transforms_active()
         or _internals._len_torch_dispatch_stack()

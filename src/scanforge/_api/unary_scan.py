@@ -16,7 +16,7 @@ from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array, Spec
 from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import to_scalar
-from scanforge._frameworks import framework_of, untraced
+from scanforge._frameworks import framework_of
 from scanforge._frameworks.base import Framework
 from scanforge._operators.extremes import Extreme, IndexedExtreme
 from scanforge._operators.scan import ScanOperator
@@ -37,7 +37,6 @@ class ScanFunction:
     identity: float | None
 
 
-@untraced
 def call_unary(
     function: ScanFunction,
     x: Any,

@@ -18,14 +18,16 @@ CACHE_SIZE = 1024
 
 
 class Device(NamedTuple):
-    kind: str  # "cpu", "cuda" or "hip"
+    kind: str  # "cpu", "cuda", "hip" or "meta"
     number: int = 0
 
     def __str__(self) -> str:
-        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.number}"
+        return self.kind if self.kind in ("cpu", "meta") else f"{self.kind}:{self.number}"
 
 
 CPU = Device("cpu")
+# Its arrays have shapes and types, but no values.
+META = Device("meta")
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from scanforge._backends.base import Backend, Launch
 from scanforge._dtypes import UINT8
-from scanforge._engine.arrays import CACHE_SIZE, Device, Library
+from scanforge._engine.arrays import CACHE_SIZE, META, Device, Library
 
 Runner = Callable[[Sequence[int]], None]
 Planner = TypeVar("Planner", bound=Callable[..., Any])
@@ -29,12 +29,21 @@ def forget_plans() -> None:
         cached.cache_clear()
 
 
+class _Idle(Backend):
+    def map(self, *_: object, **__: object) -> Launch:
+        return Launch(lambda words, stream: None)
+
+    scan = map
+
+
 @functools.cache
 def backend_for(device: Device) -> Backend:
     if device.kind == "cpu":
         from scanforge._backends.cpu import CpuBackend
 
         return CpuBackend()
+    if device == META:
+        return _Idle()
     from scanforge._backends.gpu import gpu_backend
 
     return gpu_backend(device.kind, device.number)

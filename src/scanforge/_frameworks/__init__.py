@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.numpy_arrays import NUMPY
 
-__all__ = ["NUMPY", "framework_of", "untraced"]
-
-P = ParamSpec("P")
-R = TypeVar("R")
+__all__ = ["NUMPY", "framework_of"]
 
 _by_type: dict[type, Framework | None] = {np.ndarray: NUMPY}
 
@@ -37,18 +31,3 @@ def _find(kind: type) -> Framework | None:
 
         return TORCH
     return None
-
-
-def untraced(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes `torch.compile` call `function` as it is: it works on addresses, not on tensors."""
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if "torch._dynamo" in sys.modules:
-            compiler = sys.modules["torch"].compiler
-            if compiler.is_compiling():
-                result: R = compiler.disable(function)(*args, **kwargs)
-                return result
-        return function(*args, **kwargs)
-
-    return call

@@ -145,7 +145,8 @@ class ScanforgeTransformed(torch.autograd.Function):
 
 
 def _primal(x: Array) -> Array:
-    return x if x is None or not _is_inexact(x.dtype) else forward_ad.unpack_dual(x).primal
+    ad: Any = forward_ad
+    return x if x is None or not _is_inexact(x.dtype) else ad.unpack_dual(x).primal
 
 
 def _remember(ctx: Any, ops: TorchCalculus, rule: Rule, inputs: Arrays, outputs: Arrays) -> None:

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import torch
 
 from scanforge._dtypes import BY_NAME, INT64, DType
-from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
+from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spec
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.torch_autograd import TorchCalculus
 from scanforge._layout import Shape, dense_strides
@@ -18,11 +18,14 @@ from scanforge._operators.encoding import Encoding
 
 _OURS: dict[object, DType] = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
 _PYTHON_TYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+_NO_GPU = {"cpu": CPU, "meta": META}
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
 def _torch_device(device: Device) -> torch.device:
-    return torch.device("cpu") if device == CPU else torch.device("cuda", device.number)
+    return (
+        torch.device(device.kind) if device.kind in _NO_GPU else torch.device("cuda", device.number)
+    )
 
 
 @functools.lru_cache(CACHE_SIZE)
@@ -38,13 +41,9 @@ def _spec(
     ours = _OURS.get(dtype)
     if ours is None:
         return f"has dtype {dtype}, which is not supported; use one of {', '.join(BY_NAME)}"
-    if device.type not in ("cpu", "cuda"):
+    if device.type not in ("cuda", *_NO_GPU):
         return f"is on the {device.type} device; move it to cpu or cuda"
-    place = (
-        CPU
-        if device.type == "cpu"
-        else Device("hip" if torch.version.hip else "cuda", device.index)
-    )
+    place = _NO_GPU.get(device.type) or Device("hip" if torch.version.hip else "cuda", device.index)
     encoding = Encoding(ours, conjugated=conjugated, negated=negated)
     return Spec(TORCH, place, encoding, tuple(shape), tuple(s * ours.itemsize for s in strides))
 
@@ -77,7 +76,7 @@ class Torch(Framework):
             address: int = array.data_ptr()
         except RuntimeError:
             address = 0
-        if not address and array.numel():
+        if not address and array.numel() and not array.is_meta:
             raise TypeError(
                 "a tensor has no memory behind it, as happens with is_grads_batched and "
                 "after its storage is freed; pass an ordinary tensor, or use torch.func"
@@ -96,7 +95,7 @@ class Torch(Framework):
         )
 
     def stream(self, device: Device) -> int:
-        return 0 if device is CPU else torch._C._cuda_getCurrentRawStream(device.number)
+        return 0 if device.kind in _NO_GPU else torch._C._cuda_getCurrentRawStream(device.number)
 
     def to_dtype(self, dtype: Any) -> DType | None:
         if isinstance(dtype, str | type):

@@ -1,0 +1,34 @@
+"""Diverts public calls while PyTorch records a graph, which could not see a kernel's work."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+if "torch" in sys.modules:  # an exported program needs the operators before any call
+    import scanforge._api.torch_ops  # noqa: F401
+
+
+def capturable(function: Callable[P, R]) -> Callable[P, R]:
+    name = function.__name__
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        torch = sys.modules.get("torch")
+        if torch is not None and (
+            torch.compiler.is_compiling()
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._is_tracing()
+        ):
+            from scanforge._api.torch_capture import record
+
+            result: R = record(name, function, args, kwargs)
+            return result
+        return function(*args, **kwargs)
+
+    return call

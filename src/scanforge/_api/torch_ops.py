@@ -1,0 +1,255 @@
+"""The operators that stand for scanforge's functions in PyTorch's graphs.
+
+Exported programs store these names and schemas, so an operator may only gain optional arguments.
+Eager calls go around them: dispatch would double the time of a small call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+from torch.utils._python_dispatch import _disable_current_modes
+
+FLAGS = ("reverse", "exclusive", "include_initial", "return_final", "return_indices", "log_a")
+_SCAN_ARGUMENTS = (
+    "str function, Tensor? a, Tensor? b, Tensor? initial, "
+    "Tensor? where, Tensor? segments, Tensor? offsets, "
+    "Scalar? a_number, Scalar? b_number, Scalar? initial_number, int? axis, ScalarType? dtype, "
+) + ", ".join(f"bool {flag}" for flag in FLAGS)
+
+
+def _public(name: str) -> Any:
+    return getattr(sys.modules["scanforge"], name).__wrapped__
+
+
+def _either(tensor: Tensor | None, number: Any) -> Any:
+    return number if tensor is None else tensor
+
+
+def _stand_in(operand: Any) -> Any:
+    """Enough to learn a result's type from, without looking at a size that may be symbolic."""
+    if isinstance(operand, Tensor):
+        return torch.empty((1,) * operand.dim(), dtype=operand.dtype, device="meta")
+    return {torch.SymInt: 1, torch.SymFloat: 1.0}.get(type(operand), operand)
+
+
+def _empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype, *, ordered: bool) -> Tensor:
+    """A graph must know each result's strides: those of `like` if `ordered`, or C order."""
+    return torch.empty_like(like, dtype=dtype) if ordered else like.new_empty(shape, dtype=dtype)
+
+
+def _arranged(result: Tensor, like: Tensor, *, ordered: bool) -> Tensor:
+    """`result` with the strides that `_empty` promises. It nearly always has them."""
+    if not ordered or like.is_contiguous():
+        return result.contiguous()
+    if result.stride() == torch.empty_like(like, device="meta").stride():
+        return result
+    return torch.empty_like(like, dtype=result.dtype).copy_(result)
+
+
+class _Scan(NamedTuple):
+    """The arguments of the operator. The input of a scan that takes one array is `b`."""
+
+    function: str
+    a: Any
+    b: Any
+    initial: Any
+    where: Any
+    segments: Any
+    offsets: Any
+    a_number: Any
+    b_number: Any
+    initial_number: Any
+    axis: int | None
+    dtype: torch.dtype | None
+    reverse: bool
+    exclusive: bool
+    include_initial: bool
+    return_final: bool
+    return_indices: bool
+    log_a: bool
+
+    @property
+    def operands(self) -> list[Any]:
+        both = _either(self.a, self.a_number), _either(self.b, self.b_number)
+        return [operand for operand in both if operand is not None]
+
+    @property
+    def leader(self) -> Tensor:
+        leader: Tensor = _either(self.b, self.a)
+        return leader
+
+    def keeps_order(self, result: int, shape: Sequence[int]) -> bool:
+        is_values = result <= self.return_indices and not self.include_initial
+        return is_values and _same_shape(shape, self.leader.shape)
+
+    def call(self, operands: Sequence[Any], **options: Any) -> list[Tensor]:
+        options |= {flag: True for flag in FLAGS if getattr(self, flag)}
+        results = _public(self.function)(*operands, self.axis, dtype=self.dtype, **options)
+        return list(results) if isinstance(results, tuple) else [results]
+
+    def run(self) -> list[Tensor]:
+        limits = {"where": self.where, "segments": self.segments, "offsets": self.offsets}
+        return self.call(
+            self.operands, initial=_either(self.initial, self.initial_number), **limits
+        )
+
+
+def _same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
+    return len(first) == len(second) and all(a == b for a, b in zip(first, second, strict=True))
+
+
+@custom_op("scanforge::scan", mutates_args=(), schema=f"({_SCAN_ARGUMENTS}) -> Tensor[]")
+def scan(*arguments: Any) -> list[Tensor]:
+    call = _Scan(*arguments)
+    with torch.no_grad():
+        return [
+            _arranged(result, call.leader, ordered=call.keeps_order(index, result.shape))
+            for index, result in enumerate(call.run())
+        ]
+
+
+@scan.register_fake
+def _scan_results(*arguments: Any) -> list[Tensor]:
+    call = _Scan(*arguments)
+    with _disable_current_modes():
+        types = [result.dtype for result in call.call(list(map(_stand_in, call.operands)))]
+    given = _broadcast_shape(call.operands)
+    line = [math.prod(given)] if call.axis is None or not given else given
+    axis = (call.axis or 0) % len(line)
+    before, after = line[:axis], line[axis + 1 :]
+    values = [*before, line[axis] + call.include_initial, *after]
+    segments = [] if call.offsets is None else [call.offsets.numel() - 1]
+    shapes = [values if given or call.include_initial else []] * (1 + call.return_indices)
+    shapes += [[*before, *segments, *after]] * call.return_final
+    return [
+        _empty(call.leader, shape, dtype, ordered=call.keeps_order(index, shape))
+        for index, (shape, dtype) in enumerate(zip(shapes, types, strict=True))
+    ]
+
+
+def _broadcast_shape(operands: Sequence[Any]) -> list[int]:
+    broadcast: Any = torch.broadcast_shapes
+    return list(broadcast(*(x.shape for x in operands if isinstance(x, Tensor))))
+
+
+@contextlib.contextmanager
+def _autograd_inside_an_operator() -> Iterator[None]:
+    internals: Any = torch._C
+    with (
+        torch.inference_mode(False),
+        internals._SetExcludeDispatchKeyGuard(internals.DispatchKey.AutogradFunctionality, False),
+        internals._SetExcludeDispatchKeyGuard(internals.DispatchKey.ADInplaceOrView, False),
+        torch.enable_grad(),
+        torch.autograd.set_multithreading_enabled(False),
+    ):
+        yield
+
+
+@custom_op(
+    "scanforge::scan_backward",
+    mutates_args=(),
+    schema=f"(Tensor[] cotangents, bool[] wanted, {_SCAN_ARGUMENTS}) -> Tensor[]",
+)
+def _scan_backward(cotangents: list[Tensor], wanted: list[bool], *arguments: Any) -> list[Tensor]:
+    """The wanted gradients of a, b and initial. It runs the scan again, for autograd to follow."""
+    with _autograd_inside_an_operator():
+        inputs: list[Any] = [
+            x if x is None else x.detach().requires_grad_(is_wanted)
+            for x, is_wanted in zip(arguments[1:4], wanted, strict=True)
+        ]
+        results = _Scan(arguments[0], *inputs, *arguments[4:]).run()
+        leaves = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+        floating = [result for result in results if _is_inexact(result)]
+        gradients = torch.autograd.grad(floating, leaves, cotangents, materialize_grads=True)
+    # A gradient may be a view of a cotangent, which no operator may return.
+    owned = (g.clone() if g._is_view() else g.detach() for g in gradients)
+    return [_arranged(g, x, ordered=True) for g, x in zip(owned, leaves, strict=True)]
+
+
+@_scan_backward.register_fake
+def _gradients(cotangents: list[Tensor], wanted: list[bool], *arguments: Any) -> list[Tensor]:
+    return [torch.empty_like(x) for x, w in zip(arguments[1:4], wanted, strict=True) if w]
+
+
+def _is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _remember_scan(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.save_for_backward(*inputs[1:7])
+    ctx.function, ctx.options = inputs[0], inputs[7:]
+    ctx.inexact = list(map(_is_inexact, output))
+
+
+def _pull_scan(ctx: Any, cotangents: list[Tensor]) -> tuple[Any, ...]:
+    wanted = list(ctx.needs_input_grad[1:4])
+    floating = [g for g, inexact in zip(cotangents, ctx.inexact, strict=True) if inexact]
+    pulled = iter(_scan_backward(floating, wanted, ctx.function, *ctx.saved_tensors, *ctx.options))
+    gradients = [next(pulled) if is_wanted else None for is_wanted in wanted]
+    return None, *gradients, *[None] * (3 + len(ctx.options))
+
+
+scan.register_autograd(_pull_scan, setup_context=_remember_scan)
+
+
+@custom_op("scanforge::predicate", mutates_args=(), schema="(str function, Tensor x) -> Tensor")
+def predicate(function: str, x: Tensor) -> Tensor:
+    return _arranged(_public(function)(x), x, ordered=True)
+
+
+@predicate.register_fake
+def _flags(function: str, x: Tensor) -> Tensor:
+    return torch.empty_like(x, dtype=torch.bool)
+
+
+@custom_op("scanforge::all_finite", mutates_args=(), schema="(Tensor[] tensors) -> Tensor")
+def all_finite(tensors: list[Tensor]) -> Any:
+    return _public("all_finite")(tensors)
+
+
+@all_finite.register_fake
+def _verdict(tensors: list[Tensor]) -> Tensor:
+    return tensors[0].new_empty((), dtype=torch.bool)
+
+
+@custom_op(
+    "scanforge::spacing",
+    mutates_args=(),
+    schema="(str function, Tensor? x, Scalar? x_number, Tensor? y, Scalar? y_number, int steps) "
+    "-> Tensor",
+)
+def spacing(function: str, x: Any, x_number: Any, y: Any, y_number: Any, steps: int) -> Tensor:
+    options, leader = {} if steps == 1 else {"steps": steps}, _either(x, y)
+    with torch.no_grad():
+        result = _public(function)(_either(x, x_number), _either(y, y_number), **options)
+    return _arranged(result, leader, ordered=result.shape == leader.shape)
+
+
+@spacing.register_fake
+def _steps(function: str, x: Any, x_number: Any, y: Any, y_number: Any, steps: int) -> Tensor:
+    operands, leader = (_either(x, x_number), _either(y, y_number)), _either(x, y)
+    with _disable_current_modes():
+        dtype = _public(function)(*map(_stand_in, operands)).dtype
+    shape = _broadcast_shape(operands)
+    return _empty(leader, shape, dtype, ordered=_same_shape(shape, leader.shape))
+
+
+def _remember_spacing(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.shapes = [None if x is None else x.shape for x in (inputs[1], inputs[3])]
+
+
+def _pull_spacing(ctx: Any, cotangent: Tensor) -> tuple[Any, ...]:
+    x = cotangent.sum_to_size(ctx.shapes[0]) if ctx.needs_input_grad[1] else None
+    toward = cotangent.new_zeros(ctx.shapes[1]) if ctx.needs_input_grad[3] else None
+    return None, x, None, toward, None, None
+
+
+spacing.register_autograd(_pull_spacing, setup_context=_remember_spacing)
