@@ -46,6 +46,8 @@ def call_each_kind_of_kernel():
     sf.logcumsumexp(torch.empty(8, 2000, dtype=torch.complex64), 1)
     sf.logcumsumexp(torch.empty(2**16, requires_grad=True), 0).sum().backward()
     sf.nextafter(torch.empty(99, 99, dtype=torch.float16).T, torch.empty(99, 99), steps=2)
+    sf.linear_recurrence(torch.empty(8), torch.empty(9, 8), 0, offsets=[0, 2, 9])
+    sf.nextafter(torch.empty(64, dtype=torch.float8_e4m3fn), 0)
     sf.all_finite(torch.empty(9000, dtype=torch.float8_e5m2))
 
 
@@ -56,7 +58,7 @@ def test_kernels_compile(name):
     command = [sys.executable, __file__, name]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
-    assert result.stdout.count("compiled") == 9
+    assert result.stdout.count("compiled") == 13
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 R = TypeVar("R")
 
-if "torch" in sys.modules:  # an exported program needs the operators before any call
+if sys.modules.get("torch"):  # an exported program needs the operators before any call
     import scanforge._api.torch_ops  # noqa: F401
 
 
