@@ -61,11 +61,14 @@ better, and 1 is the practical limit.
 - Before it is timed, every element of scanforge's result is checked against a separate 64-bit
   computation. Peers are spot-checked.
 - On the CPU the arrays are NumPy's. The copy runs on scanforge's threads and, like the call, fills
-  a new array.
+  a new array. A call that writes a smaller share of its bytes than the copy does can come in below
+  1, because fresh pages are the costly part.
 - On the GPU the arrays are PyTorch's. Times come from CUDA events, with the L2 cache flushed and
-  the work queued ahead, so that the host's launch time is left out. JAX has a stream of its own,
-  and is timed over a queued batch of calls without the flush, which favours it on small arrays.
-  CUB runs in place, through CuPy.
+  the work queued ahead, so that the host's launch time is left out. CUB runs in place, through
+  CuPy.
+- **JAX's times on the GPU are lower bounds.** Events cannot see its stream, so the host's clock
+  times a queued batch of calls, without the flush. That reads up to about 0.1 ms a call too low,
+  which matters for short calls: a JAX figure below one copy is an artefact.
 - A peer without the function runs what its user would write. For a recurrence that is
   `associative_scan` or `lax.scan` in JAX, `cumsum` and `logcumsumexp` of logarithms in PyTorch,
   `lfilter` in SciPy, a loop over time in NumPy, and accelerated-scan's Triton kernels with the

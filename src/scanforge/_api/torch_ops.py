@@ -125,7 +125,7 @@ def _scan_results(*arguments: Any) -> list[Tensor]:
     line = [math.prod(given)] if call.axis is None or not given else given
     axis = (call.axis or 0) % len(line)
     before, after = line[:axis], line[axis + 1 :]
-    values = [*before, line[axis] + call.include_initial, *after]
+    values = [*before, line[axis] + int(call.include_initial), *after]
     segments = [] if call.offsets is None else [call.offsets.numel() - 1]
     shapes = [values if given or call.include_initial else []] * (1 + call.return_indices)
     shapes += [[*before, *segments, *after]] * call.return_final

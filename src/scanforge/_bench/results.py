@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -67,7 +68,8 @@ def new_record(case: Case) -> Record:
 
 
 def failure(error: Exception) -> Timing:
-    first_line = str(error).strip().partition("\n")[0]
+    # Compilers name their temporary files, which would make one fault look like many.
+    first_line = re.sub(r"/\S+/\S+: ", "", str(error).strip().partition("\n")[0])
     return Timing(status="failed", note=f"{type(error).__name__}: {first_line}"[:300])
 
 
