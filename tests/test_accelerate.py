@@ -84,6 +84,7 @@ class Tagged(torch.Tensor):
         lambda x: torch.cumsum(x, 1, out=torch.empty(0)),
         lambda x: x.clone().cumsum_(1),
         lambda x: x.as_subclass(Tagged).cumsum(1),
+        lambda x: x[:, 0].nextafter(x.T),
         lambda x: x.to("meta").cumsum(1),
         lambda x: x.to_sparse().isnan().to_dense(),
         lambda x: torch.vmap(lambda row: row.cumsum(0))(x),
@@ -114,6 +115,8 @@ def test_checkpoints_recompute(reentrant):
         lambda x: x.long().logcumsumexp(0),
         lambda x: x.cfloat().cummax(0),
         lambda x: x.nextafter(x.T),
+        lambda x: x.cumsum(0, dtype=torch.bool),
+        lambda x: x.requires_grad_().cumsum(0, dtype=torch.int32),
     ],
 )
 def test_errors_are_those_of_pytorch(call):

@@ -155,6 +155,57 @@ def test_tangents_are_not_lost_under_compile():
     assert tangent.tolist() == [1, 2, 3]
 
 
+def test_a_complex_gradient_under_a_dispatch_mode():
+    def call(z):
+        return sf.logcumsumexp(z, where=[True, False, True], segments=[0, 0, 0], initial=z[0] / 2)
+
+    z = torch.tensor([1 + 2j, 3j, 2 - 1j], requires_grad=True)
+    with Checking():
+        actual = with_gradient(call, z)
+    assert_close(actual, with_gradient(call, z))
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x: sf.cumsum(x.T, 1, include_initial=True), lambda x: sf.nextafter(x[0], x)]
+)
+def test_a_recorded_graph_loses_no_tangent(call):
+    x = matrix(2, 3).detach()
+    graph = make_fx(call)(x)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x)
+        assert_close(*(forward_ad.unpack_dual(f(dual)) for f in (graph, call)))
+    with pytest.raises(RuntimeError, match="transform the original function"):
+        torch.func.jvp(graph, (x,), (x,))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: sf.nextafter(x, 9.0, steps=2**70),
+        lambda x: sf.cumsum(x, initial=2**70),
+        lambda x: sf.linear_recurrence(np.float32(0.5), x),
+    ],
+)
+def test_numbers_that_no_operator_takes_break_the_graph(call):
+    x = torch.ones(3)
+    assert_close(torch.compile(call, backend="eager")(x), call(x))
+
+
+@pytest.mark.parametrize("options", [{"axis": False}, {"dtype": "float"}])
+def test_a_graph_refuses_what_a_plain_call_refuses(options):
+    with pytest.raises(TypeError):
+        make_fx(lambda x: sf.cumsum(x, **options))(torch.ones(3))
+
+
+def test_compile_stays_out_of_a_transformed_call():
+    def call(x):
+        return torch.func.grad(lambda x: sf.cumsum(x).sum())(x)
+
+    torch._dynamo.utils.counters.clear()
+    assert torch.compile(call, backend="aot_eager")(torch.ones(3)).tolist() == [3, 2, 1]
+    assert torch._dynamo.utils.counters["frames"]["total"] < 100  # otherwise over 500
+
+
 def test_a_0d_input_under_compile(torch_target):
     compiled = torch.compile(lambda x: sf.cumsum(x, -1), backend="eager")
     x = np.array(-2.5, "float32")

@@ -29,6 +29,10 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
 
             result: R = record(name, function, args, kwargs)
             return result
+        # `torch.compile` gave up on this frame, and would go on to trace scanforge's own code.
+        if torch is not None and torch._C._dynamo.eval_frame.get_eval_frame_callback():
+            result = torch.compiler.disable(function)(*args, **kwargs)
+            return result
         return function(*args, **kwargs)
 
     return call

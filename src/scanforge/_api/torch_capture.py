@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from scanforge._api import torch_ops
+from scanforge._dtypes import BY_NAME
 
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
 _UNARY_SCANS = ("cumsum", "logcumsumexp", "cumprod", "cummax", "cummin")
@@ -30,12 +33,23 @@ def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str,
     # The plain call runs behind a graph break, or says what is wrong.
     if torch.compiler.is_dynamo_compiling():
         disable: Any = torch.compiler.disable
-        return disable(function)(*args, **kwargs)
+        return disable(_plain_call)(function, args, kwargs)
     if _holds_tensor([*args, *kwargs.values()]) and _is_recording():
         raise TypeError(
             f"this call of {name} cannot be recorded in a graph: associative_scan, forward mode "
             "and torch.func never can, and other calls need valid options and tensors, not lists"
         )
+    return function(*args, **kwargs)
+
+
+def _plain_call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`torch.compile` turns NumPy's scalars into 0-d arrays, which do not mix with tensors."""
+
+    def restored(x: Any) -> Any:
+        return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
+
+    if _holds_tensor([*args, *kwargs.values()]):
+        args, kwargs = map(restored, args), {name: restored(x) for name, x in kwargs.items()}
     return function(*args, **kwargs)
 
 
@@ -67,7 +81,7 @@ def _through_operator(name: str, args: Any, options: dict[str, Any]) -> Any:
         return _scan(name, args[0], args[1], args[2:], options)
     if name in ("nextafter", "ulp_distance") and len(args) == 2 and _are_operands(args):
         steps = options.pop("steps", 1) if name == "nextafter" else 1
-        if isinstance(steps, int) and not options:
+        if _is_integer(steps) and not options:
             return [torch_ops.spacing(name, *_split(args[0]), *_split(args[1]), steps)]
     if len(args) != 1 or options:
         return None
@@ -84,8 +98,8 @@ def _scan(name: str, a: Any, b: Any, axes: Any, options: dict[str, Any]) -> Any:
         x for x in (*axes, options.pop("axis", None), options.pop("dim", None)) if x is not None
     ]
     dtype, initial = options.pop("dtype", None), options.pop("initial", None)
-    if isinstance(dtype, str):
-        dtype = getattr(torch, dtype, dtype)
+    if isinstance(dtype, str) and dtype in BY_NAME:
+        dtype = getattr(torch, dtype)
     known = (*_COMMON_FLAGS, _OWN_FLAG.get(name))
     flags = [options.pop(flag, False) if flag in known else False for flag in torch_ops.FLAGS]
     limits = [options.pop(limit, None) for limit in ("where", "segments", "offsets")]
@@ -94,10 +108,10 @@ def _scan(name: str, a: Any, b: Any, axes: Any, options: dict[str, Any]) -> Any:
         options
         or len(axes) > 1
         or not _are_operands(operands)
-        or not isinstance(initial, (*_NUMBERS, torch.Tensor, type(None)))
+        or not (initial is None or _is_operand(initial))
         or not (dtype is None or isinstance(dtype, torch.dtype))
         or not all(isinstance(flag, bool) for flag in flags)
-        or not all(isinstance(axis, int) for axis in axes)
+        or not all(_is_integer(axis) for axis in axes)
         or not all(x is None or isinstance(x, (torch.Tensor, list, tuple, int)) for x in limits)
     ):
         return None
@@ -115,7 +129,22 @@ def _scan(name: str, a: Any, b: Any, axes: Any, options: dict[str, Any]) -> Any:
 def _are_operands(values: Any) -> bool:
     """Tensors and numbers, but not numbers alone."""
     tensors = [isinstance(x, torch.Tensor) for x in values]
-    return any(tensors) and all(isinstance(x, (*_NUMBERS, torch.Tensor)) for x in values)
+    return any(tensors) and all(_is_operand(x) for x in values)
+
+
+def _is_operand(x: Any) -> bool:
+    return isinstance(x, (*_NUMBERS, torch.Tensor)) and not _exceeds(x, 2**64 - 1)
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, int) and not isinstance(x, bool) and not _exceeds(x, 2**63 - 1)
+
+
+def _exceeds(x: Any, highest: int) -> bool:
+    """Whether this is an integer too wide for an operator's argument."""
+    return isinstance(x, int) and (
+        statically_known_true(x > highest) or statically_known_true(x < -(2**63))
+    )
 
 
 def _split(operand: Any) -> tuple[Any, Any]:

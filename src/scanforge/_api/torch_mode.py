@@ -20,6 +20,9 @@ _internals: Any = torch._C
 def _accumulate(scan: Function, input: Any, dim: int, *, dtype: Any = None) -> Any:
     if dtype is not None and not isinstance(dtype, torch.dtype):
         raise TypeError("PyTorch takes only its own dtypes")
+    is_discrete = dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
+    if dtype is torch.bool or (is_discrete and input.requires_grad):
+        raise TypeError("PyTorch refuses bool results, and gradients of integer ones")
     is_narrow = input.dtype in (torch.float16, torch.bfloat16)
     if dtype is None and is_narrow and input.is_cuda and torch.is_autocast_enabled("cuda"):
         dtype = torch.float32
@@ -45,7 +48,14 @@ def _test(predicate: Function, input: Any) -> Any:
 def _step(input: Any, other: Any) -> Any:
     if not isinstance(other, torch.Tensor):
         raise TypeError("PyTorch takes only tensors")
+    if input.shape != other.shape and (_is_permuted(input) or _is_permuted(other)):
+        raise ValueError("PyTorch may choose another memory order")
     return nextafter(input, other)
+
+
+def _is_permuted(x: torch.Tensor) -> bool:
+    strides = [stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1]
+    return strides != sorted(strides, reverse=True)
 
 
 def _required(dim: int | None) -> int:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.library import custom_op
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -23,6 +24,8 @@ _SCAN_ARGUMENTS = (
     "Tensor? where, Tensor? segments, Tensor? offsets, "
     "Scalar? a_number, Scalar? b_number, Scalar? initial_number, int? axis, ScalarType? dtype, "
 ) + ", ".join(f"bool {flag}" for flag in FLAGS)
+# Under a dispatch mode PyTorch turns off the last three too, and then ignores a lazy conjugation.
+_AUTOGRAD_KEYS = ("AutogradFunctionality", "ADInplaceOrView", "Conjugate", "Negative", "ZeroTensor")
 
 
 def _public(name: str) -> Any:
@@ -109,7 +112,7 @@ def _same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
 @custom_op("scanforge::scan", mutates_args=(), schema=f"({_SCAN_ARGUMENTS}) -> Tensor[]")
 def scan(*arguments: Any) -> list[Tensor]:
     call = _Scan(*arguments)
-    with torch.no_grad():
+    with _without_gradients():
         return [
             _arranged(result, call.leader, ordered=call.keeps_order(index, result.shape))
             for index, result in enumerate(call.run())
@@ -143,14 +146,21 @@ def _broadcast_shape(operands: Sequence[Any]) -> list[int]:
 @contextlib.contextmanager
 def _autograd_inside_an_operator() -> Iterator[None]:
     internals: Any = torch._C
-    with (
-        torch.inference_mode(False),
-        internals._SetExcludeDispatchKeyGuard(internals.DispatchKey.AutogradFunctionality, False),
-        internals._SetExcludeDispatchKeyGuard(internals.DispatchKey.ADInplaceOrView, False),
-        torch.enable_grad(),
-        torch.autograd.set_multithreading_enabled(False),
-    ):
-        yield
+    with torch.inference_mode(False), contextlib.ExitStack() as stack:
+        for name in _AUTOGRAD_KEYS:
+            key = getattr(internals.DispatchKey, name)
+            stack.enter_context(internals._SetExcludeDispatchKeyGuard(key, False))
+        with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
+            yield
+
+
+def _without_gradients() -> contextlib.ExitStack:
+    """Where an operator runs. A loaded program may be given dual tensors: keep their tangents."""
+    stack = contextlib.ExitStack()
+    if forward_ad._current_level >= 0:
+        stack.enter_context(_autograd_inside_an_operator())
+    stack.enter_context(torch.no_grad())
+    return stack
 
 
 @custom_op(
@@ -228,9 +238,9 @@ def _verdict(tensors: list[Tensor]) -> Tensor:
 )
 def spacing(function: str, x: Any, x_number: Any, y: Any, y_number: Any, steps: int) -> Tensor:
     options, leader = {} if steps == 1 else {"steps": steps}, _either(x, y)
-    with torch.no_grad():
+    with _without_gradients():
         result = _public(function)(_either(x, x_number), _either(y, y_number), **options)
-    return _arranged(result, leader, ordered=result.shape == leader.shape)
+        return _arranged(result, leader, ordered=result.shape == leader.shape)
 
 
 @spacing.register_fake
@@ -253,3 +263,16 @@ def _pull_spacing(ctx: Any, cotangent: Tensor) -> tuple[Any, ...]:
 
 
 spacing.register_autograd(_pull_spacing, setup_context=_remember_spacing)
+
+
+def _refuse_transform(*arguments: Any) -> None:
+    raise RuntimeError(
+        "torch.func cannot transform a recorded graph that calls scanforge, such as an exported "
+        "program; transform the original function"
+    )
+
+
+# Left to PyTorch, `torch.func.jvp` would give these operators the derivative 0.
+_TRANSFORMS: Any = torch.library.Library("scanforge", "IMPL")  # type: ignore[no-untyped-call]
+for _name in ("scan", "scan_backward", "spacing"):
+    _TRANSFORMS.impl(_name, _refuse_transform, "FuncTorchDynamicLayerFrontMode")

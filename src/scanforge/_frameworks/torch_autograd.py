@@ -16,6 +16,7 @@ from scanforge._layout import Shape, resized
 # PyTorch moves these types only as their signed twins.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _is_transforming = torch._C._are_functorch_transforms_active
+_frame_tracer = torch._C._dynamo.eval_frame.get_eval_frame_callback
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
@@ -95,6 +96,9 @@ class Scanforge(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Array) -> tuple[Array, ...]:
+        # If a compiled function has started this pass, keep its tracer out of our code.
+        if torch.compiler.is_dynamo_compiling() or _frame_tracer():
+            return _untraced(Scanforge.backward, ctx, *cotangents)
         if all(g is None for g in cotangents):
             return (None,) * len(ctx.needs_input_grad)
         # PyTorch wants the conjugate transpose: the plain one, at the conjugate point.
@@ -142,6 +146,12 @@ class ScanforgeTransformed(torch.autograd.Function):
             for x, d in zip(inputs, in_dims[2:], strict=True)
         ]
         return tuple(rule.batch(ops, info.batch_size, leading)), 0
+
+
+def _untraced(function: Callable[..., Any], *arguments: Any) -> tuple[Array, ...]:
+    disable: Any = torch.compiler.disable
+    results: tuple[Array, ...] = disable(function)(*arguments)
+    return results
 
 
 def _primal(x: Array) -> Array:
