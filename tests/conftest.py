@@ -3,11 +3,14 @@
 `target`         NumPy, PyTorch on the CPU and, where there is a GPU, CUDA
 `torch_target`   the same without NumPy, for gradients
 `kernel_target`  one target for each back end, for tests in which the library plays no part
+`library_target` every library that is installed; `--library` gives one of them to `target`
 
 Two marks, on a test or on one of its parameter sets, keep the cost down. Without a GPU, only what
 is marked `interpreted` runs the GPU kernels, in Triton's interpreter, at up to a second a call.
 With one, `cpu_only` keeps off it what would compile more kernels than it could find faults in.
 """
+
+import importlib.util
 
 import pytest
 import torch
@@ -18,7 +21,31 @@ pytest.register_assert_rewrite("plain_loop", "reference", "refusals", "targets")
 
 from targets import NumPyTarget, TorchTarget  # noqa: E402
 
-GPU = "cuda" if torch.cuda.is_available() else "interpreter"
+HAS_GPU = torch.cuda.is_available()
+GPU = "cuda" if HAS_GPU else "interpreter"
+# Each target's module, whose generator `targets(name)` yields it.
+OTHER_LIBRARIES = {
+    "jax": "jax_target",
+    "jax-jit": "jax_target",
+    "jax-cuda": "jax_target",
+    "cupy-cuda": "cupy_target",
+    "paddle": "paddle_target",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--library",
+        action="append",
+        choices=list(OTHER_LIBRARIES),
+        help="run the tests of `target` on this library instead",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        names = metafunc.config.getoption("library") or ["numpy", "torch", GPU]
+        metafunc.parametrize("target", names, indirect=True)
 
 
 def pytest_configure(config):
@@ -32,9 +59,14 @@ def pytest_collection_modifyitems(items):
         targets = [value for name, value in parameters.items() if name.endswith("target")]
         if "interpreter" in targets:
             return item.get_closest_marker("interpreted")
-        return not ("cuda" in targets and item.get_closest_marker("cpu_only"))
+        on_gpu = any("cuda" in str(name) for name in targets)
+        return not (on_gpu and item.get_closest_marker("cpu_only"))
 
     items[:] = filter(is_wanted, items)
+
+
+def _can_run(name):
+    return importlib.util.find_spec(name.partition("-")[0]) and (HAS_GPU or "cuda" not in name)
 
 
 def _target_fixture(name, targets):
@@ -42,6 +74,9 @@ def _target_fixture(name, targets):
     def fixture(request):
         if request.param == "numpy":
             yield NumPyTarget()
+        elif request.param in OTHER_LIBRARIES:
+            module = importlib.import_module(OTHER_LIBRARIES[request.param])
+            yield from module.targets(request.param)
         elif request.param == "interpreter":
             import gpu_interpreter
 
@@ -53,7 +88,10 @@ def _target_fixture(name, targets):
     return fixture
 
 
-target = _target_fixture("target", ["numpy", "torch", GPU])
+target = _target_fixture("target", None)
+library_target = _target_fixture(
+    "library_target", ["numpy", "torch", *["cuda"] * HAS_GPU, *filter(_can_run, OTHER_LIBRARIES)]
+)
 torch_target = _target_fixture("torch_target", ["torch", GPU])
 kernel_target = _target_fixture("kernel_target", ["numpy", GPU])
 

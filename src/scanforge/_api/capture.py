@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -33,6 +33,22 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
         if torch is not None and torch._C._dynamo.eval_frame.get_eval_frame_callback():
             result = torch.compiler.disable(function)(*args, **kwargs)
             return result
+        dask = sys.modules.get("dask.array.core")
+        if dask is not None and _holds(dask.Array, (*args, *kwargs.values())):
+            from scanforge._dask import lazily
+
+            result = lazily(name, function, args, kwargs)
+            return result
         return function(*args, **kwargs)
 
     return call
+
+
+def _holds(kind: type, arguments: Iterable[object]) -> bool:
+    """Whether one is a `kind`, or is a sequence of arrays with one among them."""
+    for value in arguments:
+        if isinstance(value, kind):
+            return True
+        if isinstance(value, list | tuple) and kind in map(type, value):
+            return True
+    return False

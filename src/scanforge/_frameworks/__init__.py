@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,14 @@ from scanforge._frameworks.base import Framework
 from scanforge._frameworks.numpy_arrays import NUMPY
 
 __all__ = ["NUMPY", "framework_of"]
+
+# A library, its array types, and the module here that holds its `ADAPTER`.
+_ADAPTERS: tuple[tuple[str, Callable[[Any], Any], str], ...] = (
+    ("torch", lambda torch: torch.Tensor, "torch_tensors"),
+    ("jax", lambda jax: (jax.Array, jax.core.Tracer), "jax_arrays"),
+    ("cupy", lambda cupy: cupy.ndarray, "cupy_arrays"),
+    ("paddle", lambda paddle: (paddle.Tensor, paddle.pir.Value), "paddle_tensors"),
+)
 
 _by_type: dict[type, Framework | None] = {np.ndarray: NUMPY}
 
@@ -25,9 +36,9 @@ def framework_of(value: object) -> Framework | None:
 def _find(kind: type) -> Framework | None:
     if issubclass(kind, np.ndarray):
         return NUMPY
-    torch = sys.modules.get("torch")
-    if torch and issubclass(kind, torch.Tensor):
-        from scanforge._frameworks.torch_tensors import TORCH
-
-        return TORCH
+    for library, array_types, module in _ADAPTERS:
+        imported = sys.modules.get(library)
+        if imported and issubclass(kind, array_types(imported)):
+            adapter: Framework = importlib.import_module(f"{__name__}.{module}").ADAPTER
+            return adapter
     return None

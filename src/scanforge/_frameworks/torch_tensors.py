@@ -137,4 +137,4 @@ class Torch(Framework):
         torch.autograd.graph.increment_version(array)
 
 
-TORCH = Torch()
+ADAPTER = TORCH = Torch()
