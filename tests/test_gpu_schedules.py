@@ -45,6 +45,7 @@ def small_tiles(request, gpu):
             levels=1 + (work.itemsize >= 8),
             lag=1,
             carries_last=work.ragged and lanes > 1,
+            multiplies_plainly=True,
         )
 
     forget_plans()
@@ -185,3 +186,32 @@ def test_steady_gates_with_a_ragged_last_group(small_tiles):
     for t in range(35):
         expected[:, t] = h = gates[:, 0] * h + terms[:, t]
     np.testing.assert_array_equal(small_tiles.numpy(actual), expected)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("scan", ["cumprod", "linear_recurrence"])
+def test_a_line_keeps_its_bits_beside_one_that_leaves_the_range(small_tiles, scan, reverse):
+    gates = 1 + reference.sample((19, 2)) / 4
+    terms = [reference.sample((19, 2), seed=1) / 4] * (scan != "cumprod")
+    options = {"axis": 0, "reverse": reverse, "return_final": True}
+    calm = small_tiles.check(scan, gates, *terms, **options)
+    gates[:, 1] = 2.0 ** np.resize([-60, -60, 60, 60], 19)
+    wild = small_tiles.check(scan, gates, *terms, **options)
+    for before, after in zip(calm, wild, strict=True):
+        assert before[..., 0].tobytes() == after[..., 0].tobytes()
+
+
+def test_plain_products_that_overflow_onto_a_zero(small_tiles):
+    x = np.array([0, *[1e30] * 18], "float32")
+    assert not small_tiles.run(sf.cumprod, x, 0).any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((6, 4), "int32"), ((500, 5), "uint8"), ((2, 2050), "int64"), ((3, 300, 4), "int32")],
+    ids=describe,
+)
+def test_ids_restart_each_line_even_if_they_go_on_in_the_next(gpu, shape, dtype):
+    ids = (np.random.default_rng(0).random(shape) < 0.2).astype(dtype)
+    x = np.ones(shape, "int32")
+    gpu.check("cumsum", x, axis=1, segments=ids, initial=5, reverse=dtype == "int64")

@@ -66,11 +66,8 @@ better, and 1 is the practical limit.
   single figure moves by 15% or more between runs.
 - Start-up times assume that Python's bytecode is cached, as it is after `pip install`.
 - On the GPU the arrays are PyTorch's. Times come from CUDA events, with the L2 cache flushed and
-  the work queued ahead, so that the host's launch time is left out. CUB runs in place, through
-  CuPy.
-- **JAX's times on the GPU are lower bounds.** Events cannot see its stream, so the host's clock
-  times a queued batch of calls, without the flush. That reads up to about 0.1 ms a call too low,
-  which matters for short calls: a JAX figure below one copy is an artefact.
+  the work queued ahead, so that the host's launch time is left out. JAX is timed alike, on its
+  own stream and always under `jit`. CUB runs in place, through CuPy.
 - A peer without the function runs what its user would write. For a recurrence that is
   `associative_scan` or `lax.scan` in JAX, `cumsum` and `logcumsumexp` of logarithms in PyTorch,
   `lfilter` in SciPy, a loop over time in NumPy, and accelerated-scan's Triton kernels with the

@@ -29,6 +29,15 @@ class Backend(ABC):
     @abstractmethod
     def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch: ...
 
+    def stencil(self, program: MapProgram, lines: int, length: int, step: int) -> Launch | None:
+        """A byte for each integer of a dense [lines, length, step] array; None if not offered.
+
+        The program's inputs are the integers below, at and above a position along the middle
+        axis, and a byte with 1 set at a line's first position and 2 at its last. A neighbour
+        outside the line is arbitrary. The launch takes the array and a new, dense one.
+        """
+        return None
+
     def round_trip(
         self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout
     ) -> Launch | None:

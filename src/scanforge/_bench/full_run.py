@@ -26,7 +26,7 @@ class _Part(NamedTuple):
 
 
 _GRID = ("grid",)
-_ON_EVERY_DEVICE = _Part(("programs", "masks", "operator", "latency", "startup"))
+_ON_EVERY_DEVICE = _Part(("programs", "masks", "operator", "libraries", "latency", "startup"))
 
 # Where two parts hold the same case, the first counts.
 _PARTS = {

@@ -88,7 +88,7 @@ FUNCTIONS = {
         gradient_reference=references.linear_recurrence_gradient,
         # Forward reads a and b and writes h; backward reads a, h and the cotangent and writes two.
         gradient_unit=(8, "units of their least traffic, 8 array passes"),
-        usual_suites=("grid", "gradient", "masks", "filter"),
+        usual_suites=("grid", "gradient", "masks", "filter", "libraries"),
     ),
     "cumprod": Function(
         references.cumprod,

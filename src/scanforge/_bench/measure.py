@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from scanforge._bench import startup
 from scanforge._bench.cases import Array, Case
-from scanforge._bench.contenders import load_peer
+from scanforge._bench.contenders import GUESTS, load_contender
 from scanforge._bench.contenders.base import Contender
 from scanforge._bench.contenders.ours import Scanforge
 from scanforge._bench.devices import open_device
@@ -23,7 +23,6 @@ from scanforge._bench.results import OURS, Record, Timing, failure, is_ours, new
 from scanforge._bench.suites import SUITES
 from scanforge._bench.timing import back_to_back, median_seconds
 
-_OURS_ON_TENSORS = f"{OURS} on tensors"
 _FEWEST_REPEATS = 5
 _VERY_SLOW_SECONDS = 0.5
 
@@ -127,23 +126,18 @@ class Bench:
     def _entrants(self, case: Case) -> list[str]:
         admitted = SUITES[case.suite].peers if case.has_peers else ()
         peers = [name for name in self._peers if admitted is None or name in admitted]
-        # Only a small call can tell the cost of a tensor from that of a NumPy array.
-        if case.method == "latency" and self._device.name == "cpu" and "torch" in peers:
-            return [OURS, _OURS_ON_TENSORS, *peers]
-        return [OURS, *peers]
+        hosts = [name for name in peers if name in GUESTS and SUITES[case.suite].has_guests]
+        if self._device.name == "cuda":  # whose own arrays are tensors
+            hosts = [name for name in hosts if name != "torch"]
+        return [OURS, *(GUESTS[name][0] for name in hosts), *peers]
 
     def _contender(self, name: str, case: Case) -> Contender:
         if name == OURS and case.method == "gradient":
-            name = _OURS_ON_TENSORS
+            name = GUESTS["torch"][0]
         if name not in self._contenders:
-            if name == OURS:
-                self._contenders[name] = Scanforge(self._device)
-            elif name == _OURS_ON_TENSORS:
-                from scanforge._bench.contenders.torch_peers import ScanforgeOnTensors
-
-                self._contenders[name] = ScanforgeOnTensors(self._device)
-            else:
-                self._contenders[name] = load_peer(name, self._device)
+            device = self._device
+            contender = Scanforge(device) if name == OURS else load_contender(name, device)
+            self._contenders[name] = contender
         return self._contenders[name]
 
     def _expect(self, case: Case, inputs: Sequence[Array]) -> Check:
@@ -177,7 +171,7 @@ class Bench:
             return timing | {"seconds": _rounded(first_seconds), "repeats": 1}
 
         latency = case.method == "latency"
-        stopwatch = back_to_back(self._device, call) if latency else contender.stopwatch(call)
+        stopwatch = back_to_back(call, contender.finish) if latency else contender.stopwatch(call)
         at_least = _FEWEST_REPEATS if is_ours(name) else 1
         timing["seconds"], timing["repeats"] = self._median(stopwatch, at_least)
         if case.method == "gradient" and (peak := self._device.peak_bytes(call)) is not None:

@@ -48,6 +48,8 @@ _PROGRAMS = (
 )
 
 _RANDOM_SHAPES = 200
+_HOSTS = ("torch", "jax", "cupy", "paddle")
+SMALL_CALL = "line of 100"
 
 
 @dataclass(frozen=True)
@@ -203,6 +205,12 @@ def _gradient(selection: Selection) -> Iterator[Case]:
                 yield replace(selection.on_grid(subject, name), method="gradient")
 
 
+def _libraries(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("libraries"):
+        yield from (selection.on_grid(subject, name) for name in GRID)
+        yield replace(subject, name=SMALL_CALL, shape=(100,), axis=0, method="latency")
+
+
 def _latency(selection: Selection) -> Iterator[Case]:
     for subject in selection.subjects("latency", scans_only=False):
         axis = 0 if FUNCTIONS[subject.function].is_scan else None
@@ -221,6 +229,8 @@ class Suite(NamedTuple):
     summary: str
     # The peers that take part; None admits all.
     peers: tuple[str, ...] | None = ()
+    # Whether scanforge also runs on those peers' own arrays.
+    has_guests: bool = False
 
 
 SUITES = {
@@ -233,7 +243,10 @@ SUITES = {
     "layouts": Suite(_layouts, "Odd, narrow and strided arrays against their tidy neighbours"),
     "random": Suite(_random, f"{_RANDOM_SHAPES} seeded random shapes"),
     "gradient": Suite(_gradient, "Forward and backward together", ("torch", "accelerated-scan")),
-    "latency": Suite(_latency, "Small calls, the host's time included", ("numpy", "torch")),
+    "libraries": Suite(
+        _libraries, "scanforge on each library's arrays, beside its own function", _HOSTS, True
+    ),
+    "latency": Suite(_latency, "Small calls, the host's time included", ("numpy", "torch"), True),
     "startup": Suite(_startup, "The import and the first call"),
 }
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from scanforge._bench import tables
-from scanforge._bench.contenders import PEERS
+from scanforge._bench.contenders import GUESTS, PEERS
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.results import OURS, Record, is_ours
+from scanforge._bench.suites import SMALL_CALL
 from scanforge._bench.tables import Table, copies, grouped, number, subject
 
 Records = Sequence[Record]
@@ -39,6 +40,8 @@ def summaries(records: Records) -> Iterator[Table]:
     yield from tables.extra_memory(gradients)
     if (variations := _variations(records)).rows:
         yield variations
+    if "libraries" in suites:
+        yield _by_library(suites["libraries"])
     if "latency" in suites:
         yield _small_calls(suites["latency"])
     if "startup" in suites:
@@ -140,6 +143,28 @@ def _variations(records: Records) -> Table:
     return Table(title, ["", "variation", "worst case", "geomean", "worst"], rows, 3)
 
 
+def _by_library(records: Records) -> Table:
+    rows = []
+    for label, group in grouped(records, subject).items():
+        large = [record for record in group if record["name"] != SMALL_CALL]
+        small = next((r["timings"] for r in group if r["name"] == SMALL_CALL), {})
+        for host, (guest, _) in GUESTS.items():
+            ours = guest if guest in tables.contenders(group) else OURS
+            if ours == OURS and host not in tables.contenders(group):
+                continue
+            ratios = [
+                pair[1] / pair[0]
+                for record in large
+                if len(pair := copies([record], OURS) + copies([record], ours)) == 2
+            ]
+            figures = [_mean_copies([large], ours), tables.mean_and_worst(ratios)[1]]
+            calls = [tables.cell(small.get(name), "us") for name in (ours, host)]
+            own = _mean_copies([large], host)
+            rows.append([label, tables.title_of(host), *figures, own, *calls])
+    header = ["", "arrays", "geomean", "worst over above", "its own", "100, in us", "its own"]
+    return Table("On each library's arrays, in copies", header, rows, 2)
+
+
 def _small_calls(records: Records) -> Table:
     def beside_peer(record: Record | None) -> str:
         if record is None:
@@ -169,6 +194,8 @@ def _beside_cub(records: Records) -> Table:
 def lost_cases(records: Records) -> Table:
     rows = []
     for record in records:
+        if record["suite"] == "libraries":  # its shapes are the grid's, and it has its own table
+            continue
         is_small = record["suite"] == "latency"
         measure: Literal["copies", "seconds"] = "seconds" if is_small else "copies"
         timings, best = record["timings"], _fastest_peer(record, measure)

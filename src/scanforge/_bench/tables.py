@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 from scanforge._bench.contenders import PEERS
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.results import OURS, Record, Timing, is_ours
-from scanforge._bench.suites import GRID, SUITES
+from scanforge._bench.suites import GRID, SMALL_CALL, SUITES
 
 LEGEND = "-: the peer lacks this function or type. *: the peer's result is off by more than 5%."
 _SLOWEST_SHOWN = 10
@@ -209,6 +209,11 @@ def tables(records: Sequence[Record]) -> Iterator[Table]:
                 yield by_case("Elementwise functions, in copies", others)
         elif suite == "filter":
             yield by_shape(title, group)
+        elif suite == "libraries":
+            if large := [record for record in group if record["name"] != SMALL_CALL]:
+                yield by_shape(title, large)
+            if small := [record for record in group if record["name"] == SMALL_CALL]:
+                yield by_case(f"{summary}, in microseconds", small, "us")
         elif suite == "gradient":
             for unit, alike in grouped(group, gradient_unit).items():
                 yield by_shape(f"{summary}, in {unit}", alike)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import statistics
 import time
+from collections.abc import Callable
 
-from scanforge._bench.devices.base import Call, Device, Stopwatch
+from scanforge._bench.cases import Array
+from scanforge._bench.devices.base import Call, Stopwatch
 
 _MOST_REPEATS = 200
 _CALLS_PER_BATCH = 20
@@ -23,15 +25,15 @@ def median_seconds(stopwatch: Stopwatch, budget: float, at_least: int) -> tuple[
     return statistics.median(samples), len(samples)
 
 
-def back_to_back(device: Device, call: Call) -> Stopwatch:
+def back_to_back(call: Call, finish: Callable[[Array], None]) -> Stopwatch:
     """Times a call as a loop feels it: on the host's clock, with warm caches."""
 
     def run() -> float:
-        device.wait()
+        finish(call())
         start = time.perf_counter()
-        for _ in range(_CALLS_PER_BATCH):
+        for _ in range(_CALLS_PER_BATCH - 1):
             call()
-        device.wait()
+        finish(call())
         return (time.perf_counter() - start) / _CALLS_PER_BATCH
 
     return run

@@ -10,7 +10,7 @@ from scanforge._engine.arrays import Array, Scalar, Spec, source_of
 from scanforge._engine.scalars import to_scalar
 from scanforge._layout import dense_strides, memory_order, resized
 from scanforge._operators.elementwise import Map
-from scanforge._operators.encoding import Encoding
+from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.marks import HIGHEST, LOWEST, IdChanges, OffsetMarks, SegmentEnd
 
 
@@ -25,12 +25,28 @@ def _id_marker(ids: Spec, axis: int) -> Callable[[Array], Array]:
     order = memory_order(ids.shape, ids.strides)
     allocate = library.allocator(ids.shape, order, UINT8, ids.device)
     strides = [ids.strides] * 3 + [dense_strides(ids.shape, order, 1)]
-    sources = (*[source_of(ids)] * 3, source_of(UINT8))
-    program = Map(IdChanges(ids.dtype), sources, Encoding(UINT8))
     mark_step, itemsize = strides[-1][axis], ids.dtype.itemsize
-    edge = elementwise.map_runner(program, ids, resized(ids.shape, axis, 1), strides, order)
     sized = zip(ids.shape, ids.strides, strides[-1], strict=True)
-    if all(size == 1 or own == dense * itemsize for size, own, dense in sized):
+    is_dense = all(size == 1 or own == dense * itemsize for size, own, dense in sized)
+
+    def changes(ends: Source) -> Map:
+        return Map(IdChanges(ids.dtype), (*[source_of(ids)] * 3, ends), Encoding(UINT8))
+
+    if is_dense and ids.size:
+        lines, backend = ids.size // (length * mark_step), devices.backend_for(ids.device)
+        if launch := backend.stencil(changes(Source(Encoding(UINT8))), lines, length, mark_step):
+            run = devices.runner(launch, library, ids.device)
+
+            def mark_at_once(array: Array) -> Array:
+                marks = allocate()
+                run((library.address(array), library.address(marks)))
+                return marks
+
+            return mark_at_once
+
+    program = changes(source_of(UINT8))
+    edge = elementwise.map_runner(program, ids, resized(ids.shape, axis, 1), strides, order)
+    if is_dense:
         # One long loop is faster than a short one for each line. The edges are then put right.
         flat = [(itemsize,)] * 3 + [(1,)]
         inner = elementwise.map_runner(program, ids, (ids.size - 2 * mark_step,), flat, (0,))

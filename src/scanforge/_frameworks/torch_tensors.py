@@ -19,6 +19,8 @@ from scanforge._operators.encoding import Encoding
 _OURS: dict[object, DType] = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
 _PYTHON_TYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 _NO_GPU = {"cpu": CPU, "meta": META}
+# The allocators of torch.compile's own code. They skip the dispatcher, which a small call feels.
+_guards: Any = torch._C._dynamo.guards
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
@@ -86,13 +88,18 @@ class Torch(Framework):
     def allocator(
         self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
     ) -> Callable[[], Array]:
-        return functools.partial(
-            torch.empty_strided,
-            shape,
-            dense_strides(shape, order, 1),
-            dtype=getattr(torch, dtype.name),
-            device=_torch_device(device),
+        layout = tuple(shape), dense_strides(shape, order, 1)
+        type = getattr(torch, dtype.name)
+        if device == CPU:
+            return functools.partial(_guards._empty_strided_cpu, *layout, type)
+        anywhere = functools.partial(
+            torch.empty_strided, *layout, dtype=type, device=_torch_device(device)
         )
+        if device == META:
+            return anywhere
+        on_current = functools.partial(_guards._empty_strided_cuda, *layout, type)
+        current, number = torch._C._cuda_getDevice, device.number
+        return lambda: on_current() if current() == number else anywhere()
 
     def stream(self, device: Device) -> int:
         return 0 if device.kind in _NO_GPU else torch._C._cuda_getCurrentRawStream(device.number)

@@ -13,7 +13,7 @@ from scanforge._expr.graph import Value, const, where
 from scanforge._expr.program import Element, MapProgram
 from scanforge._operators.elementwise import Function, Input
 from scanforge._operators.encoding import Encoding, Source
-from scanforge._operators.float8_steps import FourSteps
+from scanforge._operators.float8_words import FourFinite, FourSteps
 
 
 def _sign_bit(dtype: DType) -> int:
@@ -75,6 +75,10 @@ class IsFinite(Predicate):
 
 class AllFinite(IsFinite):
     vetoes = True
+
+    def fourfold(self, sources: Sequence[Source], output: Encoding) -> MapProgram | None:
+        is_plain = self.dtype.is_float8 and sources[0].encoding == Encoding(self.dtype)
+        return FourFinite(self.dtype) if is_plain else None
 
 
 class FloatPair(Function):

@@ -12,7 +12,7 @@ from scanforge._expr.program import Element, MapProgram, Operands, Storage
 from scanforge._operators.elementwise import Function, Input
 from scanforge._operators.encoding import Encoding
 
-# The element has the lowest or the highest index of its segment.
+# The element has the lowest or the highest index of its segment. A stencil marks a line's ends so.
 LOWEST, HIGHEST = 1, 2
 # With either: its run lies outside unchecked offsets, and has no initial or final value.
 STRAY = 4

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from scanforge._backends.base import Backend, Launch
-from scanforge._backends.gpu import chain, elementwise, tuning, walk
+from scanforge._backends.gpu import chain, elementwise, stencil, tuning, walk
 from scanforge._backends.gpu.dialects import Portable
 from scanforge._backends.gpu.elementwise import MapVariant
 from scanforge._backends.gpu.geometry import (
@@ -20,18 +19,23 @@ from scanforge._backends.gpu.geometry import (
 )
 from scanforge._backends.gpu.routine import Routine, Run, Runtime
 from scanforge._backends.gpu.scan_tile import ScanVariant, stored_operands
+from scanforge._backends.gpu.stencil import QUAD, StencilVariant
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import MapProgram, ScanProgram
 from scanforge._layout import Dim, ScanLayout
+
+Variant = ScanVariant | MapVariant | StencilVariant
 
 _MOST_PROGRAMS = 2**31 - 1
 
 
 @functools.cache
-def build_routine(variant: ScanVariant | MapVariant, dialect: Portable) -> Routine:
+def build_routine(variant: Variant, dialect: Portable) -> Routine:
     with overriding(dialect.overrides):
         if isinstance(variant, MapVariant):
             return elementwise.build(variant)
+        if isinstance(variant, StencilVariant):
+            return stencil.build(variant)
         build = chain.build if variant.tile.chained else walk.build
         return build(variant, dialect)
 
@@ -42,10 +46,11 @@ class GpuBackend(Backend):
 
     def map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
         fourfold, (size, strides) = program.fourfold, dims[0]
-        if fourfold is None or len(dims) > 1 or set(strides) != {1} or size < 4:
+        count = len(strides) - program.vetoes  # of the operands that have a byte for each element
+        if fourfold is None or len(dims) > 1 or set(strides[:count]) != {1} or size < 4:
             return self._map(program, dims)
-        count, tail = len(strides), size % 4
-        bulk = self._map(fourfold, (Dim(size // 4, (4,) * count),)).run
+        tail = size % 4
+        bulk = self._map(fourfold, (Dim(size // 4, tuple(4 * step for step in strides)),)).run
         rest = self._map(program, (Dim(tail, strides),)).run if tail else None
         whole = functools.cache(lambda: self._map(program, dims).run)
 
@@ -70,6 +75,13 @@ class GpuBackend(Backend):
         )
         variant = MapVariant(program, tile, len(named) - 2, accesses)
         return self._launch(variant, elementwise.measure(named, tile))
+
+    def stencil(self, program: MapProgram, lines: int, length: int, step: int) -> Launch | None:
+        if (lines * length if step == 1 else step) % QUAD or length * step < QUAD:
+            return None
+        tile = tuning.map_tile(program, 1, length, transposes=False)
+        variant = StencilVariant(program, tile, step == 1, (Access(LANE, QUAD),))
+        return self._launch(variant, stencil.measure(lines, length, step))
 
     def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch:
         return self._scan(program, None, layout)
@@ -101,7 +113,7 @@ class GpuBackend(Backend):
             ScanVariant(program, outward, tile, batch_rank, tuple(accesses)), geometry
         )
 
-    def _launch(self, variant: ScanVariant | MapVariant, geometry: Geometry) -> Launch:
+    def _launch(self, variant: Variant, geometry: Geometry) -> Launch:
         """Addresses differ from call to call, so each call picks the kernel for its alignment."""
         scratch = build_routine(variant, self._runtime.dialect).scratch
         size = max(scratch.size(geometry), 1) if scratch else 0
@@ -113,16 +125,16 @@ class GpuBackend(Backend):
         )
         aligned = functools.cache(lambda: self._bind(variant, geometry))
         unaligned = functools.cache(lambda: self._bind(unvectored, geometry))
-        addresses: Callable[[Sequence[int]], Sequence[int]]
-        addresses = operator.itemgetter(vectored[0], *vectored)
 
         def run(words: Sequence[int], stream: int) -> None:
-            misaligned = functools.reduce(operator.or_, addresses(words)) % VECTOR_BYTES
-            (unaligned() if misaligned else aligned())(words, stream)
+            for operand in vectored:
+                if words[operand] % VECTOR_BYTES:
+                    return unaligned()(words, stream)
+            aligned()(words, stream)
 
         return Launch(run, size)
 
-    def _bind(self, variant: ScanVariant | MapVariant, geometry: Geometry) -> Run:
+    def _bind(self, variant: Variant, geometry: Geometry) -> Run:
         routine = build_routine(variant, self._runtime.dialect)
         runs = []
         if routine.scratch and routine.zeroed:

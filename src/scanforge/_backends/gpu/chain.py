@@ -27,6 +27,7 @@ from scanforge._backends.gpu.geometry import (
 )
 from scanforge._backends.gpu.mailbox import Mailbox, Place, Scratch
 from scanforge._backends.gpu.routine import Routine, Stage
+from scanforge._backends.gpu.runs import Prefixes
 from scanforge._backends.gpu.scan_tile import ScanTile, ScanVariant
 from scanforge._backends.gpu.source import Kernel, Source
 from scanforge._backends.gpu.teams import Carry, Teams
@@ -201,7 +202,8 @@ class _Chain:
             wanted = (offset < per_group) & (piece < piece_count)
             pieces.append((place.piece_slots(in_memory, teams.team), wanted))
         totals = self._totals.request(teams, pieces, program.identity())
-        *before, total = teams.scan(program, totals(), False, None)
+        prefixes = Prefixes(program, totals())
+        *before, total = prefixes.states(teams.before(program, prefixes.total(), False, None))
         own = place.group_slots(group, teams.team), teams.is_last(False)
         carry = self._group_carry(teams, place, own, total)
         self._group_carries.put(teams, [own], [carry])
@@ -222,5 +224,5 @@ class _Chain:
             earlier = [latest - steps * span**level for steps in steps_back]
             wanted = [(place.group_slots(other, teams.team), other >= 0) for other in earlier]
             run = totals.request(teams, wanted, program.identity())()
-            total = teams.total(program, run, False)
+            total = teams.total(program, Prefixes(program, run).total(), False)
         return program.combine(carry(), widen(teams.from_last(total, False)))

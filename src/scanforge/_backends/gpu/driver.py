@@ -1,12 +1,12 @@
 """Launches binaries through the CUDA or HIP driver.
 
-Triton's own launcher takes three times as long, needs a C compiler, and finds the GPU only through
-PyTorch.
+Triton's own launcher needs a C compiler, and finds the GPU only through PyTorch.
 """
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 import threading
 from collections.abc import Callable, Sequence
@@ -61,22 +61,45 @@ class DriverRuntime(Runtime):
         pointers = (c_void_p * len(values))(
             *range(ctypes.addressof(values), ctypes.addressof(values) + 8 * len(values), 8)
         )
+        handle = c_void_p()
         shape = (function, programs, 1, 1, threads, 1, 1, shared_bytes)
-        pack, lock = struct.Struct(f"{count}Q").pack_into, threading.Lock()
-        launch, call = self._api["launch"], self._call
+        pack = struct.Struct(f"{count}Q").pack_into
+        launch = self._prepared("launch", *shape, handle, pointers, None)
+        lock = threading.Lock()
 
         def run(words: Sequence[int], stream: int) -> None:
             with lock:  # the driver copies `values` before it returns
                 pack(values, 0, *words)
-                call(launch, *shape, c_void_p(stream), pointers, None)
+                handle.value = stream
+                launch()
 
         return run
 
     def zeroing(self, size: int) -> Run:
-        fill, count = self._api["fill"], c_size_t(size // 4)
-        return lambda words, stream: self._call(
-            fill, c_uint64(words[-1]), 0, count, c_void_p(stream)
-        )
+        address, handle, lock = c_uint64(), c_void_p(), threading.Lock()
+        fill = self._prepared("fill", address, 0, c_size_t(size // 4), handle)
+
+        def run(words: Sequence[int], stream: int) -> None:
+            with lock:
+                address.value, handle.value = words[-1], stream
+                fill()
+
+        return run
+
+    def _prepared(self, name: str, *args: Any) -> Callable[[], None]:
+        """A quicker `_call`, for one thread at a time."""
+        current, own = c_void_p(), self._context.value
+        look = functools.partial(self._api["current_context"], byref(current))
+        function = functools.partial(self._api[name], *args)
+
+        def call() -> None:
+            look()
+            if current.value != own:
+                self._call(function)
+            elif status := function():
+                self._check(status)
+
+        return call
 
     def _load(self, kernel: Kernel) -> tuple[c_void_p, int, int]:
         key = kernel.text, kernel.warps, kernel.registers
@@ -93,18 +116,11 @@ class DriverRuntime(Runtime):
 
     def _call(self, function: Callable[..., int], *args: Any) -> None:
         """Calls with this device current, and leaves the caller's own choice as it was."""
-        current = c_void_p()
-        self._api["current_context"](byref(current))
-        if current.value == self._context.value:
-            status = function(*args)
-        else:
-            self._check(self._api["push_context"](self._context))
-            try:
-                status = function(*args)
-            finally:
-                self._api["pop_context"](byref(current))
-        if status:
-            self._check(status)
+        self._check(self._api["push_context"](self._context))
+        try:
+            self._check(function(*args))
+        finally:
+            self._api["pop_context"](byref(c_void_p()))
 
     def _check(self, status: int) -> None:
         if status:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from scanforge._backends.gpu.geometry import AXIS, LANE, STACK, Access
+from scanforge._backends.gpu.runs import PlainPrefixes, Prefixes
 from scanforge._backends.gpu.source import Source, triton_type
 from scanforge._backends.gpu.teams import Carry, Teams
 from scanforge._backends.gpu.tuning import Tile
@@ -13,6 +15,7 @@ from scanforge._backends.gpu.window import Window, to_parts, to_words
 from scanforge._dtypes import BOOL, INT32
 from scanforge._expr.graph import Value, const, leaf
 from scanforge._expr.numbers import choose
+from scanforge._expr.plain_products import has_products
 from scanforge._expr.program import Element, Operands, ScanProgram, State
 
 # For each element of a thread's run, in memory order: its inputs.
@@ -51,9 +54,9 @@ class Lines:
         columns = variant.tile.columns
         offsets = {STACK: teams.team >> columns.bit_length() - 1, LANE: teams.team & columns - 1}
         self._offsets = {dim: offset for dim, offset in offsets.items() if dim in window.inside}
-        self._exists = const(True, BOOL)
+        self.exists = const(True, BOOL)
         for dim, offset in self._offsets.items():
-            self._exists = self._exists & (offset < leaf(window.inside[dim], INT32))
+            self.exists = self.exists & (offset < leaf(window.inside[dim], INT32))
 
     def start(self, program: ScanProgram) -> State:
         return program.start(self._inputs(program))
@@ -62,14 +65,14 @@ class Lines:
         """Stores the line outputs from the threads where `holder` is true."""
         source, shape = self._teams.source, self._teams.shape
         first = len(self._operands.arrays) - len(self._operands.line_outputs)
-        mask = source.spread(holder & self._exists, shape)
+        mask = source.spread(holder & self.exists, shape)
         for operand, element in enumerate(program.end(state, self._inputs(program)), first):
             for pointers, part in zip(self._pointers(operand), element, strict=True):
                 source.line(f"tl.store({pointers}, {source.spread(part, shape)}, mask={mask})")
 
     def load_steady(self, operand: int) -> list[Value]:
         """A tile that lies outside the array has no lines to read."""
-        return self._load(operand, self._exists & (leaf(self._window.inside[AXIS], INT32) > 0))
+        return self._load(operand, self.exists & (leaf(self._window.inside[AXIS], INT32) > 0))
 
     def _load(self, operand: int, wanted: Value) -> list[Value]:
         source, type = self._teams.source, self._operands.arrays[operand].type
@@ -79,7 +82,7 @@ class Lines:
     def _inputs(self, program: ScanProgram) -> list[Element]:
         first = len(self._operands.inputs + self._operands.outputs)
         operands = range(first, first + len(program.operands.line_inputs))
-        return [tuple(self._load(operand, self._exists)) for operand in operands]
+        return [tuple(self._load(operand, self.exists)) for operand in operands]
 
     def _pointers(self, operand: int) -> list[str]:
         source, (type, parts) = self._teams.source, self._operands.arrays[operand]
@@ -140,12 +143,12 @@ class ScanTile:
 
     def total(self, program: ScanProgram, run: Run) -> State:
         """Each team's total, in its last member."""
-        return self._teams.total(program, self._lift(program, run), program.reverse)
+        return self._teams.total(program, self._prefixes(program, run).total(), program.reverse)
 
     def write(self, run: Run, carry: Carry, is_last_tile: str, hint: str = "") -> State:
-        """Scans and stores. Returns the state after each thread's run."""
+        """Scans and stores. In a walk, returns the state after each thread's run."""
         program, operands = self._variant.program, self._variant.operands
-        outputs, states = self._scan(program, run, carry)
+        outputs, (*end, last) = self._scan(program, run, carry)
         for index, storage in enumerate(operands.outputs):
             operand = len(operands.inputs) + index
             words = zip(*(to_words(element[index], storage) for element in outputs), strict=True)
@@ -153,35 +156,51 @@ class ScanTile:
             self._window.store(
                 operand, storage, self._variant.accesses[operand], tensors, hint=hint
             )
-        if operands.line_outputs:
-            self._end(program, states, is_last_tile)
-        return states[-1]
+        if end:
+            self._end(program, end[0], is_last_tile)
+        return last
 
-    def _end(self, program: ScanProgram, states: list[State], is_last_tile: str) -> None:
-        if program.reverse:
-            state, holder = states[-1], self._first.equals(0)
-        else:
-            state, holder = states[0], (self._left > 0) & (self._left <= self._tile.run)
-            for k in range(1, self._tile.run):
-                state = choose(self._left > k, states[k], state)
+    def _end(self, program: ScanProgram, state: State, is_last_tile: str) -> None:
+        holder = (self._left > 0) & (self._left <= self._tile.run)
         state = tuple(leaf(self._source.name(part), part.type) for part in state)
         with self._source.block(f"if {is_last_tile}"):
-            self.lines.end(program, state, holder)
+            self.lines.end(program, state, self._first.equals(0) if program.reverse else holder)
 
-    def _lift(self, program: ScanProgram, run: Run) -> list[State]:
-        """In scan order. What lies beyond the end of the line matters only if it comes first."""
+    def _at_end(self, program: ScanProgram, states: list[State]) -> State:
+        """Of the states after each element, the one after the last that lies inside the line."""
+        if program.reverse:
+            return states[-1]
+        state = states[0]
+        for k in range(1, self._tile.run):
+            state = choose(self._left > k, states[k], state)
+        return state
+
+    def _prefixes(self, program: ScanProgram, run: Run) -> Prefixes:
+        """What lies beyond the end of the line matters only if it comes first."""
         states = [program.lift(inputs) for inputs in run]
-        if not program.reverse:
-            return states
-        identity = program.identity()
-        return [choose(self._left > k, state, identity) for k, state in enumerate(states)][::-1]
+        if program.reverse:
+            identity = program.identity()
+            states = [choose(self._left > k, x, identity) for k, x in enumerate(states)][::-1]
+        if not (self._tile.multiplies_plainly and has_products(program)):
+            return Prefixes(program, states)
+        idle = (self._left <= 0) | ~self.lines.exists
+        return PlainPrefixes(program, states, self._teams, self._left >= len(run), idle)
 
     def _scan(self, program: ScanProgram, run: Run, carry: Carry) -> tuple[Run, list[State]]:
-        """The outputs in memory order, and the state after each element in scan order."""
-        states = self._teams.scan(program, self._lift(program, run), program.reverse, carry)
+        """The outputs in memory order; the state at the line's end, if wanted, and at the run's."""
         order = slice(None, None, -1 if program.reverse else 1)
-        steps = zip(states, states[1:], run[order], strict=False)
-        return [list(program.emit(*step)) for step in steps][order], states[1:]
+        count = len(program.operands.outputs)
+
+        def results(states: list[State]) -> list[Element]:
+            steps = zip(states, states[1:], run[order], strict=False)
+            outputs = [program.emit(*step) for step in steps][order]
+            ends = [self._at_end(program, states[1:])] if program.operands.line_outputs else []
+            return [*chain(*outputs), *ends, () if self._tile.chained else states[-1]]
+
+        prefixes = self._prefixes(program, run)
+        before = self._teams.before(program, prefixes.total(), program.reverse, carry)
+        flat = iter(prefixes.after(before, results))
+        return [list(islice(flat, count)) for _ in run], list(flat)
 
     def _to_runs(self, loaded: Value) -> list[Value]:
         """One tensor for each place in a run.

@@ -36,6 +36,8 @@ class Setting(NamedTuple):
     carries_last: bool = False
     # A limit for each thread.
     registers: int | None = None
+    # Whether products are first tried without exponents: fewer instructions, but more code.
+    multiplies_plainly: bool = False
 
 
 # For each schedule in turn, the first fields of a Setting.

@@ -7,8 +7,7 @@ the order of `tl.associative_scan` follows the register layout, and so an array'
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Callable
 
 from scanforge._backends.gpu.source import Source
 from scanforge._dtypes import INT32
@@ -39,35 +38,25 @@ class Teams:
     def from_last(self, state: State, reverse: bool) -> State:
         return self._from_member(state, self.member.like(0 if reverse else self.members - 1))
 
-    def total(self, program: ScanProgram, run: Sequence[State], reverse: bool) -> State:
-        """A team's total, in its last member. `run` is in scan order."""
-        *_, own = accumulate(run, program.combine)
-        return self._scan_members(program, own, reverse)
-
-    def scan(
-        self, program: ScanProgram, run: Sequence[State], reverse: bool, carry: Carry | None
-    ) -> list[State]:
-        """The states around a thread's elements: before the first, then after each."""
-        own = list(accumulate(run, program.combine))
-        earlier = self._from_earlier(self._scan_members(program, own[-1], reverse), 1, reverse)
-        before = program.identity()
-        if carry:
-            for part in earlier:  # written before the wait for the carry, which they then hide
-                self.source.name(part)
-            before = carry()
-            earlier = program.combine(before, earlier)
-        if self.members > 1:
-            before = choose(self.rank(reverse) > 0, earlier, before)
-        # Not a second walk from `before`: that would round the carry once for each element.
-        return [before, *(program.combine(before, state) for state in own)]
-
-    def _scan_members(self, program: ScanProgram, state: State, reverse: bool) -> State:
-        distance = 1
+    def total(self, program: ScanProgram, own: State, reverse: bool) -> State:
+        """A team's total, in its last member, from each member's `own`."""
+        state, distance = own, 1
         while distance < self.members:
             joined = program.combine(self._from_earlier(state, distance, reverse), state)
             state = choose(self.rank(reverse) >= distance, joined, state)
             distance *= 2
         return state
+
+    def before(self, program: ScanProgram, own: State, reverse: bool, carry: Carry | None) -> State:
+        """The state before each member's run, from each member's `own` total."""
+        earlier = self._from_earlier(self.total(program, own, reverse), 1, reverse)
+        first = program.identity()
+        if carry:
+            for part in earlier:  # written before the wait for the carry, which they then hide
+                self.source.name(part)
+            first = carry()
+            earlier = program.combine(first, earlier)
+        return choose(self.rank(reverse) > 0, earlier, first) if self.members > 1 else first
 
     def _from_earlier(self, state: State, distance: int, reverse: bool) -> State:
         member = self.member + distance if reverse else self.member - distance

@@ -41,6 +41,7 @@ class Tile(NamedTuple):
     lag: int = 0
     carries_last: bool = False
     registers: int | None = None
+    multiplies_plainly: bool = False
 
     @property
     def piece(self) -> int:
@@ -110,6 +111,7 @@ def scan_tile(work: Work, length: int, lanes: int) -> Tile:
         chained=True,
         carries_last=setting.carries_last,
         registers=setting.registers,
+        multiplies_plainly=setting.multiplies_plainly,
         group_run=setting.group_run,
         span_run=max(min(setting.group_run, _WARP // tile.members), 1),
         levels=2 if work.drifts else 1,

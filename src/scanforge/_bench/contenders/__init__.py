@@ -28,6 +28,14 @@ PEERS = {
     "accelerated-scan": Peer("accelerated-scan", "accelerated_scan", ("cuda",), "AcceleratedScan"),
     "cupy": Peer("CuPy", "cupy", ("cuda",), "CuPy"),
     "cub": Peer("CUB", "cupy", ("cuda",), "Cub"),
+    "paddle": Peer("Paddle", "paddle", ("cpu",), "Paddle"),
+}
+# scanforge on a peer's own arrays: its name in the results, and its class beside the peer's.
+GUESTS = {
+    "torch": ("scanforge on tensors", "ScanforgeOnTensors"),
+    "jax": ("scanforge on JAX", "ScanforgeOnJax"),
+    "cupy": ("scanforge on CuPy", "ScanforgeOnCuPy"),
+    "paddle": ("scanforge on Paddle", "ScanforgeOnPaddle"),
 }
 
 
@@ -43,8 +51,10 @@ def installed_peers(device: str) -> list[str]:
     ]
 
 
-def load_peer(name: str, device: Device) -> Contender:
-    peer = PEERS[name]
-    module = importlib.import_module(f"{__name__}.{peer.package}_peers")
-    contender: Contender = getattr(module, peer.class_name)(device)
+def load_contender(name: str, device: Device) -> Contender:
+    """A peer, or a guest."""
+    guests = {guest: (PEERS[host].package, kind) for host, (guest, kind) in GUESTS.items()}
+    package, kind = guests.get(name) or (PEERS[name].package, PEERS[name].class_name)
+    module = importlib.import_module(f"{__name__}.{package}_peers")
+    contender: Contender = getattr(module, kind)(device)
     return contender

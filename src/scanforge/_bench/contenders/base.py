@@ -30,6 +30,10 @@ class Contender(ABC):
         """One of this library's arrays, as the device's."""
         return result
 
+    def finish(self, result: Array) -> None:
+        """Returns when the call that gave `result` is done."""
+        self.device.wait()
+
     def stopwatch(self, call: Call) -> Stopwatch:
         return self.device.stopwatch(call)
 

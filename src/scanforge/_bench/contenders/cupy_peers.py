@@ -10,6 +10,7 @@ import numpy as np
 
 from scanforge._bench.cases import Array, Case
 from scanforge._bench.contenders.base import Contender, Implementation, sum_type
+from scanforge._bench.contenders.ours import public_call
 from scanforge._bench.contenders.recipes import spell, with_flips
 
 # CUPY_CUB_CUMSUM. Where the name can be found depends on the Cython that built CuPy.
@@ -38,6 +39,11 @@ class CuPy(Contender):
             self.hand_back(self.bind(case, inputs)())
         finally:
             cupy.get_default_memory_pool().free_all_blocks()
+
+
+class ScanforgeOnCuPy(CuPy):
+    def implement(self, case: Case) -> Implementation:
+        return public_call(case)
 
 
 class Cub(CuPy):

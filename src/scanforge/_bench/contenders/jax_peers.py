@@ -5,23 +5,20 @@ from __future__ import annotations
 import functools
 import math
 import os
-import time
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 from scanforge._bench.cases import Array, Case
 from scanforge._bench.contenders.base import Contender, Implementation, sum_type
+from scanforge._bench.contenders.ours import public_call
 from scanforge._bench.contenders.recipes import is_segmented_exclusive_sum, refuse_indices, spell
 from scanforge._bench.devices.base import Call, Device, Stopwatch
 from scanforge._bench.inputs import operands
-
-# Few enough that JAX queues them all without waiting for the GPU.
-_CALLS_PER_BATCH = 7
-# Keeps a large GPU busy for a few milliseconds.
-_DELAY_ELEMENTS = 2**30
 
 
 class Jax(Contender):
@@ -80,38 +77,40 @@ class Jax(Contender):
         # Without a run, because JAX never returns the memory that it would take.
         self.implementation(case)
         if self._on_gpu:
-            self._delay()
+            _compute_stream()
 
     def stopwatch(self, call: Call) -> Stopwatch:
         if not self._on_gpu:
             return self.device.stopwatch(lambda: call().block_until_ready())
         self.device.wait()
-        return functools.partial(self._seconds_on_own_stream, call)
+        cuda = self.device.xp.cuda
+        stopwatch, stream = self.device.stopwatch(call), cuda.ExternalStream(_compute_stream())
 
-    def _seconds_on_own_stream(self, call: Call) -> float:
-        """Events cannot see JAX's stream, so a batch is queued behind a delay and timed from there.
+        def on_its_stream() -> float:
+            with cuda.stream(stream):
+                return stopwatch()
 
-        That leaves out launch time, as for the others. L2 is not flushed, which favours JAX.
-        """
-        delay = self._delay()
-        last = _queue_batch(call)
-        if delay.is_ready():  # the host did not get ahead, so the batch's start was missed
-            last.block_until_ready()
-            start = time.perf_counter()
-            last = _queue_batch(call)
-        else:
-            delay.block_until_ready()
-            start = time.perf_counter()
-        last.block_until_ready()
-        return (time.perf_counter() - start) / _CALLS_PER_BATCH
+        return on_its_stream
 
-    @functools.cached_property
-    def _delay(self) -> Call:
-        def spin(scale: Array) -> Array:
-            ramp = scale * jax.lax.iota(jnp.float32, _DELAY_ELEMENTS)
-            return jnp.sin(jnp.cos(jnp.sin(ramp))).sum()
+    def finish(self, result: Array) -> None:
+        result.block_until_ready()
 
-        return functools.partial(jax.jit(spin), jnp.float32(1 / _DELAY_ELEMENTS))
+
+@functools.cache
+def _compute_stream() -> int:
+    """The stream on which JAX queues all its work, so that the same events can time it."""
+    streams: list[int] = []
+
+    def note(context: Any, out: Array) -> None:
+        streams.append(context.stream)
+
+    jax.jit(buffer_callback(note, jax.ShapeDtypeStruct((1,), jnp.int32)))().block_until_ready()
+    return streams[0]
+
+
+class ScanforgeOnJax(Jax):
+    def _spell(self, case: Case) -> Implementation:
+        return public_call(case)
 
 
 class JaxLoop(Jax):
@@ -145,9 +144,3 @@ def _compose(earlier: Array, later: Array) -> Array:
 
 def _add_in_segment(earlier: Array, later: Array) -> Array:
     return later[0], jnp.where(earlier[0] == later[0], earlier[1] + later[1], later[1])
-
-
-def _queue_batch(call: Call) -> Array:
-    for _ in range(_CALLS_PER_BATCH - 1):
-        call()
-    return call()
