@@ -62,6 +62,8 @@ class Target:
     """An array library on a device."""
 
     name: str
+    # Whether arrays can be written to, and whether they have a memory order of their own.
+    is_mutable = has_strides = True
 
     def array(self, values, *, writable=False):
         """A copy of a NumPy array in this library, with the same strides and alignment."""

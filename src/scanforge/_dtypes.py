@@ -85,6 +85,11 @@ FLOAT8_E4M3FNUZ = DType("float8_e4m3fnuz", "float", 8, FloatFormat(3, 0x7F, 0x80
 FLOAT8_E5M2FNUZ = DType("float8_e5m2fnuz", "float", 8, FloatFormat(2, 0x7F, 0x80, False, False))
 
 
+def narrowed(dtype: DType) -> DType:
+    """The type of the same kind whose parts have at most 32 bits."""
+    return BY_NAME[f"{dtype.kind}{dtype.bits // 2}"] if dtype.part.bits == 64 else dtype
+
+
 def at_least_float32(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` happens in: 16-bit floats have none of their own."""
     return FLOAT32 if dtype.kind == "float" and dtype.bits < 32 else dtype

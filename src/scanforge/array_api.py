@@ -7,6 +7,8 @@ from scanforge._api import scan_options as _scan_options
 from scanforge._api import scans as _scans
 from scanforge._api import spacing as _spacing
 from scanforge._api.arguments import type_name as _type_name
+from scanforge._dtypes import UINT64 as _UINT64
+from scanforge._frameworks import framework_of as _framework_of
 
 __all__ = ["cumulative_prod", "cumulative_sum", "isfinite", "isinf", "isnan", "nextafter"]
 
@@ -76,6 +78,7 @@ def _scan(
     include_initial: bool,
 ) -> _Array:
     _scan_options.require_axis(name, axis, tuple(_checked(x).shape))
-    if dtype is None and str(x.dtype).removeprefix("torch.").startswith("uint"):
-        dtype = "uint64"
+    library = _framework_of(x)
+    if dtype is None and library and library.describe(x, "x").dtype.kind == "uint":
+        dtype = library.available(_UINT64).name
     return scan(x, axis, dtype=dtype, include_initial=include_initial)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from scanforge._dtypes import DType
-from scanforge._engine.arrays import CPU, Array, Device, Spec
+from scanforge._engine.arrays import CPU, UNPLACED, Array, Device, Spec
 from scanforge._engine.overlap import overlaps_itself
 from scanforge._frameworks import NUMPY, framework_of
 from scanforge._frameworks.base import Framework
@@ -51,7 +51,10 @@ class Home:
                 "array; convert one of them"
             )
         spec = framework.describe(value, name)
-        if spec.device != self.device:
+        if spec.device != self.device and spec.device != UNPLACED:
+            if self.device == UNPLACED:
+                self.device, self.name = spec.device, name
+                return value, spec
             raise ValueError(
                 f"{name} is on {spec.device} but {self.name} is on {self.device}; move one of them"
             )
@@ -63,14 +66,15 @@ class Home:
         """An `out` argument, checked."""
         if framework_of(out) is None:
             raise TypeError(f"{name} must be a {self.framework.name} array, not {type_name(out)}")
-        if self.framework.ops.traces(out):
-            raise ValueError(f"{name} cannot be used inside a transform; use the result instead")
         out, spec = self.array(out, name)
+        reason = self.framework.why_immutable(out)
+        if self.framework.ops.traces(out):
+            problem = f"is {reason}" if reason else "cannot be used inside a transform"
+            raise ValueError(f"{name} {problem}; use the result instead")
         if spec.dtype is not dtype:
             raise TypeError(f"{name} has dtype {spec.dtype}, but the result has dtype {dtype}")
         if spec.shape != shape:
             raise ValueError(f"{name} has shape {spec.shape}, but the result has shape {shape}")
-        reason = self.framework.why_immutable(out)
         if reason:
             raise ValueError(f"{name} is {reason}; pass a writable array")
         if overlaps_itself(spec):
@@ -97,8 +101,8 @@ def _as_ndarray(value: Any, name: str) -> Any:
         isinstance(value, (*PYTHON_NUMBERS, np.generic, list, tuple, range)) or _is_pandas(value)
     ):
         raise TypeError(
-            f"{name} must be a NumPy array, a PyTorch tensor, a number or a list of numbers, "
-            f"not {type_name(value)}"
+            f"{name} must be an array of NumPy, PyTorch, JAX, CuPy, Paddle or Dask, a number or "
+            f"a list of numbers, not {type_name(value)}"
         )
     try:
         return np.asarray(value)

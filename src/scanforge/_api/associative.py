@@ -14,7 +14,6 @@ from scanforge._api.scan_call import Job, call_scan
 from scanforge._api.scan_options import EVERY_KIND, Restrictions
 from scanforge._derivatives.scan import NoRule
 from scanforge._dtypes import DType
-from scanforge._engine.arrays import CPU
 from scanforge._frameworks import framework_of
 
 _NAME = "associative_scan"
@@ -114,10 +113,10 @@ def _result_type(home: Home, name: str, own: DType, wanted: Any) -> DType:
 
 def _identity(value: Any, name: str, dtype: DType) -> complex:
     framework = framework_of(value)
-    if framework and framework.ops.records(value):
+    is_on_host = framework and framework.is_on_host(value, name)
+    if framework and is_on_host and framework.ops.records(value):
         raise TypeError(f"{name} asks for a gradient, but {_NAME} has none; detach it")
-    spec = framework.describe(value, name) if framework else None
-    if isinstance(value, np.generic) or (spec and spec.device == CPU and not spec.shape):
+    if isinstance(value, np.generic) or (is_on_host and not tuple(value.shape)):
         value = value.item()
     if not isinstance(value, PYTHON_NUMBERS):
         raise TypeError(

@@ -6,8 +6,7 @@ from typing import Any
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home
 from scanforge._api.capture import capturable
-from scanforge._api.scans import cummin
-from scanforge._derivatives.discrete import Elementwise
+from scanforge._derivatives.discrete import AllFiniteRule, Elementwise
 from scanforge._dtypes import BOOL
 from scanforge._engine import elementwise
 from scanforge._frameworks import framework_of
@@ -46,8 +45,7 @@ def all_finite(arrays: Any, /) -> Any:
     checked = [home.array(array, name, exact=True) for name, array in named]
     ops = home.framework.ops
     if ops.traces(*(array for array, _ in checked)):
-        flags = ops.concatenate([ops.reshape(isfinite(a), (s.size,)) for a, s in checked], 0)
-        return cummin(flags, return_final=True)[1]
+        return ops.apply_fused(AllFiniteRule(), *(array for array, _ in checked))[0]
     return elementwise.holds_everywhere(AllFinite, checked, home.framework, home.device)
 
 

@@ -11,11 +11,10 @@ import numpy as np
 from scanforge._api import scan_options
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, flag
 from scanforge._api.capture import capturable
-from scanforge._api.scan_call import Job, call_scan, named, single_result
+from scanforge._api.scan_call import Job, call_scan, named, repeater, single_result
 from scanforge._api.scan_options import INEXACT_KINDS, Flags, Restrictions
 from scanforge._derivatives.recurrence import RecurrenceRule
 from scanforge._dtypes import COMPLEX64, COMPLEX128, FLOAT64, DType, at_least_float32
-from scanforge._engine import scan as engine
 from scanforge._engine.arrays import CACHE_SIZE, Array, Spec
 from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import to_scalar
@@ -64,7 +63,8 @@ def linear_recurrence(
         framework
         and framework is framework_of(a)
         and None is dtype is initial is where is segments is offsets is out
-        and not (flags[-1] or framework.ops.records(a, b) or framework.ops.traces(a, b))
+        and not flags[-1]
+        and (framework.ops.compiles or not framework.ops.follows(a, b))
     ):
         specs = framework.describe(a, "a"), framework.describe(b, "b")
         # Integers take the library's default float, which may change between calls.
@@ -87,10 +87,7 @@ def _plain(
     framework: Framework, a: Spec, b: Spec, axis: int | None, log_a: bool, flags: Flags
 ) -> Callable[..., Array]:
     """Most calls have no other array and no gradient, and a small one feels every check."""
-    job = _job(framework, {"a": a, "b": b}, {}, axis, None, log_a)
-    request = job.request(flags)
-    initial = list(map(framework.argument, job.default_initial(request)))
-    return engine.scanner(request, (a, b), initial)
+    return repeater(_job(framework, {"a": a, "b": b}, {}, axis, None, log_a), flags, (a, b))
 
 
 def _job_for(

@@ -11,15 +11,13 @@ import numpy as np
 from scanforge._api.arguments import Home
 from scanforge._api.scan_options import Flags, Restrictions
 from scanforge._derivatives.broadcast import broadcast_to
-from scanforge._derivatives.discrete import IdMarks
+from scanforge._derivatives.discrete import SAME_OFFSETS, IdMarks, OfOffsets
 from scanforge._derivatives.rule import Unbatched
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import elementwise, marks
-from scanforge._engine.arrays import CPU, Array, Scalar, Spec
+from scanforge._engine.arrays import Array, Scalar, Spec
 from scanforge._layout import Shape, broadcasts_to, padded, resized
 from scanforge._operators.elementwise import Cast
-
-_SAME_OFFSETS = "offsets must be the same for a whole batch; pass segments, whose ids may differ"
 
 
 def check_combination(restrictions: Restrictions, flags: Flags) -> None:
@@ -88,7 +86,7 @@ class Offsets:
         self._ops, self._shape = home.framework.ops, shape
         self._axis, self._length = axis, shape[axis]
         own_home = Home((("offsets", offsets),))
-        self._checked = own_home.device == CPU
+        self._checked = not own_home.name or own_home.framework.is_on_host(offsets, "offsets")
         array, spec = (own_home if self._checked else home).array(offsets, "offsets")
         if len(spec.shape) != 1 or not spec.size:
             raise ValueError(
@@ -103,7 +101,7 @@ class Offsets:
                 self._check(values)
                 return home.framework.from_host(values.astype(np.int64), home.device, exact=True)
 
-            (array,) = self._ops.apply(Unbatched(checked, _SAME_OFFSETS), array)
+            (array,) = self._ops.apply(Unbatched(checked, SAME_OFFSETS), array)
         self._offsets = array
         # Of initial and final values.
         self.shape = resized(shape, axis, spec.size - 1)
@@ -143,7 +141,7 @@ class Offsets:
         What it needs of the caller's arrays is copied now, since `out` may overwrite them.
         """
         ops, initial = self._ops, self._ops.array(initial, self._offsets)
-        if ops.records(initial) or ops.traces(initial):
+        if ops.follows(initial):
             initial = ops.cast(initial, dtype)
         else:
             initial = elementwise.apply(Cast(dtype), dtype, [ops.library.argument(initial)])
@@ -151,17 +149,18 @@ class Offsets:
 
         def collect(finals: Array) -> Array:
             is_filled, starts = lasts >= 0, broadcast_to(ops, initial, self.shape)
-            finals = ops.take(finals, lasts * is_filled, self._axis) if self._length else starts
+            finals = (
+                ops.take(finals, ops.where(is_filled, lasts, 0), self._axis)
+                if self._length
+                else starts
+            )
             return ops.where(self._along_axis(is_filled), finals, starts)
 
         return collect
 
     def _derive(self, function: Callable[..., Array], **options: int) -> Array:
-        def run(offsets: Array) -> Array:
-            spec = self._ops.library.describe(offsets, "offsets")
-            return function(offsets, spec, self._length, **options)
-
-        return self._ops.apply(Unbatched(run, _SAME_OFFSETS), self._offsets)[0]
+        rule = OfOffsets(function, self._length, tuple(options.items()))
+        return self._ops.apply(rule, self._offsets)[0]
 
     def _along_axis(self, line: Array) -> Array:
         return self._ops.reshape(line, resized((1,) * len(self._shape), self._axis, len(line)))

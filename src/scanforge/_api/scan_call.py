@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from scanforge._api import restrictions
@@ -19,6 +19,7 @@ from scanforge._engine.arrays import Array, Scalar, Spec
 from scanforge._engine.overlap import share_elements
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest, result_shape
+from scanforge._frameworks.base import Framework
 from scanforge._layout import Shape, padded, with_item, without_item
 from scanforge._operators.scan import ScanOperator
 
@@ -114,6 +115,22 @@ def call_scan(
     for array in out.values():
         home.framework.mark_written(array)
     return [*out.values(), *values[len(out) :]], finals
+
+
+def repeater(job: Job, flags: Flags, inputs: tuple[Spec, ...]) -> Callable[..., Array]:
+    """The quickest way to repeat a scan with one result and no arrays but its inputs."""
+    library = inputs[0].library
+    assert isinstance(library, Framework)
+    if library.ops.compiles:
+
+        def scan(*arrays: Array) -> Array:
+            home, limits = Home((("x", arrays[0]),)), Restrictions(None, None, None)
+            return call_scan(home, job._replace(inputs=arrays), flags, limits, {}, {})[0][0]
+
+        return library.ops.compiled(scan)
+    request = job.request(flags)
+    initial = list(map(library.argument, job.default_initial(request)))
+    return engine.scanner(request, inputs, initial)
 
 
 def _checked_starts(

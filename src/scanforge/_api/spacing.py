@@ -42,7 +42,7 @@ def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any
         elementwise.apply_into(*target, NextAfter(dtype), arguments)
         home.framework.mark_written(out)
         return out
-    if home.framework.ops.records(x, toward) or home.framework.ops.traces(x, toward):
+    if home.framework.ops.follows(x, toward):
         rule = NextAfterRule(dtype, (_shape(arguments[0][1]), _shape(arguments[1][1]), shape))
         return home.framework.ops.apply(rule, *(value for value, _ in arguments))[0]
     return elementwise.apply(NextAfter(dtype), dtype, arguments)
@@ -57,7 +57,7 @@ def ulp_distance(x: Any, y: Any, /) -> Any:
     home = Home((("x", x), ("y", y)))
     arguments, dtype, _ = _float_pair(home, {"x": x, "y": y})
     if home.framework.ops.traces(x, y):
-        rule = Elementwise(UlpDistance(dtype), INT64)
+        rule = Elementwise(UlpDistance(dtype), home.framework.available(INT64))
         return home.framework.ops.apply(rule, *(value for value, _ in arguments))[0]
     return elementwise.apply(UlpDistance(dtype), INT64, arguments)
 

@@ -8,11 +8,10 @@ from typing import Any
 
 from scanforge._api import scan_options
 from scanforge._api.arguments import Home, flag
-from scanforge._api.scan_call import Job, call_scan, named, single_result
+from scanforge._api.scan_call import Job, call_scan, named, repeater, single_result
 from scanforge._api.scan_options import Flags, Restrictions
 from scanforge._derivatives.scan import ScanRule
 from scanforge._dtypes import INT32, INT64, DType, Kind
-from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array, Spec
 from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import to_scalar
@@ -61,7 +60,7 @@ def call_unary(
         framework
         and None is initial is where is segments is offsets is out
         and False is return_indices is flags[-1]
-        and not (framework.ops.records(x) or framework.ops.traces(x))
+        and (framework.ops.compiles or not framework.ops.follows(x))
     ):
         spec = framework.describe(x, "x")
         return _plain(function, spec, axis, _type(function, framework, spec, dtype), flags)(x)
@@ -90,9 +89,7 @@ def _plain(
 ) -> Callable[[Array], Array]:
     """Most calls have no other array and no gradient, and a small one feels every check."""
     job = _job(function, None, x, axis, dtype)
-    request = job.request(scan_options.checked_flags(flags))
-    initial = list(map(x.library.argument, job.default_initial(request)))
-    return engine.scanner(request, (x,), initial)
+    return repeater(job, scan_options.checked_flags(flags), (x,))
 
 
 def _job(function: ScanFunction, x: Array, spec: Spec, axis: int | None, dtype: DType) -> Job:
@@ -112,5 +109,5 @@ def _with_indices(job: Job, x: Spec, *, reverse: bool) -> Job:
     return job._replace(
         operator=IndexedExtreme(job.operator.dtype, job.operator.highest, index_type, reverse),
         inputs=(*job.inputs, *[to_scalar(length - 1, index_type)] * reverse),
-        outputs=(*job.outputs, INT64),
+        outputs=(*job.outputs, x.library.available(INT64)),
     )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
@@ -56,6 +57,15 @@ class _Repeat(Rule):
         (array,) = ops.aligned(inputs, len(self.shape))
         return ops.apply(_Repeat(tuple(array.shape), (size, *self.shape), self.dtype), array)
 
+    def is_linear(self, inputs: Collection[int]) -> bool:
+        return True
+
+    def frame(self, shapes: Shapes) -> Frame:
+        return Frame(self.shape)
+
+    def within(self, shape: Shape) -> Rule:
+        return replace(self, shape=shape)
+
 
 @dataclass(frozen=True)
 class _Total(Rule):
@@ -77,3 +87,12 @@ class _Total(Rule):
 
     def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(_Total((size, *self.shape), self.axis + 1, self.dtype), *inputs)
+
+    def is_linear(self, inputs: Collection[int]) -> bool:
+        return True
+
+    def frame(self, shapes: Shapes) -> Frame:
+        return Frame(self.shape, self.axis, adds_up=True)
+
+    def within(self, shape: Shape) -> Rule:
+        return replace(self, shape=shape)

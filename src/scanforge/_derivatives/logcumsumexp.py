@@ -7,10 +7,11 @@ dW[j, i] = W[j, i] (dx[i] - (W dx)[j]), their own derivatives need only these tw
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from scanforge._derivatives.broadcast import broadcast_to
-from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
 from scanforge._derivatives.scan import (
     Extended,
     Point,
@@ -18,6 +19,7 @@ from scanforge._derivatives.scan import (
     batched,
     extended,
     line_shape,
+    scan_frame,
     with_marks,
 )
 from scanforge._engine import scan as engine
@@ -76,6 +78,15 @@ class Weights(Rule):
 
         operands = map(spread, inputs, (whole, line, whole, whole, line))
         return ops.apply(type(self)(scan), *operands)
+
+    def is_linear(self, inputs: Collection[int]) -> bool:
+        return set(inputs) <= {3, 4}
+
+    def frame(self, shapes: Shapes) -> Frame:
+        return scan_frame(self.scan, (1, 4), marks=shapes[2])
+
+    def within(self, shape: Shape) -> Rule:
+        return type(self)(self.scan._replace(shape=shape))
 
     def initial_or_identity(self, initial: Array) -> Array:
         return to_scalar(-math.inf, self.scan.operator.state_type) if initial is None else initial

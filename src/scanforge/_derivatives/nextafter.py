@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
-from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Library, Scalar
@@ -41,3 +41,6 @@ class NextAfterRule(Rule):
         inputs = ops.aligned(inputs)
         x, toward = (() if isinstance(a, Scalar) else tuple(a.shape) for a in inputs[:2])
         return ops.apply(NextAfterRule(self.dtype, (x, toward, (size, *self.shapes[2]))), *inputs)
+
+    def frame(self, shapes: Shapes) -> Frame:
+        return Frame.elementwise(shapes)

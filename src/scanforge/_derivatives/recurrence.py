@@ -6,11 +6,23 @@ Nothing is divided, so zeros get their true gradient, and h is rebuilt in the st
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
-from scanforge._derivatives.rule import Arrays, Calculus, Rule
-from scanforge._derivatives.scan import Extended, Point, ScanRule, extended, or_zeros, with_marks
+from scanforge._derivatives.rule import Arrays, Calculus, Frame, Fused, Rule, Shapes
+from scanforge._derivatives.scan import (
+    Extended,
+    Point,
+    ScanRule,
+    batched,
+    extended,
+    line_shape,
+    or_zeros,
+    scan_frame,
+    with_marks,
+)
 from scanforge._dtypes import DType
 from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
@@ -19,6 +31,7 @@ from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._layout import Shape
 from scanforge._operators.recurrence import AbsorbingProduct, Adjoint, Exponential, Recurrence
+from scanforge._operators.scan import ScanOperator
 
 
 class RecurrenceRule(ScanRule):
@@ -48,48 +61,14 @@ class RecurrenceRule(ScanRule):
         return extended(RecurrenceRule.apply(ops, request, *terms, initial, None, at.marks))
 
     def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
-        back = core._replace(
-            operator=self._linear,
-            reverse=not core.reverse,
-            exclusive=True,
-            outputs=(self.state_type,),
-            finals=self.finals_for_initial(),
-        )
-        operands = (*at.values, at.initial, at.marks, *cotangent)
-        if not (ops.records(*operands) or ops.traces(*operands)):
-            return self._pull_fused(ops.library, core, back, at, cotangent)
-        g, final = cotangent
-        gates = self._gates(ops, at)
-        terms = g if core.exclusive else self._times(ops, self._factors(ops, gates, g), g)
-        passed = extended(RecurrenceRule.apply(ops, back, gates, terms, final, None, at.marks))
-        db = passed.values if core.exclusive else passed.values + g
-        da = None if self.shapes[0] is None else self._times(ops, self._slope(ops, core, at), db)
-        return (da, db, passed.extra) if self._has_terms else (da, passed.extra)
-
-    def _pull_fused(
-        self, library: Library, core: ScanRequest, back: ScanRequest, at: Point, cotangent: Extended
-    ) -> Arrays:
-        linear, (g, final) = self._linear, cotangent
-        adjoint = Adjoint(
-            linear.dtype, linear.gate_type, linear.log_gates, True, (), core.exclusive
-        )
-        starts = []
-        if at.initial is not None or final is not None:
-            defaults = ((at.initial, 0 if self._has_terms else 1), (final, 0))
-            values = (to_scalar(n, linear.dtype) if x is None else x for x, n in defaults)
-            starts = [library.argument(value) for value in values]
+        linear = self._linear
         types = zip(at.values, self.shapes, (linear.gate_type, linear.dtype), strict=False)
-        outputs = tuple(self._gradient_type(library, *entry) for entry in types)
+        rule = _Pull(self, core, tuple(self._gradient_type(ops.library, *entry) for entry in types))
+        pulled = iter(ops.apply_fused(rule, *at.values, at.initial, at.marks, *cotangent))
+        return [next(pulled) if is_given else None for is_given in rule.given]
 
-        if self.shapes[0] is None and self._has_terms:
-            back = back._replace(operator=adjoint, outputs=outputs[1:])
-            inputs = with_marks(library, back, (at.values[0], g), at.marks)
-            return None, *extended(engine.scan(*inputs, starts))
-        outward = core._replace(exclusive=True, outputs=(linear.dtype,), finals=())
-        adjoint = replace(adjoint, scan_inputs=core.operator.input_types)
-        back = back._replace(operator=adjoint, outputs=outputs)
-        inputs = with_marks(library, back, (*at.values, g), at.marks)
-        return (*engine.round_trip(outward, *inputs, starts), None)[: len(self.shapes)]
+    def is_linear(self, inputs: Collection[int]) -> bool:
+        return 0 not in inputs
 
     def _gradient_type(self, library: Library, x: Array, shape: Shape | None, wide: DType) -> DType:
         """The input's own type, unless the gradient is still to be summed."""
@@ -120,6 +99,74 @@ class RecurrenceRule(ScanRule):
 
 
 @dataclass(frozen=True)
+class _Pull(Fused):
+    """From (*values, initial, marks, *cotangent) to those gradients that are `given`."""
+
+    scan: RecurrenceRule
+    core: ScanRequest
+    # Of the values' gradients.
+    types: tuple[DType, ...]
+
+    @property
+    def given(self) -> tuple[bool, ...]:
+        gates, *terms, initial = self.scan.shapes
+        return gates is not None, *[True] * len(terms), initial is not None
+
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
+        *values, initial, marks, g, final = inputs
+        scan, core, linear = self.scan, self.core, self.scan._linear
+        adjoint = Adjoint(
+            linear.dtype, linear.gate_type, linear.log_gates, True, (), core.exclusive
+        )
+        starts = []
+        if initial is not None or final is not None:
+            defaults = ((initial, 0 if scan._has_terms else 1), (final, 0))
+            numbers = (to_scalar(n, linear.dtype) if x is None else x for x, n in defaults)
+            starts = [library.argument(value) for value in numbers]
+
+        if scan.shapes[0] is None and scan._has_terms:
+            back = self._back(adjoint, self.types[1:])
+            return engine.scan(*with_marks(library, back, (values[0], g), marks), starts)
+        outward = core._replace(exclusive=True, outputs=(linear.dtype,), finals=())
+        back = self._back(replace(adjoint, scan_inputs=core.operator.input_types), self.types)
+        pulled = engine.round_trip(outward, *with_marks(library, back, (*values, g), marks), starts)
+        return list(itertools.compress(pulled, self.given))
+
+    def spelled_out(self, ops: Calculus, inputs: Arrays) -> Arrays:
+        *values, initial, marks, g, final = inputs
+        scan, core, at = self.scan, self.core, Point(values, initial, None, marks)
+        back, gates = self._back(scan._linear, (scan.state_type,)), scan._gates(ops, at)
+        terms = g if core.exclusive else scan._times(ops, scan._factors(ops, gates, g), g)
+        passed = extended(RecurrenceRule.apply(ops, back, gates, terms, final, None, marks))
+        db = passed.values if core.exclusive else passed.values + g
+        da = None if scan.shapes[0] is None else scan._times(ops, scan._slope(ops, core, at), db)
+        pulled = (da, db, passed.extra) if scan._has_terms else (da, passed.extra)
+        return list(itertools.compress(pulled, self.given))
+
+    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+        rank, line_rank = len(self.core.shape), len(line_shape(self.core, inputs[-3]))
+        *values, marks, g = ops.aligned([*inputs[:-4], *inputs[-3:-1]], rank)
+        initial, final = ops.aligned([inputs[-4], inputs[-1]], line_rank)
+        rule = replace(self, core=batched(self.core, size))
+        return ops.apply_fused(rule, *values, initial, marks, g, final)
+
+    def frame(self, shapes: Shapes) -> Frame:
+        return scan_frame(self.core, (len(shapes) - 4, len(shapes) - 1), marks=shapes[-3])
+
+    def within(self, shape: Shape) -> Rule:
+        return replace(self, core=self.core._replace(shape=shape))
+
+    def _back(self, operator: ScanOperator, outputs: tuple[DType, ...]) -> ScanRequest:
+        return self.core._replace(
+            operator=operator,
+            reverse=not self.core.reverse,
+            exclusive=True,
+            outputs=outputs,
+            finals=self.scan.finals_for_initial(),
+        )
+
+
+@dataclass(frozen=True)
 class _Product(Rule):
     """Unlike a library's product, it lets an unused inf spoil no derivative of any order."""
 
@@ -144,6 +191,12 @@ class _Product(Rule):
     def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(self, *ops.aligned(inputs))
 
+    def is_linear(self, inputs: Collection[int]) -> bool:
+        return len(inputs) == 1
+
+    def frame(self, shapes: Shapes) -> Frame:
+        return Frame.elementwise(shapes)
+
 
 @dataclass(frozen=True)
 class _Exponential(Rule):
@@ -162,3 +215,6 @@ class _Exponential(Rule):
 
     def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(self, *inputs)
+
+    def frame(self, shapes: Shapes) -> Frame:
+        return Frame.elementwise(shapes)

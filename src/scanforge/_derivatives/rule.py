@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, NoReturn
+
+import numpy as np
 
 from scanforge._dtypes import DType
 from scanforge._engine import elementwise
@@ -15,6 +17,23 @@ from scanforge._layout import Shape, padded
 
 # An entry is an array, or None for an absent operand or a zero derivative. Operands may be Scalars.
 Arrays = Sequence[Array]
+# Of a rule's inputs; None for those that are left out.
+Shapes = Sequence[Shape | None]
+
+
+class Frame(NamedTuple):
+    """The shape that a rule's arrays broadcast to. It may be cut along all but `axis`."""
+
+    shape: Shape
+    axis: int | None = None
+    # The inputs that broadcast to the shape without the axis, as results of a lower rank do.
+    lines: Collection[int] = ()
+    # Whether it may be cut along the axis too, if the parts' results are then added up.
+    adds_up: bool = False
+
+    @classmethod
+    def elementwise(cls, shapes: Shapes) -> Frame:
+        return cls(np.broadcast_shapes(*(shape for shape in shapes if shape is not None)))
 
 
 class Rule(ABC):
@@ -41,6 +60,36 @@ class Rule(ABC):
     def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
         """Many calls at once. Each array has a further, first dimension, of `size` or of 1."""
 
+    # The rest is for libraries that transform a rule after it was applied.
+
+    def for_gradients(self, shapes: Shapes) -> Rule:
+        """The same function, whose `vjp` is right for at least the inputs with these shapes."""
+        return self
+
+    def is_linear(self, inputs: Collection[int]) -> bool:
+        """Whether it is linear in the inputs at these places together."""
+        return False
+
+    def frame(self, shapes: Shapes) -> Frame | None:
+        """How the work on arrays of these shapes may be shared out, if at all."""
+        return None
+
+    def within(self, shape: Shape) -> Rule:
+        """The rule for a part of the frame."""
+        return self
+
+
+class Fused(Rule):
+    """Does in fewer kernels what other rules can. It is differentiated through those."""
+
+    @abstractmethod
+    def spelled_out(self, ops: Calculus, inputs: Arrays) -> Arrays: ...
+
+    def vjp(self, *_: object, **__: object) -> NoReturn:
+        raise AssertionError("a fused rule is spelled out before it is differentiated")
+
+    jvp = vjp
+
 
 class Discrete(Rule):
     """A step with one result and no derivative."""
@@ -54,6 +103,8 @@ class Discrete(Rule):
 
 @dataclass(frozen=True)
 class Unbatched(Discrete):
+    """Any Python code, on arrays that have values."""
+
     function: Callable[..., Array]
     # What to tell a user whose arrays differ across a batch.
     refusal: str = ""
@@ -68,6 +119,9 @@ class Unbatched(Discrete):
 class Calculus(ABC):
     """Differentiable operations, beyond the arrays' own arithmetic and indexing."""
 
+    # Whether kernels always run inside programs that the library compiles.
+    compiles: ClassVar[bool] = False
+
     def __init__(self, library: Library):
         self.library = library
 
@@ -79,8 +133,21 @@ class Calculus(ABC):
         """Whether arrays may be stand-ins without memory, which only `apply` can run kernels on."""
         return False
 
+    def follows(self, *values: object) -> bool:
+        """Whether kernels on these values must go through `apply`."""
+        return self.records(*values) or self.traces(*values)
+
     @abstractmethod
     def apply(self, rule: Rule, *inputs: Array) -> Arrays: ...
+
+    def apply_fused(self, rule: Fused, *inputs: Array) -> Arrays:
+        if self.follows(*inputs):
+            return rule.spelled_out(self, inputs)
+        return rule.run(self.library, inputs)
+
+    def compiled(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        """A function of arrays, in the form that is quickest to call again."""
+        return function
 
     @abstractmethod
     def reshape(self, array: Array, shape: Shape) -> Array: ...

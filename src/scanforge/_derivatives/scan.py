@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
-from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
 from scanforge._dtypes import DType
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Argument, Array, Library
@@ -70,7 +70,10 @@ class ScanRule(Rule):
         values = [library.argument(x) for x in inputs[:count]]
         initial = [library.argument(x) for x in inputs[count:-2] if x is not None]
         mask, marks = (None if x is None else library.argument(x) for x in inputs[-2:])
-        return engine.scan(*engine.restricted(self.request, values, mask, marks), initial)
+        request = self.request
+        if request.finals:
+            request = request._replace(finals=tuple(map(library.available, request.finals)))
+        return engine.scan(*engine.restricted(request, values, mask, marks), initial)
 
     def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         request, at = self.request, self._point(ops, inputs)
@@ -104,6 +107,16 @@ class ScanRule(Rule):
         values, limits = (ops.aligned(part, rank) for part in (inputs[:count], inputs[-2:]))
         initial = ops.aligned(inputs[count:-2], line_rank)
         return self.apply(ops, batched(request, size), *values, *initial, *limits)
+
+    def for_gradients(self, shapes: Shapes) -> Rule:
+        return replace(self, shapes=tuple(shapes[:-2]))
+
+    def frame(self, shapes: Shapes) -> Frame:
+        initial = range(len(self.request.operator.input_types), len(shapes) - 2)
+        return scan_frame(self.request, initial, marks=shapes[-1])
+
+    def within(self, shape: Shape) -> Rule:
+        return replace(self, request=self.request._replace(shape=shape))
 
     @property
     def _axis(self) -> int:
@@ -158,6 +171,10 @@ def batched(request: ScanRequest, size: int) -> ScanRequest:
     return request._replace(shape=(size, *request.shape), axis=request.axis + 1)
 
 
+def scan_frame(request: ScanRequest, lines: Collection[int], marks: Shape | None) -> Frame:
+    return Frame(request.shape, request.axis, lines if marks is None else ())
+
+
 def extended(results: Arrays) -> Extended:
     return Extended(*(*results, None)[:2])
 
@@ -176,6 +193,9 @@ class SumRule(ScanRule):
 
     needed_inputs = slice(-2, None)
 
+    def is_linear(self, inputs: Collection[int]) -> bool:
+        return True
+
     def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
         x, initial = tangents
         x = or_zeros(ops, core, x, initial)
@@ -193,8 +213,8 @@ class NoRule(ScanRule):
 
     def push(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
-            "associative_scan has no gradient; detach its inputs, or use a scan that has one, "
-            "such as linear_recurrence"
+            "associative_scan has no gradient; detach its inputs (in JAX: stop_gradient), "
+            "or use a scan that has one, such as linear_recurrence"
         )
 
     pull = vjp = jvp = push

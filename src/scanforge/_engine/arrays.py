@@ -13,6 +13,8 @@ from scanforge._layout import Shape, Strides
 from scanforge._operators.encoding import Encoding, Source
 
 Array = Any
+# Launches a kernel: takes its words and a stream.
+Run = Callable[[Sequence[int], int], None]
 # How many descriptions and plans each cache keeps. Kernels are cached apart from them.
 CACHE_SIZE = 1024
 
@@ -22,12 +24,17 @@ class Device(NamedTuple):
     number: int = 0
 
     def __str__(self) -> str:
-        return self.kind if self.kind in ("cpu", "meta") else f"{self.kind}:{self.number}"
+        is_sole = self.kind in ("cpu", "meta") and not self.number
+        return self.kind if is_sole else f"{self.kind}:{self.number}"
 
 
 CPU = Device("cpu")
 # Its arrays have shapes and types, but no values.
 META = Device("meta")
+# Of an array that its library will put wherever the call runs.
+UNPLACED = Device("unplaced")
+# The number of a GPU that is not chosen yet. Its launches know their needs, but do nothing.
+ANY_GPU = -1
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -99,6 +106,14 @@ class Library(ABC):
     def stream(self, device: Device) -> int:
         """The handle of the caller's current stream."""
         return 0
+
+    def launcher(self, run: Run) -> Run:
+        """What to call in order to launch a kernel."""
+        return run
+
+    def available(self, dtype: DType) -> DType:
+        """`dtype`, or the narrower type that stands for it in this library."""
+        return dtype
 
     def argument(self, value: Array | Scalar) -> Argument:
         return value, value.dtype if isinstance(value, Scalar) else self.describe(value, "array")

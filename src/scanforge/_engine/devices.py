@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from scanforge._backends.base import Backend, Launch
 from scanforge._dtypes import UINT8
-from scanforge._engine.arrays import CACHE_SIZE, META, Device, Library
+from scanforge._engine.arrays import ANY_GPU, CACHE_SIZE, META, Device, Library
 
 Runner = Callable[[Sequence[int]], None]
 Planner = TypeVar("Planner", bound=Callable[..., Any])
@@ -44,6 +44,10 @@ def backend_for(device: Device) -> Backend:
         return CpuBackend()
     if device == META:
         return _Idle()
+    if device.number == ANY_GPU:
+        from scanforge._backends.gpu.absent import absent_backend
+
+        return absent_backend(device.kind)
     from scanforge._backends.gpu import gpu_backend
 
     return gpu_backend(device.kind, device.number)
@@ -51,7 +55,7 @@ def backend_for(device: Device) -> Backend:
 
 def runner(launch: Launch, library: Library, device: Device) -> Runner:
     """Runs `launch` on the caller's stream, with scratch memory from the caller's library."""
-    run, stream, address = launch.run, library.stream, library.address
+    run, stream, address = library.launcher(launch.run), library.stream, library.address
     if not launch.scratch_bytes:
         return lambda words: run(words, stream(device))
     allocate = library.allocator((launch.scratch_bytes,), (0,), UINT8, device)

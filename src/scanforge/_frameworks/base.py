@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from scanforge._derivatives.rule import Calculus
 from scanforge._dtypes import DType
-from scanforge._engine.arrays import Array, Device, Library, Spec
+from scanforge._engine.arrays import CPU, Array, Device, Library, Spec
 
 
 class Framework(Library):
@@ -31,6 +31,10 @@ class Framework(Library):
     @abstractmethod
     def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
         """An array of what were Python numbers: unless `exact`, in the library's default types."""
+
+    def is_on_host(self, array: Array, name: str) -> bool:
+        """Whether its values can be read now, without waiting for a GPU."""
+        return self.describe(array, name).device == CPU
 
     @abstractmethod
     def as_numpy(self, array: Array) -> npt.NDArray[Any]:

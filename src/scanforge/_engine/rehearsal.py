@@ -1,0 +1,124 @@
+"""Notes down which buffers and launches a call needs, for libraries that bring memory later."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from scanforge._dtypes import DType, narrowed
+from scanforge._engine import elementwise
+from scanforge._engine.arrays import Array, Device, Library, Run, Scalar, Spec
+from scanforge._layout import Shape, dense_strides
+from scanforge._operators.elementwise import Cast
+from scanforge._operators.encoding import Encoding
+
+# Stand-ins lie this far apart, so a word tells which one it points into, and a number is in none.
+_SPACING = 1 << 80
+
+
+class Buffer(NamedTuple):
+    """A dense array in C order."""
+
+    shape: Shape
+    dtype: DType
+
+
+class Script(NamedTuple):
+    results: tuple[Buffer, ...]
+    # The bytes of each further buffer that the launches work in.
+    spares: tuple[int, ...]
+    # Each word is an offset from one of the addresses that `play` takes.
+    launches: tuple[tuple[Run, tuple[tuple[int, int], ...]], ...]
+
+    def play(self, addresses: Sequence[int], stream: int) -> None:
+        """The addresses are 0, then those of the inputs, the results and the spares."""
+        for run, words in self.launches:
+            run([addresses[base] + offset for base, offset in words], stream)
+
+
+def rehearse(
+    call: Callable[[Library, Sequence[Array]], Sequence[Array]],
+    operands: Sequence[Buffer | Scalar | None],
+    device: Device,
+    *,
+    wide: bool,
+) -> Script:
+    """`call` must return new arrays. Unless `wide`, no result has parts of 64 bits."""
+    stage = _Stage(wide)
+    inputs = [
+        stage.allocator(x.shape, range(len(x.shape)), x.dtype, device)()
+        if isinstance(x, Buffer)
+        else x
+        for x in operands
+    ]
+    given = list(stage.arrays)
+    results = [stage.in_available_type(result) for result in call(stage, inputs)]
+    spares = [array for array in stage.arrays if array not in given and array not in results]
+    assert len(given) + len(results) + len(spares) == len(stage.arrays)
+    ordered = itertools.chain([0], (array.address for array in (*given, *results, *spares)))
+    places = {address: place for place, address in enumerate(ordered)}
+
+    def located(word: int) -> tuple[int, int]:
+        base = (word + _SPACING // 2) // _SPACING * _SPACING
+        return places[base], word - base
+
+    return Script(
+        tuple(Buffer(array.spec.shape, array.spec.dtype) for array in results),
+        tuple(array.spec.size * array.spec.dtype.itemsize for array in spares),
+        tuple((run, tuple(map(located, words))) for run, words in stage.launches),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _StandIn:
+    spec: Spec
+    address: int
+
+    def __getitem__(self, part: slice) -> _StandIn:
+        (size,), (stride,) = self.spec.shape, self.spec.strides
+        kept = range(size)[part]
+        spec = replace(self.spec, shape=(len(kept),), strides=(stride * kept.step,))
+        return _StandIn(spec, self.address + kept.start * stride)
+
+
+class _Stage(Library):
+    name = "stand-in"
+    scanned_scalar_shape = (1,)
+
+    def __init__(self, wide: bool):
+        self._wide = wide
+        self.arrays: list[_StandIn] = []
+        self.launches: list[tuple[Run, tuple[int, ...]]] = []
+
+    def describe(self, array: _StandIn, name: str) -> Spec:
+        return array.spec
+
+    def address(self, array: _StandIn) -> int:
+        return array.address
+
+    def allocator(
+        self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
+    ) -> Callable[[], _StandIn]:
+        assert list(order) == sorted(order), "inputs in C order give results in C order"
+        strides = dense_strides(shape, order, dtype.itemsize)
+        spec = Spec(self, device, Encoding(dtype), shape, strides)
+
+        def allocate() -> _StandIn:
+            self.arrays.append(_StandIn(spec, (len(self.arrays) + 1) * _SPACING))
+            return self.arrays[-1]
+
+        return allocate
+
+    def launcher(self, run: Run) -> Run:
+        return lambda words, stream: self.launches.append((run, tuple(words)))
+
+    def available(self, dtype: DType) -> DType:
+        return dtype if self._wide else narrowed(dtype)
+
+    def in_available_type(self, array: _StandIn) -> _StandIn:
+        dtype = self.available(array.spec.dtype)
+        if dtype is not array.spec.dtype:
+            array = elementwise.apply(Cast(dtype), dtype, [self.argument(array)])
+        return array
