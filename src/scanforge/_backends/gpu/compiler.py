@@ -15,7 +15,8 @@ from scanforge._backends.gpu.source import Kernel
 
 _HEADER = struct.Struct("<II")
 # Each rounding is one that the source spells out, or kernels for two layouts could disagree.
-_OPTIONS = {"enable_fp_fusion": False, "num_stages": 1}
+# The overflow checks would be built only to be dropped again.
+_OPTIONS = {"enable_fp_fusion": False, "num_stages": 1, "sanitize_overflow": False}
 _knobs_lock = threading.Lock()
 
 

@@ -18,6 +18,8 @@ class Work(NamedTuple):
     state_bytes: int
     # A heavy float64 state has no wider type for its carry, so it needs a shorter chain.
     drifts: bool
+    # Of the state's bytes, those of a scaled product's exponent; 0 if it has none.
+    exponent_bytes: int
     # Whether a step along the axis is no whole number of vectors.
     ragged: bool
 
@@ -60,14 +62,33 @@ _SCANS: dict[tuple[str, int], tuple[tuple[Any, ...], ...]] = {
     ("round trip", 8): ((8, 1), (8, 4, 16), (8, 2, 1, 4, 6144), (8, 4, 16, 2, 6144)),
     ("round trip", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2, 6144), (4, 4, 8, 2, 6144)),
 }
+# For a state with a scaled product, these replace the chains' settings: rows, then columns.
+_PRODUCTS: dict[tuple[str, int], tuple[tuple[Any, ...], ...]] = {
+    ("heavy", 2): ((32, 2, 1, 4), (32, 4, 32)),
+    ("heavy", 4): ((32, 1, 1, 4), (32, 4, 32)),
+    ("heavy", 8): ((32, 1, 1, 4), (32, 4, 32)),
+    ("heavy", 16): ((16, 1, 1, 4), (16, 4, 16, 2, 4096)),
+    ("pair", 2): ((32, 2, 1, 4, 5120), (32, 4, 32, 4, 5120)),
+    ("pair", 4): ((32, 1, 1, 4), (32, 4, 32)),
+    ("pair", 8): ((16, 1, 1, 4, 4096), (16, 4, 16, 2, 5120)),
+    ("pair", 16): ((8, 1, 1, 2, 5120), (8, 4, 8, 2, 5120)),
+    ("round trip", 2): ((16, 2, 1, 4, 5120), (16, 4, 32, 4, 6144)),
+    ("round trip", 4): ((16, 2, 1, 4, 5120), (16, 4, 32, 4, 6144)),
+    ("round trip", 8): ((8, 2, 1, 4, 6144), (8, 4, 16, 2, 6144)),
+    ("round trip", 16): ((4, 2, 1, 2, 6144), (4, 4, 8, 2, 6144)),
+}
 # What a thread's run may hold. Beyond that its registers keep other threads out, or spill.
 _THREAD_BYTES = 576
 
 
 def setting_for(work: Work, schedule: str) -> Setting:
-    row = _SCANS.get((work.kind, work.itemsize)) or _SCANS[work.kind, 2]
-    setting = Setting(*row[SCHEDULES.index(schedule)])
-    while setting.run > 2 and setting.run * (work.read_bytes + work.state_bytes) > _THREAD_BYTES:
+    key = work.kind, work.itemsize if (work.kind, work.itemsize) in _SCANS else 2
+    setting = Setting(*_SCANS[key][SCHEDULES.index(schedule)])
+    held = work.read_bytes + work.state_bytes
+    if work.exponent_bytes and schedule.startswith("chain"):
+        row = _PRODUCTS[key][schedule.endswith("columns")]
+        setting, held = Setting(*row)._replace(multiplies_plainly=True), held - work.exponent_bytes
+    while setting.run > 2 and setting.run * held > _THREAD_BYTES:
         setting = setting._replace(run=setting.run // 2)
     if schedule != "chain columns":
         return setting
@@ -80,5 +101,5 @@ def setting_for(work: Work, schedule: str) -> Setting:
 
 def map_setting(itemsize: int, vetoes: bool) -> Setting:
     if vetoes:
-        return Setting(run=min(128 // itemsize, 32), warps=8)
+        return Setting(run=8 if itemsize <= 2 else min(128 // itemsize, 16), warps=8)
     return Setting(run=32 if itemsize == 1 else min(128 // itemsize, 16), warps=4)

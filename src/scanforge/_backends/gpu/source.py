@@ -67,6 +67,7 @@ class Source(Emitter):
         self._words += ["scratch"] * scratch
         self._parameters: dict[str, tuple[str, Measure]] = {}
         self._constants: dict[str, str] = {}
+        self._written: dict[str, str] = {}
         self._lines: list[str] = []
         self._depth = 1
         self._variables = 0
@@ -113,8 +114,10 @@ class Source(Emitter):
     def block(self, header: str) -> Iterator[None]:
         self.line(f"{header}:")
         self._depth += 1
+        outside = dict(self._written)
         with self.scope():
             yield
+        self._written = outside
         self._depth -= 1
 
     def unravel(self, number: str, names: Sequence[str]) -> dict[str, str]:
@@ -149,7 +152,10 @@ class Source(Emitter):
             template = node.attr
         else:
             template = _ROUNDED_TEMPLATES.get((node.op, node.type)) or _TEMPLATES[node.op]
-        return self.let(template.format(*args, type=triton_type(node.type)))
+        text = template.format(*args, type=triton_type(node.type))
+        if text not in self._written:  # Triton takes longer over a line than LLVM does
+            self._written[text] = self.let(text)
+        return self._written[text]
 
 
 def _constant(node: Value) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from scanforge._backends.gpu.geometry import AXIS, LANE, STACK, VECTOR_BYTES
 from scanforge._backends.gpu.settings import Setting, Work, map_setting, setting_for
 from scanforge._dtypes import FLOAT64
+from scanforge._expr.plain_products import has_products
 from scanforge._expr.program import MapProgram, ScanProgram, Storage
 
 _WARP = 32
@@ -91,6 +92,7 @@ def scan_work(
         read_bytes=sum(sizes),
         state_bytes=sum(max(part.type.itemsize, 4) for part in state),
         drifts=program.heavy and any(part.type is FLOAT64 for part in state),
+        exponent_bytes=state[0].type.itemsize if has_products(program) else 0,
         ragged=any(
             stride % VECTOR_BYTES for storage, stride in streamed if storage.itemsize == max(sizes)
         ),
