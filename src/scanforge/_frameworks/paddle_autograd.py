@@ -159,12 +159,13 @@ class _Step:
         """Paddle wants the conjugate transpose: the plain one, at the conjugate point."""
         inputs = list(self._inputs)
         for (index, (original, version)), x in zip(self._saved.items(), saved, strict=True):
-            if x is original() and x.inplace_version != version:
+            is_original = x is original()
+            if is_original and x.inplace_version != version:
                 raise RuntimeError(
                     "an input of scanforge was modified in place before its gradient was taken; "
                     "modify a clone instead"
                 )
-            if x is not original() and index in self._recorded and paddle.is_grad_enabled():
+            if not is_original and index in self._recorded and paddle.is_grad_enabled():
                 raise RuntimeError(
                     "scanforge has no higher derivative under saved_tensors_hooks, which detach "
                     "what it saves; drop the hooks, or create_graph"
