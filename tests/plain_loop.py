@@ -157,10 +157,9 @@ def exact_scan(scan, walk, operands, dtype, initial=None, log_a=False):
     if dtype.name not in INEXACT:
         return reference.ExactProduct(terms, walk.running)
     if scan == "cumprod":
-        gates, terms = x, stacked(starts, np.zeros_like(x))
-    else:
-        gates = np.asarray(operands[0]).astype(state).astype(wide)
-        gates = walk.elements(np.exp(gates) if log_a else gates)
+        return reference.ExactFloatProduct(terms, dtype, walk.running)
+    gates = np.asarray(operands[0]).astype(state).astype(wide)
+    gates = walk.elements(np.exp(gates) if log_a else gates)
     return reference.ExactRecurrence(stacked(1, gates), terms, dtype, walk.running)
 
 

@@ -281,7 +281,7 @@ class ExactLogSumExp:
 
 
 class ExactRecurrence:
-    """The same for h[t] = gates[t] * h[t-1] + terms[t], and so for cumprod."""
+    """The same for h[t] = gates[t] * h[t-1] + terms[t]."""
 
     def __init__(self, gates, terms, dtype, running=running):
         sizes = np.abs(terms).astype(np.float64)
@@ -307,6 +307,18 @@ class ExactRecurrence:
         exact = self.values[rows]
         bound = ulp(exact, actual.dtype) + self.drift[rows]
         _assert_within(actual, exact, bound * (2 if actual.dtype.name in COMPLEXES else 1))
+
+
+class ExactFloatProduct(ExactRecurrence):
+    """The one-term case. Terms of 0 cannot stand in for the others: inf times them is NaN."""
+
+    def __init__(self, factors, dtype, running=running):
+        def combine(earlier, later):
+            return [earlier[0] * later[0], earlier[1] + later[1]]
+
+        self.values, counts = running(combine, factors, np.ones(factors.shape))
+        eps = float(np.finfo(state_type("cumprod", dtype)).eps)
+        self.drift = 2 * eps * (counts - 1 + 17) * np.abs(self.values).astype(np.float64)
 
 
 class ExactProduct:

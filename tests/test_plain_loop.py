@@ -53,6 +53,21 @@ def test_it_knows_the_indices_of_ties_and_nan():
         assert_follows("cummin", (values, np.array([0, 0, 2, 2, 4])), x, return_indices=True)
 
 
+def test_an_infinite_factor_stays_infinite_on_a_long_line():
+    x = np.ones(1000)
+    x[500] = inf
+    assert_follows("cumprod", np.repeat([1, inf], 500), x)
+    with pytest.raises(AssertionError, match="499 of 1000"):
+        assert_follows("cumprod", np.repeat([1, inf, nan], [500, 1, 499]), x)
+
+
+def test_the_product_bound_is_that_of_a_recurrence_with_one_term():
+    (x,), walk = operands_for("cumprod", 400), Walk((400,), 0)
+    product = exact_scan("cumprod", walk, [x], x.dtype)
+    recurrence = exact_scan("linear_recurrence", walk, [x, 0 * x], x.dtype, initial=1)
+    np.testing.assert_allclose(product.drift, recurrence.drift, rtol=1e-12)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 def test_the_recurrence_bound_is_the_promised_sum(dtype):
     a, b = operands_for("linear_recurrence", 400, dtype)

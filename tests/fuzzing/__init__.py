@@ -1,0 +1,37 @@
+"""Random calls, judged by the references. `tests/fuzz.py` runs them."""
+
+import contextlib
+
+from fuzzing import ieee, scans
+from fuzzing.dice import Dice
+from fuzzing.memory import CudaMemory, NumPyMemory, TorchMemory, allocating_from
+
+_KINDS = (
+    *[scans.check_family] * 6,
+    scans.check_gradients,
+    scans.check_custom_operator,
+    ieee.check_predicate,
+    ieee.check_spacing,
+)
+# The most elements in an array. Few cases come near it.
+ELEMENTS = {"cpu": 2**20, "cuda": 2**21, "interpreter": 2**11}
+
+
+class Fuzzer:
+    """Takes over the process's allocators, so it needs a process of its own."""
+
+    def __init__(self, device, stack: contextlib.ExitStack):
+        self.device, self.memory = device, None
+        if device == "interpreter":
+            import gpu_interpreter
+
+            stack.enter_context(gpu_interpreter.interpreting())
+        stack.enter_context(allocating_from(lambda: self.memory))
+
+    def run(self, seed, case):
+        """Raises if the case fails. `self.memory.calls` then describes what was called."""
+        dice = Dice(seed, case, ELEMENTS[self.device])
+        check = dice.pick(_KINDS)
+        on_host = TorchMemory if dice.chance(0.3) or check is scans.check_gradients else NumPyMemory
+        self.memory = (CudaMemory if self.device == "cuda" else on_host)(dice)
+        check(dice, self.memory)
