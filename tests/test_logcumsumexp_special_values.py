@@ -95,6 +95,13 @@ def test_huge_phases_give_no_nan(kernel_target, dtype, arrangement):
     assert np.isfinite(kernel_target.scan_line("logcumsumexp", line, arrangement)).all()
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_terms_of_one_size_with_huge_phases_never_cancel_to_nothing(kernel_target, dtype):
+    phases = np.geomspace(1e7, 1e30, 60)
+    pairs = 1j * np.stack(np.meshgrid(phases, phases), -1).reshape(-1, 2)
+    assert np.isfinite(kernel_target.run(sf.logcumsumexp, pairs.astype(dtype), 1)).all()
+
+
 @pytest.mark.parametrize(("dtype", "arrangement"), REAL_ROUTES[1:] + COMPLEX_ROUTES)
 @pytest.mark.parametrize("line", [[0, -30], [-30, 0]], ids=["after", "before"])
 def test_a_tiny_term_is_not_lost_beside_a_large_one(kernel_target, line, dtype, arrangement):

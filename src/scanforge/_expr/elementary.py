@@ -140,7 +140,9 @@ def cos_sin(x: Value) -> tuple[Value, Value]:
     """Cosine and sine, to an absolute error. Where x's own spacing nears a radian: any phasor."""
     type = x.type
     r, half_turns = _reduce(x, _PI[type.bits])
-    r = where(abs(r) > 2, 0, r)
+    # Always the same one then: opposite ones would cancel exactly.
+    is_lost = abs(r) > 2
+    r, half_turns = where(is_lost, 0, r), where(is_lost, 0, half_turns)
     z = r * r
     sin = fma(r * z, horner(z, polynomials.SIN[type.bits]), r)
     cos = fma(z, horner(z, polynomials.COS[type.bits]), 1)
