@@ -40,7 +40,10 @@ class PaddleTarget(Target):
         leaf = self.variable(x)
         y = function(leaf)
         cotangent = np.ones_like(self.numpy(y)) if cotangent is None else cotangent
-        return self.numpy(paddle.grad(y, leaf, self.array(cotangent))[0])
+        try:
+            return self.numpy(paddle.grad(y, leaf, self.array(cotangent))[0])
+        except OSError as error:  # which Paddle makes of whatever a backward pass raises
+            raise RuntimeError(str(error)) from error
 
     def numpy(self, array):
         assert isinstance(array, paddle.Tensor)

@@ -44,7 +44,7 @@ def _spec(dtype: Any, place: Any, shape: Shape, strides: Shape) -> Spec | str:
 
 class Paddle(Framework):
     name = "Paddle"
-    scanned_scalar_shape = ()
+    scanned_scalar_shape = (1,)
 
     def __init__(self) -> None:
         self.ops = PaddleCalculus(self)
