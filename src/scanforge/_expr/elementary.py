@@ -16,7 +16,7 @@ from scanforge._expr.overrides import overridable
 
 # Constants as sums of floats whose leading terms are short, so that their products with a small
 # integer are exact even on a processor without fused multiply-add.
-_LN2 = {32: (0.693359375, -2.1219444005469057e-4), 64: (0.6931471803691238, 1.9082149292705877e-10)}
+LN2 = {32: (0.693359375, -2.1219444005469057e-4), 64: (0.6931471803691238, 1.9082149292705877e-10)}
 _PI = {
     32: (3.140625, 9.675025939941406e-4, 1.5099580252808664e-7),
     64: (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21),
@@ -39,6 +39,7 @@ def bits_of(number: float, type: DType) -> int:
     return int.from_bytes(struct.pack("<f" if type.bits == 32 else "<d", number), "little")
 
 
+@overridable
 def horner(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[0])
     for coefficient in coefficients[1:]:
@@ -66,7 +67,7 @@ def divide(a: Value, b: Value) -> Value:
 def decay(x: Value) -> Value:
     """exp(x) for x <= 0 or NaN. Exactly 1 at 0; results near or below the subnormals are 0."""
     type = x.type
-    r, k = _reduce(x, _LN2[type.bits])
+    r, k = _reduce(x, LN2[type.bits])
     near_one = fma(fma(horner(r, polynomials.EXP[type.bits]), r, 1), r, 1)
     return where(x < math.log(2 * smallest_normal(type)), 0, near_one * power_of_two(k, type))
 
@@ -75,7 +76,7 @@ def exp(x: Value) -> Value:
     """exp(x) for any x."""
     type = x.type
     limit = 1.5 * math.log(largest(type))
-    r, k = _reduce(where(x > limit, limit, where(x < -limit, -limit, x)), _LN2[type.bits])
+    r, k = _reduce(where(x > limit, limit, where(x < -limit, -limit, x)), LN2[type.bits])
     near_one = fma(fma(horner(r, polynomials.EXP[type.bits]), r, 1), r, 1)
     # In two halves, since the power of two may overflow or be subnormal where the result is not.
     half = k >> 1
@@ -100,7 +101,16 @@ def maximum(a: Value, b: Value) -> Value:
     return where((b > a) | isnan(b), b, a)
 
 
-def _exponent(x: Value) -> tuple[Value, Value]:
+@overridable
+def add_logarithms(earlier: tuple[Value, ...], later: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The sum of two numbers that are each given as (top, rest), for exp(top) * (1 + rest)."""
+    rises = later[0] > earlier[0]
+    rest, low = where(rises, later[1], earlier[1]), where(rises, earlier[1], later[1])
+    return maximum(earlier[0], later[0]), fma(low + 1, closeness(earlier[0], later[0]), rest)
+
+
+@overridable
+def binary_exponent(x: Value) -> tuple[Value, Value]:
     """The k that puts x / 2^k between sqrt(1/2) and sqrt(2), and 2^-k."""
     type, shift = x.type, x.type.format.fraction_bits
     offset = bits_of(1, type) - bits_of(math.sqrt(0.5), type)
@@ -124,14 +134,14 @@ def _log_of_parts(k: Value, f: Value) -> Value:
 @overridable
 def log1p(x: Value) -> Value:
     """log(1 + x) for finite x >= 0, or NaN."""
-    k, scale = _exponent(x + 1)
+    k, scale = binary_exponent(x + 1)
     return _log_of_parts(k, fma(x, scale, scale - 1))
 
 
 @overridable
 def log_near_one(x: Value, x_minus_one: Value) -> Value:
     """log(x) for finite x >= 0, or NaN, given also an x - 1 that is accurate when it is small."""
-    k, scale = _exponent(x)
+    k, scale = binary_exponent(x)
     result = _log_of_parts(k, where(k.equals(0), x_minus_one, fma(x, scale, -1)))
     return where(x < smallest_normal(x.type), -math.inf, result)
 

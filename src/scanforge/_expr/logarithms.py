@@ -48,7 +48,7 @@ def _decompose(x: Value) -> tuple[Value, Value]:
     type, shift = x.type, x.type.format.fraction_bits
     is_subnormal = x < elementary.smallest_normal(type)
     normal = where(is_subnormal, x * 2.0**shift, x)
-    k, _ = elementary._exponent(normal)
+    k, _ = elementary.binary_exponent(normal)
     # On the bits, because 2^-k is not a normal number for the largest x.
     lowest = x.like(math.sqrt(0.5)).bitcast(type.unsigned)
     fraction = ((normal.bitcast(type.unsigned) - lowest) & (1 << shift) - 1) + lowest
@@ -82,7 +82,7 @@ def _precise_log(x: Value) -> tuple[Value, Value]:
     low = fma(s_error, elementary.horner(square, (2, 2, 2)), low)
     low = fma(cube * square, elementary.horner(square, _ATANH_TAIL), low)
 
-    ln2_high, ln2_low = elementary._LN2[64]
+    ln2_high, ln2_low = elementary.LN2[64]
     high, first_error = sum_and_error(s + s, term)
     high, second_error = sum_and_error(k * ln2_high, high)
     return sum_and_error(high, fma(k, ln2_low, low + first_error + second_error))

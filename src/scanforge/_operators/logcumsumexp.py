@@ -7,6 +7,7 @@ from math import inf, nan
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._expr import numbers
 from scanforge._expr.elementary import (
+    add_logarithms,
     atan2,
     closeness,
     cos_sin,
@@ -51,9 +52,7 @@ class LogSumExp(ExponentialOperator):
         return inputs[0] + self.constants(-0.0)  # compilers know that adding -0 does nothing
 
     def combine(self, earlier: State, later: State) -> State:
-        rises = later[0] > earlier[0]
-        rest, low = where(rises, later[1], earlier[1]), where(rises, earlier[1], later[1])
-        return maximum(earlier[0], later[0]), fma(low + 1, closeness(earlier[0], later[0]), rest)
+        return add_logarithms(earlier, later)
 
     def finish(self, state: State) -> tuple[Number, ...]:
         top, rest = state

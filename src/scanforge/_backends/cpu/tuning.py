@@ -18,6 +18,8 @@ HEAVY_REGISTERS = 2
 SHORT_ROW = 64
 SHORT_HEAVY_ROW = 192
 SHORT_GROUP = 48
+# Shorter columns do not repay finding an origin for their terms.
+SHORT_LOG_SUM = 8
 # Longer rows are dealt to more vectors.
 MEDIUM_ROW = 512
 
@@ -61,6 +63,8 @@ COLUMN_PART_BYTES = 128
 # Columns keep their states in registers for several rows, unless those lie far apart in memory.
 BAND_BYTES = 2 * KIB
 MOST_BAND_ROWS = 8
+# Fewer rows than a set of the first-level cache holds.
+ROWS_AHEAD = 5
 
 WAKE_FAN_OUT = 3
 # A spin takes 20 to 50 ns.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from scanforge._backends.cpu.codegen import functions
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.target import Target
 from scanforge._dtypes import BFLOAT16, FLOAT32, UINT16, UINT32
@@ -15,7 +16,11 @@ def overrides(target: Target) -> Overrides:
         conversions.from_float16: _from_float16,
         conversions.to_float16: _to_float16,
     }
-    return {conversions.to_bfloat16: _to_bfloat16, **(float16 if target.converts_float16 else {})}
+    return {
+        **functions.overrides(target),
+        conversions.to_bfloat16: _to_bfloat16,
+        **(float16 if target.converts_float16 else {}),
+    }
 
 
 def _to_bfloat16(x: Value) -> Value:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from scanforge._backends.cpu.codegen.ir import Function, Module, Variable, Word
 from scanforge._dtypes import BOOL, FLOAT32, INT32, UINT32, DType
 from scanforge._expr.emitter import Emitter
-from scanforge._expr.graph import Value, leaf
+from scanforge._expr.graph import Value, const, leaf, where
 from scanforge._expr.program import State
 
 # Numbers of lanes; None where any value will do.
@@ -113,6 +113,9 @@ class VectorFunction(Emitter, Function):
         signs = self.assign(f"icmp slt <{count} x {lane}> {name}, zeroinitializer")
         mask = self.assign(f"bitcast <{count} x i1> {signs} to i{count}")
         return Word(self, mask, f"i{count}").equals(-1)
+
+    def any_lane(self, comparison: Value) -> Word:
+        return ~self.all_signs(where(comparison, 0, const(-1, comparison.args[0].type.unsigned)))
 
     def write_node(self, node: Value, args: Sequence[str]) -> str:
         type = self.vector(node.type)

@@ -8,6 +8,8 @@ from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.states import state_bytes
 from scanforge._backends.cpu.planning import ceil_div
 from scanforge._backends.cpu.scans.columns import Columns
+from scanforge._backends.cpu.scans.deep_columns import DeepColumns
+from scanforge._backends.cpu.scans.log_sums import is_log_sum
 from scanforge._backends.cpu.scans.packed import Packed
 from scanforge._backends.cpu.scans.products import has_products
 from scanforge._backends.cpu.scans.runs import Runs
@@ -23,6 +25,7 @@ class Traits(NamedTuple):
     reverse: bool
     heavy: bool
     has_products: bool
+    is_log_sum: bool
     state_parts: int
     state_bytes: int
     # How many of the state's widest part a register holds.
@@ -41,6 +44,7 @@ class Traits(NamedTuple):
             program.reverse,
             heavy,
             multiplies,
+            heavy and is_log_sum(program),
             len(state),
             size,
             lanes,
@@ -55,7 +59,8 @@ def choose(traits: Traits, length: int, lanes: int) -> Schedule:
     else:
         is_short = length * lanes < tuning.SHORT_GROUP
     if is_short or lanes > min(width, tuning.MOST_PACKED_LANES):
-        return Columns(_column_width(traits, lanes), lines=0)
+        kind = DeepColumns if traits.is_log_sum and length >= tuning.SHORT_LOG_SUM else Columns
+        return kind(_column_width(traits, lanes), lines=0)
     if traits.heavy and lanes == 1:
         return Runs(tuning.HEAVY_REGISTERS * width, lines=1)
     return Packed(width, lanes, _packed_depth(traits, length, lanes))

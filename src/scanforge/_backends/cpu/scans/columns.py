@@ -55,10 +55,10 @@ class Columns(Schedule):
                 prefix.set(group.load(chunk.total + offset))
             stop = first + 1 if band == 1 else chunk.size.at_most(first + band)
             step = code.variable(first)
-            walk = _Walk(group, chunk, inputs, outputs, lane, extent, offset, prefix, step)
+            rows = _Band(group, chunk, inputs, outputs, lane, extent, offset, prefix, step)
             if has_products(program):
-                walk.advance_plainly(stop)
-            walk.advance(stop)
+                rows.advance_plainly(stop)
+            rows.advance(stop)
             store_state(code, chunk.total + offset, prefix.get())
 
         def finals(offset: Word) -> State:
@@ -69,7 +69,7 @@ class Columns(Schedule):
         return finals
 
 
-class _Walk(NamedTuple):
+class _Band(NamedTuple):
     """One vector of lanes on its way through a chunk."""
 
     group: Group

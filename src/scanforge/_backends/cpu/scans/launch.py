@@ -14,6 +14,7 @@ from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
 from scanforge._backends.cpu.scans import carries, kernel, prefetch
 from scanforge._backends.cpu.scans.choice import Traits, choose
+from scanforge._backends.cpu.scans.deep_columns import DeepColumns
 from scanforge._backends.cpu.scans.flags import with_sign_flags
 from scanforge._backends.cpu.scans.plan import ScanPlan, Variant
 from scanforge._backends.cpu.scans.schedule import Schedule
@@ -181,6 +182,8 @@ class _Planner:
         return min(lanes, round_up(ceil_div(lanes, strips), self.schedule.width * self.bundle))
 
     def _band_rows(self) -> int:
+        if isinstance(self.schedule, DeepColumns):
+            return self.chunk_size
         if self._is_tiled():
             return tuning.MOST_BAND_ROWS
         fitting = tuning.BAND_BYTES // (self.lanes.size * self.element_bytes)
@@ -232,8 +235,9 @@ class _Planner:
         innermost = next((loop for loop in reversed(groups) if loop.size > 1), groups[-1])
         dims = self.axis, Dim(group_lanes, self.lanes.strides), innermost
         width, reverse = self.schedule.width, self.traits.reverse
+        band = self._band_rows() if self.lanes.size > width else 1
         leaps = [next_block] * len(self.operands.inputs) + [0] * len(self.operands.outputs)
         return [
-            prefetch.plan(i, self.operands.arrays[i].itemsize, dims, width, reverse, leap)
+            prefetch.plan(i, self.operands.arrays[i].itemsize, dims, width, reverse, leap, band)
             for i, leap in enumerate(leaps)
         ]

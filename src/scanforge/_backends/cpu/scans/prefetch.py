@@ -34,6 +34,7 @@ def plan(
     width: int,
     reverse: bool,
     next_block: int,
+    band_rows: int,
 ) -> Lookahead[int]:
     """`dims` are the axis, the lanes of one group, and the loop that leads to the next group.
 
@@ -51,7 +52,7 @@ def plan(
     pitch = -pitch if reverse else pitch
     if groups.size > 1 and group_bytes <= tuning.FARTHEST_PREFETCH_BYTES:
         return Lookahead(first + next_group, first + next_group, pitch, spacing)
-    steps = ceil_div(tuning.PREFETCH_BYTES, step_bytes)
+    steps = max(ceil_div(tuning.PREFETCH_BYTES, step_bytes), band_rows)
     return Lookahead(first + pitch * steps, first + pitch * (next_block or steps), pitch, spacing)
 
 

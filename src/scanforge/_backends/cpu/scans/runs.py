@@ -11,9 +11,11 @@ from scanforge._backends.cpu import tuning, windows
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
-from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
+from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.planning import Scratch
+from scanforge._backends.cpu.scans.log_sums import LogSumWalk, is_log_sum
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
+from scanforge._backends.cpu.scans.walks import Walk
 from scanforge._backends.cpu.windows import Spot, Window
 from scanforge._expr.program import State, Storage
 
@@ -47,39 +49,28 @@ class Runs(Schedule):
         everything = Extent(code.constant(width), width)
         inputs = [_as_runs(group, window, chunk, steps) for window in group.inputs]
         outputs = [_as_runs(group, window, chunk, steps) for window in group.outputs]
-        prefixes = code.stack_memory((tuning.CHAIN_LENGTH + 1) * group.state_bytes)
 
-        def prefix(count: Word) -> Word:
-            return prefixes + count * group.state_bytes
+        def lifted(step: Word) -> State:
+            group.prefetch(chunk, step * width, width)
+            return program.lift(Spot(step, 0, everything).load(inputs))
 
         _move(inputs, chunk, steps)
-        running = StateVariable(code, program.identity())
-        store_state(code, prefixes, program.identity())
-        with code.loop(0, steps) as step:
-            group.prefetch(chunk, step * width, width)
-            elements = Spot(step, 0, everything).load(inputs)
-            running.set(program.combine(running.get(), program.lift(elements)))
-            if chunk.carry is not None:
-                store_state(code, prefix(step + 1), running.get())
+        kind = LogSumWalk if is_log_sum(program) else Walk
+        walk = kind(code, program, steps, has_results=chunk.carry is not None)
         lanes = [[lane] for lane in range(width)]
-        totals = scan_lanes(group, program.combine, running.get(), lanes)
+        totals = scan_lanes(group, program.combine, walk.total(lifted), lanes)
         store_state(code, chunk.total, code.permute(totals, [width - 1] * width))
         if chunk.carry is None:
             return lambda _: totals
 
         earlier_runs = code.permute(totals, [width, *range(width - 1)], program.identity())
-        carries = StateVariable(code, program.combine(group.load(chunk.carry), earlier_runs))
-
-        def state_after(count: Word) -> State:
-            return program.combine(carries.get(), group.load(prefix(count)))
-
-        with code.loop(0, steps) as step:
-            elements = Spot(step, 0, everything).load(inputs)
-            results = program.emit(state_after(step), state_after(step + 1), elements)
-            Spot(step, 0, everything).store(outputs, results)
+        carries = program.combine(group.load(chunk.carry), earlier_runs)
+        with walk.results(carries) as (step, before, after):
+            spot = Spot(step, 0, everything)
+            spot.store(outputs, program.emit(before, after, spot.load(inputs)))
         _move(outputs, chunk, steps)
         last = chunk.size - 1
-        return lambda _: group.extract([state_after(last % steps + 1)], 0, last // steps)
+        return lambda _: group.extract([walk.state_after(last % steps)], 0, last // steps)
 
 
 def _as_runs(group: Group, window: Window, chunk: Chunk, steps: Word) -> Window:
