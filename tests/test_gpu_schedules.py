@@ -34,7 +34,8 @@ def gpu():
 def small_tiles(request, gpu):
     """Pieces of 4 elements. Chained: tiles of 8, groups of 16, and spans of 32 or 64."""
 
-    def scan_tile(work, length, lanes):
+    def scan_tile(work, length):
+        lanes = work.lanes
         tile = Tile(run=2, members=2, columns=1 if lanes == 1 else 2, stack=2, warps=1)
         if request.param == "walk":
             return tile

@@ -41,7 +41,8 @@ ROWS = [
         for function in ["logcumsumexp_gradient", "linear_recurrence", "linear_recurrence_gradient"]
         for dtype in ["float32", "complex64"]
     ),
-    *(f"{function}:float32" for function in ["cumprod", "indices", "where", "offsets"]),
+    *(f"cumprod:{dtype}" for dtype in FLOATS),
+    *(f"{function}:float32" for function in ["indices", "where", "offsets"]),
     *(
         f"{function}:{dtype}"
         for function in MAPS

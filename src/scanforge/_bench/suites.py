@@ -222,6 +222,7 @@ def _latency(selection: Selection) -> Iterator[Case]:
 def _startup(selection: Selection) -> Iterator[Case]:
     for subject in selection.subjects("startup"):
         yield replace(subject, name="new process", shape=(4096,), axis=0, method="startup")
+        yield replace(subject, name="long line", shape=(2**20,), axis=0, method="startup")
 
 
 class Suite(NamedTuple):

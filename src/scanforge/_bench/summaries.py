@@ -161,7 +161,7 @@ def _by_library(records: Records) -> Table:
             calls = [tables.cell(small.get(name), "us") for name in (ours, host)]
             own = _mean_copies([large], host)
             rows.append([label, tables.title_of(host), *figures, own, *calls])
-    header = ["", "arrays", "geomean", "worst over above", "its own", "100, in us", "its own"]
+    header = ["", "arrays", "geomean", "worst ratio", "library's", "100 elements, us", "library's"]
     return Table("On each library's arrays, in copies", header, rows, 2)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,6 +32,11 @@ def _spec(dtype: np.dtype[Any], number: int, shape: Shape, strides: Strides) -> 
         return f"has strides {strides}, which a GPU cannot use for {dtype}; pass a dense array"
     encoding = Encoding(ours, swapped=not dtype.isnative)
     return Spec(ADAPTER, Device(_KIND, number), encoding, shape, strides)
+
+
+def _float8_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """CuPy holds these types, but will not allocate them."""
+    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(math.prod(shape)))
 
 
 class CuPyCalculus(NumPyCalculus):
@@ -78,7 +84,8 @@ class CuPy(NumPy):
         self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
     ) -> Callable[[], Array]:
         stored = tuple(shape[d] for d in order)
-        new = functools.partial(cupy.ndarray, stored, numpy_dtype(dtype))
+        construct = _float8_array if dtype.is_float8 else cupy.ndarray
+        new = functools.partial(construct, stored, numpy_dtype(dtype))
         back = None if list(order) == sorted(order) else tuple(np.argsort(order).tolist())
 
         def allocate() -> Array:

@@ -95,8 +95,8 @@ class GpuBackend(Backend):
         operands = stored_operands(program, outward)
         inputs = list(zip(operands.inputs, layout.axis.strides, strict=False))
         streamed = [(storage, stride) for storage, stride in inputs if stride]
-        work = tuning.scan_work(program, outward is not None, streamed)
-        tile = tuning.scan_tile(work, layout.axis.size, layout.lanes.size)
+        work = tuning.scan_work(program, outward is not None, streamed, layout.lanes.size)
+        tile = tuning.scan_tile(work, layout.axis.size)
         geometry = (chain if tile.chained else walk).measure(layout, tile)
         accesses = []
         for operand, storage in enumerate(operands.inputs + operands.outputs):

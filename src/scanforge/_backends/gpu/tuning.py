@@ -74,7 +74,7 @@ def _power_of_two(size: int) -> int:
 
 
 def scan_work(
-    program: ScanProgram, round_trip: bool, streamed: Sequence[tuple[Storage, int]]
+    program: ScanProgram, round_trip: bool, streamed: Sequence[tuple[Storage, int]], lanes: int
 ) -> Work:
     """`streamed` has the stored inputs that vary along the axis, each with its stride there."""
     sizes = [storage.itemsize for storage, _ in streamed]
@@ -96,10 +96,12 @@ def scan_work(
         ragged=any(
             stride % VECTOR_BYTES for storage, stride in streamed if storage.itemsize == max(sizes)
         ),
+        lanes=lanes,
     )
 
 
-def scan_tile(work: Work, length: int, lanes: int) -> Tile:
+def scan_tile(work: Work, length: int) -> Tile:
+    lanes = work.lanes
     direction = "rows" if lanes == 1 else "columns"
     setting = setting_for(work, f"walk {direction}")
     tile = _full_tile(setting, lanes)
