@@ -10,6 +10,7 @@ is marked `interpreted` runs the GPU kernels, in Triton's interpreter, at up to 
 With one, `cpu_only` keeps off it what would compile more kernels than it could find faults in.
 """
 
+import gc
 import importlib.util
 
 import pytest
@@ -63,6 +64,13 @@ def pytest_collection_modifyitems(items):
         return not (on_gpu and item.get_closest_marker("cpu_only"))
 
     items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_garbage_collection():
+    """Building a kernel makes many objects, and each full collection would walk every library."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _can_run(name):
