@@ -1,5 +1,6 @@
 """The `torch.func` transforms give what plain calls and plain autograd give."""
 
+import math
 from math import inf, nan
 
 import pytest
@@ -107,6 +108,17 @@ def test_nested_batches_of_any_argument(function):
     for index in [(0, 0), (1, 1), (2, 0)]:
         picked = torch.utils._pytree.tree_map(lambda part, index=index: part[index], together)
         assert_close(picked, function(batch[index]))
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 0), (0, 3), (2, 0)], ids=str)
+def test_an_empty_batch_or_a_batch_of_empty_elements(shape):
+    def scan(x):
+        return sf.cumsum(x, initial=x.sum(), include_initial=True)
+
+    batch = torch.ones(shape)
+    expected = torch.zeros(shape[0], 1 + math.prod(shape[1:]))
+    assert_close(func.vmap(lambda x: func.jvp(scan, (x,), (x,)))(batch), (expected, expected))
+    assert_close(func.vmap(func.grad(lambda x: scan(x).sum()))(batch), batch)
 
 
 def test_steps_without_a_derivative_inside_one():

@@ -30,6 +30,7 @@ CALLS = [
     lambda x: (sf.isnan(x.T.sqrt()), sf.isinf(x[:, ::2]), sf.all_finite([x, x[0]])),
     lambda x: (sf.nextafter(x[0], x, steps=2), sf.ulp_distance(1.0, x.T)),
     lambda x: sf.array_api.cumulative_sum((x > 0).to(torch.uint8), axis=1),
+    lambda x: sf.associative_scan(sf.math.maximum, x.T.detach(), 0, identity=0, return_final=True),
 ]
 
 
@@ -96,7 +97,8 @@ def test_meta_and_fake_tensors_get_shapes_and_types(call):
 
 class Layer(torch.nn.Module):
     def forward(self, x):
-        return sf.linear_recurrence(0.5, sf.cumsum(x.T, 0), 0) * 2
+        capped = sf.associative_scan(lambda p, q: sf.math.minimum(p + q, 9.5), x.T, 0, identity=0)
+        return sf.linear_recurrence(0.5, sf.cummax(capped, 0), 0) * 2
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
@@ -123,7 +125,7 @@ def test_an_exported_program_runs_in_a_new_process(tmp_path):
 
 def test_the_stored_schemas_stay_as_released():
     make_fx(lambda x: sf.isnan(x))(torch.ones(1))  # registers them
-    names = ["scan", "predicate", "all_finite", "spacing"]
+    names = ["scan", "predicate", "all_finite", "spacing", "associative_scan"]
     assert [str(getattr(torch.ops.scanforge, name).default._schema) for name in names] == [
         "scanforge::scan(str function, Tensor? a, Tensor? b, Tensor? initial, Tensor? where, "
         "Tensor? segments, Tensor? offsets, Scalar? a_number, Scalar? b_number, "
@@ -133,18 +135,11 @@ def test_the_stored_schemas_stay_as_released():
         "scanforge::all_finite(Tensor[] tensors) -> Tensor",
         "scanforge::spacing(str function, Tensor? x, Scalar? x_number, Tensor? y, "
         "Scalar? y_number, int steps) -> Tensor",
+        "scanforge::associative_scan(str combine, Tensor[] xs, str identity, Tensor[] initial, "
+        "str initial_numbers, str dtypes, Tensor? where, Tensor? segments, Tensor? offsets, "
+        "int? axis, bool reverse, bool exclusive, bool include_initial, bool return_final) "
+        "-> Tensor[]",
     ]
-
-
-def running_sum(x):
-    return sf.associative_scan(lambda p, q: p + q, x, identity=0)
-
-
-def test_what_has_no_operator_breaks_the_graph_or_is_refused():
-    x = torch.ones(3)
-    assert torch.compile(lambda x: running_sum(2 * x), backend="eager")(x).tolist() == [2, 4, 6]
-    with pytest.raises(TypeError, match="associative_scan cannot be recorded"):
-        make_fx(running_sum)(x)
 
 
 def test_tangents_are_not_lost_under_compile():

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch.autograd import forward_ad
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_scalar, statically_known_true
 
 from scanforge._api import torch_ops
 from scanforge._dtypes import BY_NAME
+from scanforge._frameworks.torch_autograd import untraced
+from scanforge._tracing import sketch
 
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
 _UNARY_SCANS = ("cumsum", "logcumsumexp", "cumprod", "cummax", "cummin")
@@ -25,6 +27,10 @@ def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str,
     out = options.pop("out", None) if has_out else None
     # An operator would drop tangents in silence.
     is_plain = forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
+    if is_plain and name == "associative_scan":
+        structured = _custom_scan(args, options, out)
+        if structured is not None:
+            return structured
     results = _through_operator(name, args, options) if is_plain else None
     if results is not None and out is not None:
         results = [out.copy_(results[0]), *results[1:]] if _fits(out, results[0]) else None
@@ -32,12 +38,12 @@ def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str,
         return results[0] if len(results) == 1 else tuple(results)
     # The plain call runs behind a graph break, or says what is wrong.
     if torch.compiler.is_dynamo_compiling():
-        disable: Any = torch.compiler.disable
-        return disable(_plain_call)(function, args, kwargs)
+        return untraced(_plain_call, function, args, kwargs)
     if _holds_tensor([*args, *kwargs.values()]) and _is_recording():
         raise TypeError(
-            f"this call of {name} cannot be recorded in a graph: associative_scan, forward mode "
-            "and torch.func never can, and other calls need valid options and tensors, not lists"
+            f"this call of {name} cannot be recorded in a graph: forward mode and torch.func never "
+            "can, and other calls need valid arguments, with tensors and Python's own numbers "
+            "in place of lists and NumPy's scalars"
         )
     return function(*args, **kwargs)
 
@@ -94,36 +100,108 @@ def _through_operator(name: str, args: Any, options: dict[str, Any]) -> Any:
 
 
 def _scan(name: str, a: Any, b: Any, axes: Any, options: dict[str, Any]) -> Any:
-    axes = [
-        x for x in (*axes, options.pop("axis", None), options.pop("dim", None)) if x is not None
-    ]
-    dtype, initial = options.pop("dtype", None), options.pop("initial", None)
-    if isinstance(dtype, str) and dtype in BY_NAME:
-        dtype = getattr(torch, dtype)
+    dtype, initial = _torch_dtype(options.pop("dtype", None)), options.pop("initial", None)
     known = (*_COMMON_FLAGS, _OWN_FLAG.get(name))
     flags = [options.pop(flag, False) if flag in known else False for flag in torch_ops.FLAGS]
-    limits = [options.pop(limit, None) for limit in ("where", "segments", "offsets")]
-    operands = [b] if name in _UNARY_SCANS else [a, b]
     if (
-        options
-        or len(axes) > 1
-        or not _are_operands(operands)
+        not _are_operands([b] if name in _UNARY_SCANS else [a, b])
         or not (initial is None or _is_operand(initial))
         or not (dtype is None or isinstance(dtype, torch.dtype))
         or not all(isinstance(flag, bool) for flag in flags)
+    ):
+        return None
+    rest = _limits_and_axis(axes, options, b if isinstance(b, torch.Tensor) else a)
+    if rest is None:
+        return None
+    tensors, numbers = zip(_split(a), _split(b), _split(initial), strict=True)
+    return torch_ops.scan(name, *tensors, *rest[:3], *numbers, rest[3], dtype, *flags)
+
+
+def _torch_dtype(dtype: Any) -> Any:
+    return getattr(torch, dtype) if isinstance(dtype, str) and dtype in BY_NAME else dtype
+
+
+def _limits_and_axis(axes: Any, options: dict[str, Any], like: Any) -> Any:
+    """`where`, `segments`, `offsets` and the axis; None if one is unfit or an option is left."""
+    axes = [
+        x for x in (*axes, options.pop("axis", None), options.pop("dim", None)) if x is not None
+    ]
+    limits = [options.pop(limit, None) for limit in ("where", "segments", "offsets")]
+    if (
+        options
+        or len(axes) > 1
         or not all(_is_integer(axis) for axis in axes)
         or not all(x is None or isinstance(x, (torch.Tensor, list, tuple, int)) for x in limits)
     ):
         return None
-    device = (b if isinstance(b, torch.Tensor) else a).device
     limits = [
         x if x is None or isinstance(x, torch.Tensor) else torch.tensor(x, device=place)
-        for x, place in zip(limits, (device, device, "cpu"), strict=True)
+        for x, place in zip(limits, (like.device, like.device, "cpu"), strict=True)
     ]
-    tensors, numbers = zip(_split(a), _split(b), _split(initial), strict=True)
-    return torch_ops.scan(
-        name, *tensors, *limits, *numbers, axes[0] if axes else None, dtype, *flags
+    return *limits, axes[0] if axes else None
+
+
+def _custom_scan(args: Any, given_options: dict[str, Any], out: Any) -> Any:
+    """What `associative_scan` returns, or None if the operator does not take these arguments."""
+    options = dict(given_options)
+    if not 2 <= len(args) <= 3 or "identity" not in options:
+        return None
+    combine, given = args[:2]
+    mirrored = [options.pop(name, None) for name in ("identity", "initial", "dtype")]
+    xs, identity, initial, dtypes, outs = (_members(x, given) for x in (given, *mirrored, out))
+    flags = [options.pop(flag, False) for flag in _COMMON_FLAGS]
+    dtypes = [_torch_dtype(dtype) for dtype in dtypes] if dtypes else [None] * len(xs)
+    if (
+        not (xs and identity and callable(combine))
+        or any(len(members) not in (0, len(xs)) for members in (identity, initial, dtypes, outs))
+        or not all(isinstance(x, torch.Tensor) for x in xs)
+        or not all(dtype is None or isinstance(dtype, torch.dtype) for dtype in dtypes)
+        or not all(isinstance(flag, bool) for flag in flags)
+    ):
+        return None
+    rest = _limits_and_axis(args[2:], options, xs[0])
+    if rest is None:
+        return None
+
+    def pack(members: Any) -> Any:
+        if not isinstance(given, tuple):
+            return members[0]
+        return type(given)(*members) if hasattr(given, "_fields") else tuple(members)
+
+    try:
+        text = sketch.text_of(combine, len(xs), pack, _word)
+        identity_words = " ".join([_word(x) for x in identity])
+        initial_words = " ".join(
+            ["_" if isinstance(x, torch.Tensor) else _word(x) for x in initial]
+        )
+    except TypeError:
+        return None
+    names = " ".join(["_" if x is None else str(x).removeprefix("torch.") for x in dtypes])
+    tensors = [x for x in initial if isinstance(x, torch.Tensor)]
+    results = torch_ops.associative_scan(
+        text, xs, identity_words, tensors, initial_words, names, *rest, *flags
     )
+    values, finals = results[: len(xs)], results[len(xs) :]
+    if not all(_fits(*pair) for pair in zip(outs, values, strict=False)):
+        return None
+    values = [x.copy_(y) for x, y in zip(outs, values, strict=False)] or values
+    return (pack(values), pack(finals)) if finals else pack(values)
+
+
+def _members(value: Any, xs: Any) -> list[Any]:
+    """The parts of an argument that mirrors `xs`. If it does not, there are too many."""
+    if value is None:
+        return []
+    if not isinstance(xs, tuple):
+        return [value]
+    return list(value) if isinstance(value, tuple | list) and value else [value] * (len(xs) + 1)
+
+
+def _word(number: Any) -> str:
+    """A symbolic number is fixed here, so another value makes `torch.compile` trace again."""
+    if type(number) in (int, float, torch.SymInt, torch.SymFloat):
+        number = guard_scalar(number)
+    return sketch.word_of(number)
 
 
 def _are_operands(values: Any) -> bool:

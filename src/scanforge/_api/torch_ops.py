@@ -18,6 +18,9 @@ from torch.autograd import forward_ad
 from torch.library import custom_op
 from torch.utils._python_dispatch import _disable_current_modes
 
+from scanforge._frameworks.torch_autograd import is_inexact
+from scanforge._tracing import sketch
+
 FLAGS = ("reverse", "exclusive", "include_initial", "return_final", "return_indices", "log_a")
 _SCAN_ARGUMENTS = (
     "str function, Tensor? a, Tensor? b, Tensor? initial, "
@@ -124,18 +127,22 @@ def _scan_results(*arguments: Any) -> list[Tensor]:
     call = _Scan(*arguments)
     with _disable_current_modes():
         types = [result.dtype for result in call.call(list(map(_stand_in, call.operands)))]
-    given = _broadcast_shape(call.operands)
+    values, final = _scan_shapes(call, _broadcast_shape(call.operands))
+    shapes = [values] * (1 + call.return_indices) + [final] * call.return_final
+    return [
+        _empty(call.leader, shape, dtype, ordered=call.keeps_order(index, shape))
+        for index, (shape, dtype) in enumerate(zip(shapes, types, strict=True))
+    ]
+
+
+def _scan_shapes(call: _Scan | _Custom, given: list[int]) -> tuple[list[int], list[int]]:
+    """Of the values, and of the final value."""
     line = [math.prod(given)] if call.axis is None or not given else given
     axis = (call.axis or 0) % len(line)
     before, after = line[:axis], line[axis + 1 :]
     values = [*before, line[axis] + int(call.include_initial), *after]
     segments = [] if call.offsets is None else [call.offsets.numel() - 1]
-    shapes = [values if given or call.include_initial else []] * (1 + call.return_indices)
-    shapes += [[*before, *segments, *after]] * call.return_final
-    return [
-        _empty(call.leader, shape, dtype, ordered=call.keeps_order(index, shape))
-        for index, (shape, dtype) in enumerate(zip(shapes, types, strict=True))
-    ]
+    return values if given or call.include_initial else [], [*before, *segments, *after]
 
 
 def _broadcast_shape(operands: Sequence[Any]) -> list[int]:
@@ -177,7 +184,7 @@ def _scan_backward(cotangents: list[Tensor], wanted: list[bool], *arguments: Any
         ]
         results = _Scan(arguments[0], *inputs, *arguments[4:]).run()
         leaves = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
-        floating = [result for result in results if _is_inexact(result)]
+        floating = [result for result in results if is_inexact(result.dtype)]
         gradients = torch.autograd.grad(floating, leaves, cotangents, materialize_grads=True)
     # A gradient may be a view of a cotangent, which no operator may return.
     owned = (g.clone() if g._is_view() else g.detach() for g in gradients)
@@ -189,14 +196,10 @@ def _gradients(cotangents: list[Tensor], wanted: list[bool], *arguments: Any) ->
     return [torch.empty_like(x) for x, w in zip(arguments[1:4], wanted, strict=True) if w]
 
 
-def _is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
 def _remember_scan(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.save_for_backward(*inputs[1:7])
     ctx.function, ctx.options = inputs[0], inputs[7:]
-    ctx.inexact = list(map(_is_inexact, output))
+    ctx.inexact = [is_inexact(result.dtype) for result in output]
 
 
 def _pull_scan(ctx: Any, cotangents: list[Tensor]) -> tuple[Any, ...]:
@@ -208,6 +211,122 @@ def _pull_scan(ctx: Any, cotangents: list[Tensor]) -> tuple[Any, ...]:
 
 
 scan.register_autograd(_pull_scan, setup_context=_remember_scan)
+
+
+class _Custom(NamedTuple):
+    """The arguments of the operator for `associative_scan`. A lone array counts as a tuple of one.
+
+    The strings are in the notation of `_tracing/sketch.py`, with a word for each of `xs`. In
+    `initial_numbers` and `dtypes`, "_" stands for the next of `initial` and for the array's type.
+    """
+
+    combine: str
+    xs: list[Tensor]
+    identity: str
+    initial: list[Tensor]
+    initial_numbers: str
+    dtypes: str
+    where: Any
+    segments: Any
+    offsets: Any
+    axis: int | None
+    reverse: bool
+    exclusive: bool
+    include_initial: bool
+    return_final: bool
+
+    def call(self, xs: Sequence[Tensor], **options: Any) -> list[Tensor]:
+        """The values, then the final values."""
+        results = _public("associative_scan")(
+            sketch.function_of(self.combine),
+            tuple(xs),
+            self.axis,
+            identity=tuple(map(sketch.number_of, self.identity.split())),
+            dtype=tuple(None if name == "_" else name for name in self.dtypes.split()),
+            **{flag: getattr(self, flag) for flag in FLAGS[:4]},
+            **options,
+        )
+        return [*results[0], *results[1]] if self.return_final else list(results)
+
+    def run(self) -> list[Tensor]:
+        tensors, words = iter(self.initial), self.initial_numbers.split()
+        initial = tuple(next(tensors) if word == "_" else sketch.number_of(word) for word in words)
+        limits = {"where": self.where, "segments": self.segments, "offsets": self.offsets}
+        return self.call(self.xs, initial=initial or None, **limits)
+
+    def model(self, result: int, shape: Sequence[int]) -> tuple[Tensor, bool]:
+        """An input, and whether that result has its memory order."""
+        if result < len(self.xs) and not self.include_initial:
+            for x in self.xs:
+                if _same_shape(shape, x.shape):
+                    return x, True
+        return self.xs[0], False
+
+
+@custom_op(
+    "scanforge::associative_scan",
+    mutates_args=(),
+    schema="(str combine, Tensor[] xs, str identity, Tensor[] initial, str initial_numbers, "
+    "str dtypes, Tensor? where, Tensor? segments, Tensor? offsets, int? axis, "
+    f"{', '.join(f'bool {flag}' for flag in FLAGS[:4])}) -> Tensor[]",
+)
+def associative_scan(*arguments: Any) -> list[Tensor]:
+    call, results = _Custom(*arguments), []
+    with _without_gradients():
+        for index, result in enumerate(call.run()):
+            like, ordered = call.model(index, result.shape)
+            results.append(_arranged(result, like, ordered=ordered))
+    return results
+
+
+@associative_scan.register_fake
+def _custom_results(*arguments: Any) -> list[Tensor]:
+    call, results = _Custom(*arguments), []
+    with _disable_current_modes():
+        types = [result.dtype for result in call.call(list(map(_stand_in, call.xs)))]
+    shapes = _scan_shapes(call, _broadcast_shape(call.xs))
+    for index, dtype in enumerate(types):
+        shape = shapes[index >= len(call.xs)]
+        like, ordered = call.model(index, shape)
+        results.append(_empty(like, shape, dtype, ordered=ordered))
+    return results
+
+
+@custom_op(
+    "scanforge::missing_gradient",
+    mutates_args=(),
+    schema="(Tensor[] cotangents, ScalarType dtype) -> Tensor",
+)
+def _missing_gradient(cotangents: list[Tensor], dtype: torch.dtype) -> Tensor:
+    """Raises when it runs: `torch.compile` traces a backward pass that nobody may ask for."""
+    raise TypeError(
+        "associative_scan has no gradient; detach its inputs, or use a scan that has one, "
+        "such as linear_recurrence"
+    )
+
+
+@_missing_gradient.register_fake
+def _traced_gradient(cotangents: list[Tensor], dtype: torch.dtype) -> Tensor:
+    return cotangents[0].new_empty((), dtype=dtype)
+
+
+def _remember_custom(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    call = _Custom(*inputs)
+    ctx.models = [
+        [(x.shape, x.dtype) if x.requires_grad else None for x in tensors]
+        for tensors in (call.xs, call.initial)
+    ]
+
+
+def _pull_custom(ctx: Any, cotangents: list[Tensor]) -> tuple[Any, ...]:
+    xs, initial = (
+        [x and _missing_gradient(cotangents, x[1]).expand(x[0]) for x in models]
+        for models in ctx.models
+    )
+    return None, xs, None, initial, *[None] * (len(_Custom._fields) - 4)
+
+
+associative_scan.register_autograd(_pull_custom, setup_context=_remember_custom)
 
 
 @custom_op("scanforge::predicate", mutates_args=(), schema="(str function, Tensor x) -> Tensor")
@@ -274,5 +393,5 @@ def _refuse_transform(*arguments: Any) -> None:
 
 # Left to PyTorch, `torch.func.jvp` would give these operators the derivative 0.
 _TRANSFORMS: Any = torch.library.Library("scanforge", "IMPL")  # type: ignore[no-untyped-call]
-for _name in ("scan", "scan_backward", "spacing"):
+for _name in ("scan", "scan_backward", "associative_scan", "spacing"):
     _TRANSFORMS.impl(_name, _refuse_transform, "FuncTorchDynamicLayerFrontMode")

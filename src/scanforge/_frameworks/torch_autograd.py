@@ -26,7 +26,7 @@ class TorchCalculus(Calculus):
             if isinstance(value, torch.Tensor) and (
                 (value.requires_grad and torch.is_grad_enabled())
                 # A transform's wrapper hides what the transforms around it record.
-                or (_is_inexact(value.dtype) if _is_wrapped(value) else _has_tangent(value))
+                or (is_inexact(value.dtype) if _is_wrapped(value) else _has_tangent(value))
             ):
                 return True
         return False
@@ -56,7 +56,8 @@ class TorchCalculus(Calculus):
         return _cast(array, getattr(torch, dtype.name))
 
     def concatenate(self, arrays: Arrays, axis: int) -> Array:
-        return torch.cat(list(arrays), axis)
+        # Under `vmap` over nothing, `cat` raises IndexError for a piece without elements.
+        return torch.cat([x for x in arrays if x.shape[axis]] or list(arrays[:1]), axis)
 
     def where(self, condition: Array, if_true: Array, if_false: Array | float) -> Array:
         return _moved(lambda a, b: torch.where(condition, a, b), if_true, if_false)
@@ -69,7 +70,7 @@ class TorchCalculus(Calculus):
         return _moved(lambda a: a.new_zeros(shape).index_copy(axis, indices, a), array)
 
 
-def _is_inexact(dtype: torch.dtype) -> bool:
+def is_inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
@@ -98,7 +99,8 @@ class Scanforge(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Array) -> tuple[Array, ...]:
         # If a compiled function has started this pass, keep its tracer out of our code.
         if torch.compiler.is_dynamo_compiling() or _frame_tracer():
-            return _untraced(Scanforge.backward, ctx, *cotangents)
+            pulled: tuple[Array, ...] = untraced(Scanforge.backward, ctx, *cotangents)
+            return pulled
         if all(g is None for g in cotangents):
             return (None,) * len(ctx.needs_input_grad)
         # PyTorch wants the conjugate transpose: the plain one, at the conjugate point.
@@ -148,15 +150,15 @@ class ScanforgeTransformed(torch.autograd.Function):
         return tuple(rule.batch(ops, info.batch_size, leading)), 0
 
 
-def _untraced(function: Callable[..., Any], *arguments: Any) -> tuple[Array, ...]:
+def untraced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A call that `torch.compile` stays out of. Not a decorator, which would import all of it."""
     disable: Any = torch.compiler.disable
-    results: tuple[Array, ...] = disable(function)(*arguments)
-    return results
+    return disable(function)(*args, **kwargs)
 
 
 def _primal(x: Array) -> Array:
     ad: Any = forward_ad
-    return x if x is None or not _is_inexact(x.dtype) else ad.unpack_dual(x).primal
+    return x if x is None or not is_inexact(x.dtype) else ad.unpack_dual(x).primal
 
 
 def _remember(ctx: Any, ops: TorchCalculus, rule: Rule, inputs: Arrays, outputs: Arrays) -> None:
@@ -174,12 +176,12 @@ def _remember(ctx: Any, ops: TorchCalculus, rule: Rule, inputs: Arrays, outputs:
 
 
 def _pushed(ctx: Any, saved: Arrays, tangents: Arrays) -> tuple[Array, ...]:
-    if not any(_is_inexact(dtype) for _, dtype, _ in ctx.output_models):
+    if not any(is_inexact(dtype) for _, dtype, _ in ctx.output_models):
         return (None,) * len(ctx.output_models)
     results = ctx.rule.jvp(ctx.ops, *_operands(ctx, saved), _with_memory(tangents))
     return tuple(
         None
-        if not _is_inexact(dtype)
+        if not is_inexact(dtype)
         else torch.zeros(shape, dtype=dtype, device=device)
         if dy is None
         else _own(dy, dtype, tangents).reshape(shape)

@@ -26,7 +26,7 @@ def record(
         results = [
             _fit(trace, value, slot, index if is_tuple else None)
             for index, (value, slot) in enumerate(
-                zip(_unpack(returned, count, is_tuple), slots, strict=True)
+                zip(unpack(returned, count, is_tuple), slots, strict=True)
             )
         ]
     finally:
@@ -34,7 +34,7 @@ def record(
     return Formula(slots, tuple(trace.steps), tuple(results)), trace.constants
 
 
-def _unpack(returned: object, count: int, is_tuple: bool) -> Sequence[object]:
+def unpack(returned: object, count: int, is_tuple: bool) -> Sequence[object]:
     if isinstance(returned, (tuple, list)):
         if is_tuple and len(returned) == count:
             return returned

@@ -31,6 +31,15 @@ class Trace:
         self.steps.append(Step(op, type, args))
         return Traced(self, self._inputs + len(self.steps) - 1, type)
 
+    def apply(self, op: str, operands: tuple[Any, ...]) -> Traced:
+        kinds = list(map(kind_of, operands))
+        if op in COMPARISONS and int in kinds:
+            weak = kinds.index(int)
+            kinds[weak] = _compared_integer(operands[weak], kinds[1 - weak])
+        types, result = signature(op, *kinds)
+        args = [value._number for value in map(self.typed, operands, types)]
+        return self.record(op, result, tuple(args))
+
     def typed(self, operand: Any, type: DType) -> Traced:
         """A traced value or a constant, as a value of this trace with that type."""
         if isinstance(operand, Traced):
@@ -69,13 +78,7 @@ def apply(op: str, *operands: Any) -> Traced:
     for operand in operands:
         if isinstance(operand, Traced):
             trace = operand._trace
-    kinds = list(map(kind_of, operands))
-    if op in COMPARISONS and int in kinds:
-        weak = kinds.index(int)
-        kinds[weak] = _compared_integer(operands[weak], kinds[1 - weak])
-    types, result = signature(op, *kinds)
-    args = [value._number for value in map(trace.typed, operands, types)]
-    return trace.record(op, result, tuple(args))
+    return trace.apply(op, operands)
 
 
 def _compared_integer(number: int, other: Kind) -> Kind:

@@ -1,0 +1,153 @@
+"""`associative_scan` in `torch.compile` and `torch.export`."""
+
+from collections import namedtuple
+from math import inf, nan
+
+import numpy as np
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+import scanforge as sf
+from scanforge._dtypes import COMPLEX64, FLOAT32, INT32
+from scanforge._tracing import sketch
+from scanforge._tracing.recording import record
+
+Pair = namedtuple("Pair", ["gate", "term"])
+
+
+@pytest.fixture(autouse=True)
+def forget_compilations():
+    torch.compiler.reset()
+
+
+def compiled(function, backend="aot_eager", **options):
+    return torch.compile(function, backend=backend, fullgraph=True, **options)
+
+
+def running_sum(x, **options):
+    return sf.associative_scan(lambda p, q: p + q, x, -1, identity=0, **options)
+
+
+def compose(p, q):
+    return Pair(p.gate * q.gate, q.gate * p.term + q.term)
+
+
+def recurrence(x):
+    xs, initial = Pair(x[:, 0].sin(), x.T), (1.0, x[0] * 2)
+    options = {"dtype": (None, "float64"), "initial": initial, "where": x[:, 0] > 0}
+    return sf.associative_scan(compose, xs, dim=1, identity=(1, 0), return_final=True, **options)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        recurrence,
+        pytest.param(
+            lambda x: running_sum(x[:, :3], offsets=[0, 1, 3], reverse=True, return_final=True),
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(lambda x: running_sum(x[0, 0], include_initial=True), marks=pytest.mark.slow),
+        lambda x: running_sum(x, initial=2, out=torch.empty_like(x)),
+    ],
+)
+def test_one_graph_serves_every_size(call):
+    first, second = (torch.arange(n * (n + 1.0)).cos().view(n, -1) for n in (4, 6))
+    graph = compiled(call, dynamic=True)
+    assert_close(graph(first), call(first), rtol=0, atol=0, check_stride=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_close(graph(second), call(second), rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.parametrize("dynamic", [None, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_changed_constant_takes_effect(torch_target, dynamic):
+    def call(x, cap):
+        return sf.associative_scan(lambda p, q: sf.math.minimum(p + q, cap), x, identity=0)
+
+    x, graph = torch.ones(4, device=torch_target.device), compiled(call, "eager", dynamic=dynamic)
+    for cap in (2.5, 3.5, 1.5, 2):
+        assert graph(x, cap).tolist() == [min(n, cap) for n in (1, 2, 3, 4)]
+
+
+def every_operation(p, q):
+    (x, n, z), (y, m, w), f = p, q, sf.math
+    real = (x + 1) * (2 - y) / -x // 0.1 % y**2 + 2**x + x**y + y**0.5 + abs(+x)
+    real += f.maximum(x, -inf) + f.minimum(-0.0, y) + f.sqrt(x) + f.exp(y) + f.log(x) + f.log1p(y)
+    real += f.sin(x) + f.cos(y) + f.atan2(x, 1e-7) + f.abs(z) + z.real + w.imag + x.imag
+    flag = (x < y) & (x <= 1) | (y > 2) ^ (x >= y) & (n == m) & (m != 2**70) | f.isnan(x) & True
+    return f.where(flag, real, inf), (n << 1 >> m) - -3, z.conjugate() * w.conj() + (1 - 2j)
+
+
+def beyond_compile(p, q):
+    """With what `torch.compile` cannot trace on an object: `~`, and in PyTorch 2.11 the others."""
+    x, n, z = every_operation(p, q)
+    return divmod(3, x)[1], 5 & ~n, z
+
+
+def test_the_text_of_a_combine_gives_its_formula_back():
+    text, slots = (
+        sketch.text_of(beyond_compile, 3, tuple, sketch.word_of),
+        (FLOAT32, INT32, COMPLEX64),
+    )
+    assert {line.split()[0] for line in text.split(";")} == {*sketch._OPERATIONS, "return"}
+    replayed = sketch.function_of(text)
+    assert repr(record(replayed, slots, tuple)) == repr(record(beyond_compile, slots, tuple))
+
+
+@pytest.mark.slow
+def test_compile_writes_the_same_text():
+    def text(x):
+        return x + 1, sketch.text_of(every_operation, 3, tuple, sketch.word_of)
+
+    assert compiled(text, "eager")(torch.ones(1))[1] == text(torch.ones(1))[1]
+
+
+@pytest.mark.parametrize("number", [False, -(2**70), -0.0, 1e300, -inf, nan, complex(-0.0, inf)])
+def test_a_number_survives_as_text(number):
+    assert repr(sketch.number_of(sketch.word_of(number))) == repr(number)
+
+
+def test_a_stored_call_stays_as_released():
+    def run(combine):
+        arguments = [torch.ones(3)], "0", [], "2.5", "float64", None, None, None, 0
+        return torch.ops.scanforge.associative_scan(combine, *arguments, False, False, False, True)
+
+    values, final = run("add v0 v1;minimum v2 5;return v3")
+    assert (values.tolist(), final.tolist(), values.dtype) == ([3.5, 4.5, 5], 5, torch.float64)
+    with pytest.raises(ValueError, match="newer scanforge"):
+        run("tanh v0;return v2")
+
+
+def test_a_gradient_is_an_error_only_when_it_is_asked_for():
+    x = torch.ones(3, requires_grad=True)
+    y = compiled(lambda x: running_sum(x) * 2)(x)
+    assert y.tolist() == [2, 4, 6]
+    with pytest.raises(TypeError, match="associative_scan has no gradient"):
+        y.sum().backward()
+    with pytest.raises(RuntimeError, match="transform the original function"):
+        torch.func.jvp(make_fx(lambda x: running_sum(x))(x.detach()), (x,), (x,))
+
+
+def test_what_cannot_be_written_down_breaks_the_graph_or_is_refused():
+    def call(x):
+        return sf.associative_scan(lambda p, q: p + q + np.float32(1), x, identity=-1)
+
+    assert torch.compile(call, backend="eager")(torch.ones(3)).tolist() == [1, 3, 5]
+    with pytest.raises(TypeError, match="associative_scan cannot be recorded"):
+        make_fx(call)(torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("combine", "options", "message"),
+    [
+        (lambda p, q: p if p > q else q, {}, r"sf\.math\.where"),
+        (lambda p, q: (p, q), {}, "must return one value"),
+        (lambda p, q: p + q, {"initial": (0, 0)}, "does not broadcast"),
+    ],
+)
+def test_a_wrong_call_gets_its_own_error(combine, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        torch.compile(
+            lambda x: sf.associative_scan(combine, x, identity=0, **options), backend="eager"
+        )(torch.ones(3))
