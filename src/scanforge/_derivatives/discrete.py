@@ -28,6 +28,9 @@ class Elementwise(Discrete):
     def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(self, *ops.aligned(inputs))
 
+    def takes_array(self, place: int) -> bool:
+        return True
+
     def frame(self, shapes: Shapes) -> Frame:
         return Frame.elementwise(shapes)
 

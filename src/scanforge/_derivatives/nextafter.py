@@ -42,5 +42,8 @@ class NextAfterRule(Rule):
         x, toward = (() if isinstance(a, Scalar) else tuple(a.shape) for a in inputs[:2])
         return ops.apply(NextAfterRule(self.dtype, (x, toward, (size, *self.shapes[2]))), *inputs)
 
+    def takes_array(self, place: int) -> bool:
+        return place < 2
+
     def frame(self, shapes: Shapes) -> Frame:
         return Frame.elementwise(shapes)

@@ -67,6 +67,9 @@ class RecurrenceRule(ScanRule):
         pulled = iter(ops.apply_fused(rule, *at.values, at.initial, at.marks, *cotangent))
         return [next(pulled) if is_given else None for is_given in rule.given]
 
+    def takes_array(self, place: int) -> bool:
+        return True
+
     def is_linear(self, inputs: Collection[int]) -> bool:
         return 0 not in inputs
 

@@ -66,6 +66,10 @@ class Rule(ABC):
         """The same function, whose `vjp` is right for at least the inputs with these shapes."""
         return self
 
+    def takes_array(self, place: int) -> bool:
+        """Whether a 0-d array may stand for a Scalar at this place among the inputs."""
+        return False
+
     def is_linear(self, inputs: Collection[int]) -> bool:
         """Whether it is linear in the inputs at these places together."""
         return False

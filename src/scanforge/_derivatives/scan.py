@@ -111,6 +111,9 @@ class ScanRule(Rule):
     def for_gradients(self, shapes: Shapes) -> Rule:
         return replace(self, shapes=tuple(shapes[:-2]))
 
+    def takes_array(self, place: int) -> bool:
+        return place >= len(self.request.operator.input_types)
+
     def frame(self, shapes: Shapes) -> Frame:
         initial = range(len(self.request.operator.input_types), len(shapes) - 2)
         return scan_frame(self.request, initial, marks=shapes[-1])

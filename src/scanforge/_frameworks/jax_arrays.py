@@ -86,9 +86,10 @@ class Jax(Framework):
         return self.available(NUMPY.integer_sum_type(dtype))
 
     def promote(self, a: Spec, b: Spec) -> DType | None:
+        types = (numpy_dtype(a.dtype), numpy_dtype(b.dtype))
         models = (
-            jax.ShapeDtypeStruct((), numpy_dtype(x.dtype), weak_type=isinstance(x, _WeakSpec))
-            for x in (a, b)
+            type.type().item() if isinstance(spec, _WeakSpec) else type
+            for spec, type in zip((a, b), types, strict=True)
         )
         try:
             return BY_NAME.get(jnp.result_type(*models).name)

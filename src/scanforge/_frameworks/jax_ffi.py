@@ -95,7 +95,7 @@ def _play(frame: Any, device: Device, stream: int) -> None:
     script = _scripts.get((key, device))
     if script is None:
         if key not in _calls:
-            raise LookupError("this program was lowered by another process; lower it here too")
+            raise LookupError("this program was built by another process; build it in this one")
         script = _scripts[key, device] = _calls[key].script(device)
     addresses = [0]
     for buffers in (frame.inputs, frame.results):

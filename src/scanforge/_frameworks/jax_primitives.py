@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -22,8 +24,8 @@ from jax.interpreters import ad, batching, mlir
 from scanforge._derivatives.rule import Arrays, Calculus, Fused, Rule, Unbatched
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
-from scanforge._engine.scalars import numpy_dtype
-from scanforge._frameworks.jax_sharding import Division
+from scanforge._engine.scalars import numpy_dtype, to_scalar
+from scanforge._frameworks.jax_sharding import Division, shared_context
 from scanforge._frameworks.jax_steps import KINDS, Step
 from scanforge._layout import Shape, resized
 
@@ -37,6 +39,10 @@ def has_wide_types() -> bool:
 class JaxCalculus(Calculus):
     compiles = True
 
+    def __repr__(self) -> str:
+        """As a jaxpr shows it."""
+        return "jax"
+
     def records(self, *values: object) -> bool:
         return any(isinstance(x, jax.core.Tracer) and _is_inexact(x) for x in values)
 
@@ -46,6 +52,12 @@ class JaxCalculus(Calculus):
     def apply(self, rule: Rule, *inputs: Array) -> Arrays:
         if isinstance(rule, Unbatched):
             return rule.run(self.library, inputs)
+        if Scalar in map(type, inputs):
+            is_eager = not any(isinstance(x, jax.core.Tracer) for x in inputs)
+            inputs = tuple(
+                self._number(x, is_eager) if type(x) is Scalar and rule.takes_array(place) else x
+                for place, x in enumerate(inputs)
+            )
         operands = tuple([x if x is None or type(x) is Scalar else ... for x in inputs])
         arrays = [x for x, operand in zip(inputs, operands, strict=True) if operand is ...]
         return _compiled(self, Step(rule, operands, has_wide_types()))(*arrays)
@@ -57,12 +69,7 @@ class JaxCalculus(Calculus):
         return _jit(function)
 
     def array(self, value: Array | Scalar, like: Array) -> Array:
-        if not isinstance(value, Scalar):
-            return value
-        parts = np.array(value.words, numpy_dtype(value.dtype.part.unsigned))
-        with np.errstate(all="ignore"):
-            number = parts.view(numpy_dtype(value.dtype)).astype(self._type(value.dtype))
-        return jnp.asarray(number.reshape(()))
+        return jnp.asarray(self._value(value)) if isinstance(value, Scalar) else value
 
     def reshape(self, array: Array, shape: Shape) -> Array:
         return array.reshape(shape)
@@ -87,6 +94,20 @@ class JaxCalculus(Calculus):
         sharding = _sharding_beside(array, axis)
         zeros = jnp.zeros(resized(array.shape, axis, length), array.dtype, out_sharding=sharding)
         return zeros.at[(slice(None),) * axis + (indices,)].set(array, out_sharding=sharding)
+
+    def _number(self, scalar: Scalar, is_eager: bool) -> Array | Scalar:
+        """A Scalar is part of a program, so eager calls would compile one for each value."""
+        value, dtype = self._value(scalar), self.library.available(scalar.dtype)
+        if is_eager and 0 < abs(value.item()) < math.inf:
+            return value
+        return scalar if dtype is scalar.dtype else to_scalar(value.item(), dtype)
+
+    def _value(self, scalar: Scalar) -> npt.NDArray[Any]:
+        parts = np.array(scalar.words, numpy_dtype(scalar.dtype.part.unsigned))
+        with np.errstate(all="ignore"):
+            return (
+                parts.view(numpy_dtype(scalar.dtype)).astype(self._type(scalar.dtype)).reshape(())
+            )
 
     def _type(self, dtype: DType) -> Any:
         return numpy_dtype(self.library.available(dtype))
@@ -158,7 +179,7 @@ def _zero(array: Array) -> Any:
     return ad.Zero(jax.typeof(array).to_tangent_aval())
 
 
-def _merged(chosen: Sequence[bool], given: Arrays, others: Arrays) -> list[Array]:
+def _merged(chosen: Sequence[bool], given: Iterable[Array], others: Arrays) -> list[Array]:
     """`others`, but for the chosen ones, which come from `given` in turn."""
     rest = iter(given)
     return [next(rest) if is_chosen else x for is_chosen, x in zip(chosen, others, strict=True)]
@@ -197,23 +218,19 @@ def _spelled_out(ops: Calculus, step: Step, *arrays: Array) -> Arrays:
 
 
 def _lower_step(platform: str, context: Any, *values: Any, ops: Calculus, step: Step) -> Any:
-    def launch(*arrays: Array) -> Arrays:
-        if not _is_partitioned(context.module_context.axis_context):
-            return step.launch(platform, *arrays)
-        if isinstance(step.rule, Fused) and not step.frame(arrays):
-            return _spelled_out(ops, step, *arrays)
-        results = Division(step, arrays).launch(platform, *arrays)
-        return list(map(_sharded_as, results, context.avals_out))
-
-    return mlir.lower_fun(launch)(context, *values)
-
-
-def _is_partitioned(axes: Any) -> bool:
-    if isinstance(axes, mlir.SPMDAxisContext):
-        return any(
-            size > 1 for name, size in axes.mesh.shape.items() if name not in axes.manual_axes
-        )
-    return bool(axes.num_devices > 1)
+    shared = shared_context(context)
+    if shared is None:
+        return mlir.lower_fun(functools.partial(step.launch, platform))(context, *values)
+    if isinstance(step.rule, Fused) and not step.frame(context.avals_in):
+        return mlir.lower_fun(functools.partial(_spelled_out, ops, step))(context, *values)
+    launch = functools.partial(Division(step, context.avals_in).launch, platform)
+    results = mlir.lower_fun(launch)(shared.replace(), *values)  # a context serves one lowering
+    if not any(any(type.sharding.spec) for type in context.avals_out):
+        return results
+    shardings = [type.sharding for type in context.avals_out]
+    unsharded = [t.update(sharding=t.sharding.update(spec=jax.P())) for t in context.avals_out]
+    constrain = mlir.lower_fun(lambda *arrays: jax.sharding.reshard(list(arrays), shardings))
+    return constrain(context.replace(avals_in=unsharded), *results)
 
 
 def _refuse_platform(context: Any, *_: Any, **__: Any) -> Any:

@@ -10,7 +10,9 @@ from typing import Any
 
 import jax
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.interpreters import mlir
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from scanforge._derivatives.rule import Arrays, Frame
 from scanforge._engine.arrays import Array
@@ -21,6 +23,21 @@ from scanforge._layout import Shape
 Dims = tuple[int | None, ...]
 # The mesh axes that a dimension of the frame is spread over.
 Cuts = dict[int | None, tuple[str, ...]]
+
+
+def shared_context(context: Any) -> Any:
+    """The lowering context for a call that XLA may share out, or None if one device has it all."""
+    module, axes = context.module_context, context.module_context.axis_context
+    if not isinstance(axes, mlir.SPMDAxisContext):
+        return context if axes.num_devices > 1 else None
+    # Inside `shard_map`, XLA shares out over the other axes as if they were the whole mesh.
+    free = {name: size for name, size in axes.mesh.shape.items() if name not in axes.manual_axes}
+    mesh = AbstractMesh(tuple(free.values()), tuple(free))
+    if mesh.size <= 1:
+        return None
+    devices = tuple(axes.mesh.devices.flat[: mesh.size])
+    axes = mlir.ShardingContext(mesh.size, devices, mesh)
+    return context.replace(module_context=module.replace(axis_context=axes))
 
 
 class Division:
@@ -48,7 +65,9 @@ class Division:
         """Where XLA chooses the shardings, once it compiles."""
         call = custom_partitioning(lambda *arrays: self._step.launch(platform, *arrays))
         call.def_partition(functools.partial(self._partition, platform), sharding_rule=self._rule())
-        results: Arrays = call(*arrays)
+        # Otherwise nothing in the program would tell JAX's compilation cache which step this is.
+        with set_xla_metadata(scanforge=str(self._step.key(arrays))):
+            results: Arrays = call(*arrays)
         return results
 
     def _rule(self) -> Any:
@@ -73,8 +92,9 @@ class Division:
         summed = cuts.get(frame.axis) if frame else None
 
         def launch(*arrays: Array) -> Arrays:
-            parts = step.launch(platform, *arrays)
-            return jax.lax.psum(parts, summed) if summed else parts
+            with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):  # not the caller's
+                parts = step.launch(platform, *arrays)
+                return jax.lax.psum(parts, summed) if summed else parts
 
         wanted = (tuple(_shardings(mesh, cuts, dims)) for dims in (self._results, self._inputs))
         return mesh, launch, *wanted

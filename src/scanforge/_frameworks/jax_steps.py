@@ -53,13 +53,16 @@ class Step:
     def results(self, arrays: Arrays) -> tuple[Buffer, ...]:
         return _results(self._call(arrays))
 
+    def key(self, arrays: Arrays) -> int:
+        return jax_ffi.key_of(self._call(arrays))
+
     def launch(self, platform: str, *arrays: Array) -> Arrays:
         """The custom call. XLA owns its working memory too, as further results."""
-        call, kind = self._call(arrays), KINDS[platform]
-        script = call.script(Device(kind, 0 if kind == "cpu" else ANY_GPU))
+        kind = KINDS[platform]
+        script = self._call(arrays).script(Device(kind, 0 if kind == "cpu" else ANY_GPU))
         types = [jax.ShapeDtypeStruct(shape, numpy_dtype(dtype)) for shape, dtype in script.results]
         types += [jax.ShapeDtypeStruct((size,), np.uint8) for size in script.spares]
-        key = np.uint64(jax_ffi.key_of(call))
+        key = np.uint64(self.key(arrays))
         return tuple(
             jax.ffi.ffi_call(jax_ffi.TARGET, types)(*arrays, key=key)[: len(script.results)]
         )
