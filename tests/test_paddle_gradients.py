@@ -35,9 +35,9 @@ def derivatives(call, arrays, order, variable, grad, numpy):
     """Each is pulled back along itself, so that every order feeds on all that came before."""
     leaves, found = list(map(variable, arrays)), []
     results = call(*leaves)
-    for _ in range(order):
+    for remaining in reversed(range(order)):
         cotangents = [result / 2 for result in results]
-        pulled = grad(results, leaves, cotangents, create_graph=True, allow_unused=True)
+        pulled = grad(results, leaves, cotangents, create_graph=remaining > 0, allow_unused=True)
         results = [g for g in pulled if g is not None]
         found += map(numpy, results)
     return found
@@ -104,6 +104,23 @@ def test_narrow_floats_for_which_paddle_has_no_kernels(scan, expected, dtype):
     results = getattr(sf, scan)(x, where=[True, False, True], return_final=True)
     sum(part.astype("float32").sum() for part in results).backward()
     assert_identical(PADDLE.numpy(x.grad), np.array(expected, dtype))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("scan", SCANS)
+def test_narrow_floats_to_second_order(scan, dtype):
+    def found(dtype):
+        def call(*leaves):
+            options = {"include_initial": True, "return_final": True}
+            results = results_of(scan, options, *(x.astype(dtype) for x in leaves))
+            return [result.astype("float32") for result in results]
+
+        arrays = operands("grown", "float32")
+        return derivatives(call, arrays, 2, PADDLE.variable, paddle.grad, PADDLE.numpy)
+
+    for narrow, wide in zip(found(dtype), found("float32"), strict=True):
+        assert abs(narrow - wide).max() <= 2**-5 * abs(wide).max()
 
 
 def test_jacobian_hessian_and_forward_mode():

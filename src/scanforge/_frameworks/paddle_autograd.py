@@ -11,7 +11,7 @@ from typing import Any
 import paddle
 
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
-from scanforge._dtypes import DType
+from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array
 from scanforge._engine.scalars import to_scalar
@@ -146,6 +146,9 @@ class _Step:
         if any(g is not None for g in cotangents):
             inputs = self._conjugate_point(saved)
             outputs = ops.apply(rule, *inputs) if rule.needs_outputs else [None] * len(cotangents)
+            if len(cotangents) > 1 or rule.needs_outputs:  # so the rule may add or multiply them
+                cotangents = list(map(self._computable, cotangents))
+                inputs = list(map(self._computable, inputs)) if rule.needs_outputs else inputs
             gradients = rule.vjp(ops, inputs, outputs, cotangents)
         # Paddle's own nodes and optimisers expect a tensor, and a dense one.
         return [
@@ -154,6 +157,12 @@ class _Step:
             else _dense(ops.cast(gradients[index], x.dtype))
             for index, x in zip(self._recorded, self._models, strict=True)
         ]
+
+    def _computable(self, x: Array) -> Array:
+        """Paddle has no arithmetic on 16-bit floats on the CPU."""
+        if isinstance(x, paddle.Tensor) and x.place.is_cpu_place():
+            return self._ops.cast(x, at_least_float32(OURS[x.dtype]))
+        return x
 
     def _conjugate_point(self, saved: Arrays) -> Arrays:
         """Paddle wants the conjugate transpose: the plain one, at the conjugate point."""
