@@ -1,0 +1,33 @@
+"""The public functions on Dask arrays: they check a call as usual, and then build a graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from scanforge._api.split_call import SCANS
+from scanforge._dask import ieee, scans
+
+__all__ = ["lazily"]
+
+
+def lazily(
+    name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{name}() {error}") from None
+    bound.apply_defaults()
+    given = dict(bound.arguments)
+    if given.get("out") is not None:
+        raise TypeError(
+            "out cannot be used with Dask arrays, whose results are lazy; "
+            "write the result with dask.array.store(result, target)"
+        )
+    if name in SCANS:
+        return scans.scan(name, given)
+    if name == "all_finite":
+        return ieee.all_finite(given["arrays"])
+    return ieee.elementwise(name, given)

@@ -1,0 +1,121 @@
+"""A scan of Dask arrays, from the call to its lazy results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from scanforge._api.arguments import PYTHON_NUMBERS, Home
+from scanforge._api.split_call import SplitCall, checked_call
+from scanforge._dask import arrays
+from scanforge._dask.arrays import Chunks, Lazy, is_lazy
+from scanforge._dask.graph import Operands, ScanGraph
+from scanforge._engine.arrays import Array, Scalar
+from scanforge._frameworks import framework_of
+from scanforge._layout import Shape, padded
+
+_ARRAY_PARAMETERS = ("x", "a", "b", "xs", "initial", "where", "segments")
+
+
+def scan(name: str, given: Mapping[str, Any]) -> Any:
+    stand_ins = _StandIns()
+    mirrors_xs = ("xs", "initial") if isinstance(given.get("xs"), tuple) else ()
+    call = checked_call(
+        name, {key: stand_ins.swap(x, key, key in mirrors_xs) for key, x in given.items()}
+    )
+    job = call.job
+    request = job.request(call.flags)
+    if job.axis is None:
+        request = request._replace(shape=(math.prod(job.shape),), axis=0)
+    axis = request.axis or 0
+
+    inputs = [_flattened(stand_ins.restore(x), job.shape, job.axis) for x in job.inputs]
+    mask, ids = (_spread(stand_ins.restore(x), call) for x in (call.mask, call.ids))
+    if ids is not None and (ids.shape[axis] < 2 or 0 in request.shape):
+        ids = None
+    chunks = arrays.common_chunks([*inputs, mask, ids], request.shape)
+    starts = [stand_ins.restore(start) for start in call.starts]
+    starts = starts or job.default_initial(request, masked=mask is not None)
+
+    def chunked(x: Any) -> Any:
+        return x if x is None or isinstance(x, Scalar) else arrays.chunked(x, chunks)
+
+    operands = Operands(
+        list(map(chunked, inputs)),
+        [_chunked_start(start, chunks, axis, call.offsets is not None) for start in starts],
+        chunked(mask),
+        chunked(ids),
+        call.offsets,
+    )
+    graph = ScanGraph(name, request, job.identities(), operands, chunks)
+    return call.result(*graph.results(call.home))
+
+
+class _StandIns:
+    """Swaps arrays for ones of the same shape, type and library that take no memory."""
+
+    def __init__(self) -> None:
+        self._originals: dict[int, tuple[Array, Any]] = {}
+
+    def swap(self, value: Any, name: str, has_members: bool = False) -> Any:
+        if has_members and isinstance(value, tuple | list):
+            members = (self.swap(x, f"{name}[{index}]") for index, x in enumerate(value))
+            return getattr(value, "_make", tuple)(members)
+        if name.partition("[")[0] not in _ARRAY_PARAMETERS:
+            if is_lazy(value):
+                raise TypeError(
+                    f"{name} is a Dask array, but its values are needed to build the graph; "
+                    f"pass {name}.compute()"
+                )
+            return arrays.model(value, name)
+        arrays.require_known_sizes(value, name)
+        model = arrays.model(value, name)
+        if not framework_of(model) or isinstance(model, (*PYTHON_NUMBERS, np.generic)):
+            return value
+        home = Home([(name, model)])
+        blank = arrays.blank(home, tuple(value.shape), home.array(model, name)[1].dtype)
+        self._originals[id(blank)] = blank, value
+        return blank
+
+    def restore(self, value: Any) -> Any:
+        return self._originals.get(id(value), (None, value))[1]
+
+
+def _flattened(x: Any, shape: Shape, axis: int | None) -> Any:
+    """In C order, if the scan has no axis."""
+    if axis is not None or isinstance(x, Scalar):
+        return x
+    if not is_lazy(x):
+        x = da.from_array(x, asarray=False)
+    if 0 in shape:
+        return da.empty_like(x._meta, shape=(0,), chunks=((0,),))
+    # Dask cannot reshape around empty chunks.
+    x = x.rechunk(tuple(tuple(filter(None, sizes)) for sizes in x.chunks))
+    return da.broadcast_to(x, shape).reshape(-1)
+
+
+def _spread(limit: Any, call: SplitCall) -> Any:
+    """`where` or `segments`, with the rank of the scan."""
+    if limit is None:
+        return None
+    shape, axis = call.job.shape, call.job.axis
+    if limit.ndim > 1:
+        return _flattened(limit, shape, axis)
+    line = limit if limit.ndim else limit[None]
+    return line if axis is None else line[(..., *[None] * (len(shape) - axis - 1))][(None,) * axis]
+
+
+def _chunked_start(start: Any, chunks: Chunks, axis: int, is_per_segment: bool) -> Lazy | Scalar:
+    """With the rank of the scan, and one chunk along the axis."""
+    if isinstance(start, Scalar):
+        return start
+    rank = len(chunks) - (not is_per_segment)
+    start = start[(None,) * (rank - start.ndim) + (...,)]
+    if not is_per_segment:
+        start = start[(slice(None),) * axis + (None,)]
+    shape = padded(tuple(start.shape), len(chunks))
+    return arrays.chunked(start, (*chunks[:axis], (shape[axis],), *chunks[axis + 1 :]))

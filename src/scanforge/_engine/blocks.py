@@ -1,0 +1,194 @@
+"""A block's total, and its scan from a state: all that a scan across chunks or ranks needs.
+
+States are int64 arrays. Their first dimension lists the parts, and the others are those of the
+block without its axis.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from scanforge._dtypes import INT64
+from scanforge._engine import devices, elementwise
+from scanforge._engine.arrays import CACHE_SIZE, Argument, Array, Library, Scalar, Spec, words_of
+from scanforge._engine.scan_plan import Kinds, ScanRequest, _Geometry
+from scanforge._expr.program import ScanProgram
+from scanforge._layout import (
+    dense_strides,
+    resized,
+    scan_layout,
+    with_item,
+    without_item,
+)
+from scanforge._operators.blocks import Join, Resumed, Totalled
+from scanforge._operators.elementwise import EmptyLines
+from scanforge._operators.scan import ScanOperator
+from scanforge._operators.scan_program import Scan
+from scanforge._operators.segmented import SegmentedScan
+
+
+class Monoid(NamedTuple):
+    """How the states of a scan combine."""
+
+    operator: ScanOperator
+    segmented: bool
+    # The words of the inputs that are passed by value, among them a custom operator's constants.
+    scalars: tuple[int, ...]
+
+    @classmethod
+    def of(cls, operator: ScanOperator, segmented: bool, inputs: Sequence[object]) -> Monoid:
+        words = (word for x in inputs if isinstance(x, Scalar) for word in x.words)
+        return cls(operator, segmented, tuple(words))
+
+    @property
+    def parts(self) -> int:
+        return _parts(self.operator) + self.segmented
+
+    def join(self, library: Library, earlier: Array, later: Array) -> Array:
+        """Two arrays of states, of one shape, combined element by element."""
+        specs = library.describe(earlier, "state"), library.describe(later, "state")
+        allocate, run = _plan_join(self.operator, self.segmented, len(self.scalars), *specs)
+        joined = allocate()
+        states = (earlier, later, joined)
+        run([*(word for state in states for word in _addresses(library, state)), *self.scalars])
+        return joined
+
+    def join_all(self, library: Library, states: Array) -> Array:
+        """Those along the second dimension, in pairs: the error grows as their count's logarithm."""
+        odd_ones = []
+        while count := states.shape[1]:
+            if count % 2:
+                odd_ones.append(states[:, count - 1])
+            if count == 1:
+                break
+            states = self.join(library, states[:, 0 : count - 1 : 2], states[:, 1:count:2])
+        return functools.reduce(lambda later, one: self.join(library, one, later), odd_ones)
+
+
+class Block(NamedTuple):
+    """The arguments of `scan.scan`, for a stretch of each line. It may have no elements."""
+
+    request: ScanRequest
+    inputs: Sequence[Argument]
+    initial: Sequence[Argument]
+
+    @property
+    def library(self) -> Library:
+        return next(kind.library for _, kind in self.inputs if isinstance(kind, Spec))
+
+    @property
+    def monoid(self) -> Monoid:
+        values = [value for value, _ in self.inputs]
+        return Monoid.of(self.request.operator, self.request.segmented, values)
+
+    def start(self) -> Array:
+        """The state before a line's first block."""
+        return self._emptied()._state_after()
+
+    def total(self) -> Array:
+        """What the block adds to a state. `initial` is in it only where a segment begins."""
+        return (self if self.request.segmented else self._replace(initial=()))._state_after()
+
+    def scan(self, state: Array) -> list[Array]:
+        """The outputs and then the finals, given the state before the block."""
+        spec = self.library.describe(state, "state")
+        plan = _plan(self.request, _kinds(self.inputs), _kinds(self.initial), spec)
+        outputs, finals = [new() for new in plan.outputs], [new() for new in plan.finals]
+        address = self.library.address
+        self._run(plan, [*map(address, outputs)], _addresses(self.library, state), finals)
+        return outputs + finals
+
+    def finals(self, state: Array) -> list[Array]:
+        """The final values of unsegmented lines that end in `state`."""
+        return self._emptied().scan(state)[len(self.request.outputs) :]
+
+    def _emptied(self) -> Block:
+        request = self.request
+        shape = resized(request.shape, request.axis or 0, 0)
+        return self._replace(request=request._replace(shape=shape))
+
+    def _state_after(self) -> Array:
+        request = self.request._replace(
+            exclusive=False, outputs=(), finals=(), include_initial=False
+        )
+        plan = _plan(request, _kinds(self.inputs), _kinds(self.initial), None)
+        state = plan.finals[0]()
+        self._run(plan, [], _addresses(self.library, state), [])
+        return state
+
+    def _run(self, plan: _Plan, outputs: list[int], state: list[int], finals: list[Array]) -> None:
+        (read, scalars), (starts, start_scalars) = words_of(self.inputs), words_of(self.initial)
+        ends = list(map(self.library.address, finals))
+        if self.request.segmented:
+            plan.run([*read, *starts, *outputs, *ends, *state, *scalars, *start_scalars])
+        else:
+            plan.run([*read, *outputs, *starts, *state, *ends, *scalars, *start_scalars])
+
+
+class _Plan(NamedTuple):
+    outputs: list[Callable[[], Array]]
+    finals: list[Callable[[], Array]]
+    run: devices.Runner
+
+
+@devices.plan_cache
+def _plan(request: ScanRequest, inputs: Kinds, initial: Kinds, state: Spec | None) -> _Plan:
+    """A scan from `state` or, without one, a total."""
+    assert not request.include_initial
+    geometry = _Geometry(request, inputs, initial, ())
+    like, axis, own = geometry.like, geometry.axis, geometry.plan(devices.do_nothing)
+    lines, parts = without_item(request.shape, axis), len(geometry.program.identity())
+    program: ScanProgram
+    if state:
+        assert state.shape == (parts, *lines)
+        program, finals, strides = Resumed(geometry.program), own.finals, state.strides
+    else:
+        shape, order = (parts, *lines), range(len(lines) + 1)
+        program, strides = Totalled(geometry.program), dense_strides(shape, order, INT64.itemsize)
+        finals = [like.library.allocator(shape, order, INT64, like.device)]
+    place = len(geometry.program.operands.line_inputs)
+    line_strides = list(geometry.line_strides)
+    line_strides[place:place] = [strides[1:]] * parts
+
+    operands = program.operands
+    if 0 not in request.shape:
+        every = geometry.input_strides + geometry.output_strides
+        every += [with_item(strides, axis, 0) for strides in line_strides]
+        layout = scan_layout(request.shape, every, geometry.order, axis)
+        launch = devices.backend_for(like.device).scan(program, layout)
+        return _Plan(own.outputs, finals, devices.runner(launch, like.library, like.device))
+    if not operands.line_outputs:
+        return _Plan(own.outputs, finals, devices.do_nothing)
+    run = elementwise.map_runner(EmptyLines(program), like, lines, line_strides, range(len(lines)))
+    skipped = len(operands.inputs + operands.outputs)
+    return _Plan(own.outputs, finals, lambda words: run(words[skipped:]))
+
+
+@devices.plan_cache
+def _plan_join(
+    operator: ScanOperator, segmented: bool, scalars: int, earlier: Spec, later: Spec
+) -> tuple[Callable[[], Array], devices.Runner]:
+    shape, order = earlier.shape, range(len(earlier.shape))
+    assert later.shape == shape and shape[0] == _parts(operator) + segmented
+    program = Join((SegmentedScan if segmented else Scan)(operator, (), ()), scalars)
+    states = earlier.strides, later.strides, dense_strides(shape, order, INT64.itemsize)
+    strides = [strides[1:] for strides in states for _ in range(shape[0])]
+    run = elementwise.map_runner(program, earlier, shape[1:], strides, order[:-1])
+    return earlier.library.allocator(shape, order, INT64, earlier.device), run
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _parts(operator: ScanOperator) -> int:
+    return len(operator.identity())
+
+
+def _kinds(arguments: Sequence[Argument]) -> Kinds:
+    return tuple([kind for _, kind in arguments])
+
+
+def _addresses(library: Library, state: Array) -> list[int]:
+    """Of each part."""
+    spec, first = library.describe(state, "state"), library.address(state)
+    return [first + part * spec.strides[0] for part in range(spec.shape[0])]
