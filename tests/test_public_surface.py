@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from reference import EXTREMES, SCANS
+from reference import EXTREMES, FAMILY, SCANS
 
 import scanforge as sf
 
@@ -14,6 +14,7 @@ OPTIONS = (
     "dim dtype reverse exclusive include_initial initial return_final where segments offsets out"
 )
 
+EVERY_SCAN = (*FAMILY, "associative_scan")
 # Positional-only, either way, and keyword-only parameters.
 SIGNATURES = {
     **dict.fromkeys([*SCANS, "cumprod"], ("x", "axis", OPTIONS)),
@@ -42,15 +43,20 @@ def test_exactly_the_promised_names_are_exported():
         "set_num_threads",
         "accelerate",
         "array_api",
+        "distributed",
         "math",
     }
     assert set(sf.__all__) - {"__version__"} == promised
     assert {name for name in dir(sf) if not name.startswith("_")} == promised
 
 
-@pytest.mark.parametrize("name", SIGNATURES)
-def test_parameters_are_real_and_typed(name):
-    parameters = inspect.signature(getattr(sf, name)).parameters.values()
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [*(("", name) for name in SIGNATURES), *(("distributed", name) for name in EVERY_SCAN)],
+)
+def test_parameters_are_real_and_typed(module, name):
+    function = getattr(getattr(sf, module, sf), name)
+    parameters = inspect.signature(function).parameters.values()
     kind = inspect.Parameter
     kinds = (kind.POSITIONAL_ONLY, kind.POSITIONAL_OR_KEYWORD, kind.KEYWORD_ONLY)
     expected = {
@@ -58,8 +64,16 @@ def test_parameters_are_real_and_typed(name):
         for kind, names in zip(kinds, SIGNATURES[name], strict=True)
         for parameter in names.split()
     }
+    if module:
+        expected["group"] = kind.KEYWORD_ONLY
     assert {parameter.name: parameter.kind for parameter in parameters} == expected
     assert all(parameter.annotation is not parameter.empty for parameter in parameters)
+
+
+def test_every_scan_and_nothing_else_runs_across_ranks():
+    assert set(sf.distributed.__all__) == set(EVERY_SCAN)
+    assert {name for name in dir(sf.distributed) if not name.startswith("_")} == set(EVERY_SCAN)
+    assert all(getattr(sf.distributed, name).__doc__ for name in EVERY_SCAN)
 
 
 def test_every_function_is_documented():
@@ -67,7 +81,8 @@ def test_every_function_is_documented():
 
 
 def test_importing_loads_no_compiler_and_no_framework():
-    assert not modules_after("import scanforge") & {"torch", "triton", "llvmlite"}
+    modules = modules_after("import scanforge; scanforge.distributed.cumsum")
+    assert not modules & {"torch", "triton", "llvmlite", "dask"}
 
 
 def test_a_numpy_call_loads_no_other_array_library():

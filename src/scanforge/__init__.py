@@ -1,6 +1,6 @@
 """Fast, accurate and repeatable prefix scans and IEEE functions."""
 
-from scanforge import array_api, math
+from scanforge import array_api, distributed, math
 from scanforge._api.accelerate import accelerate
 from scanforge._api.associative import associative_scan
 from scanforge._api.predicates import all_finite, isfinite, isinf, isnan
@@ -20,6 +20,7 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "distributed",
     "get_num_threads",
     "isfinite",
     "isinf",

@@ -11,10 +11,11 @@ import numpy.typing as npt
 from scanforge._api.arguments import Home
 from scanforge._api.restrictions import Offsets
 from scanforge._derivatives.rule import Arrays
-from scanforge._dtypes import UINT8, DType
+from scanforge._dtypes import UINT8
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import Array, Scalar
-from scanforge._layout import Shape, padded
+from scanforge._engine.scan_plan import ScanRequest
+from scanforge._layout import padded
 from scanforge._operators.marks import HIGHEST, LOWEST
 
 _EVERY_BIT = 0xFF
@@ -27,6 +28,14 @@ def along(axis: int, index: slice) -> tuple[slice, ...]:
 def edge(axis: int, highest: bool) -> tuple[slice, ...]:
     """Indexes one end of a block, and keeps the axis."""
     return along(axis, slice(-1, None) if highest else slice(1))
+
+
+def aligned(limit: Any, rank: int, axis: int) -> Any:
+    """A checked `where` or `segments`, with the rank of the scan."""
+    if limit.ndim > 1:
+        return limit
+    line = limit if limit.ndim else limit[None]
+    return line[(*[None] * axis, slice(None), *[None] * (rank - axis - 1))]
 
 
 def open_marks(home: Home, ids: Array, axis: int) -> Array:
@@ -62,23 +71,17 @@ class Stretch(NamedTuple):
     is_cut: tuple[bool, bool]
 
     def place(
-        self,
-        home: Home,
-        shape: Shape,
-        axis: int,
-        reverse: bool,
-        starts: Arrays,
-        identities: Sequence[Scalar],
-        final_types: Sequence[DType],
+        self, home: Home, request: ScanRequest, starts: Arrays, identities: Sequence[Scalar]
     ) -> tuple[Array, Arrays, Callable[[Arrays], Arrays]]:
         """The marks, the initial values by position, and what picks out the final values."""
+        shape, axis, reverse = request.shape, request.axis or 0, request.reverse
         offsets = Offsets(home, self.offsets, shape, axis)
         starts = [self._own(home, start, len(shape), axis) for start in starts]
         found = offsets.marks()
         for highest in (False, True):
             if self.is_cut[highest]:
                 _open(found, axis, highest)
-        ends = zip(starts or identities, final_types, strict=False)
+        ends = zip(starts or identities, request.finals, strict=False)
         collectors = [offsets.collector(start, dtype, reverse) for start, dtype in ends]
         first = self.segments.start
         finished = along(axis, slice(self.finished.start - first, self.finished.stop - first))

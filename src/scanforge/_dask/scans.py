@@ -9,6 +9,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from scanforge._api import split_segments
 from scanforge._api.arguments import PYTHON_NUMBERS, Home
 from scanforge._api.split_call import SplitCall, checked_call
 from scanforge._dask import arrays
@@ -103,10 +104,9 @@ def _spread(limit: Any, call: SplitCall) -> Any:
     if limit is None:
         return None
     shape, axis = call.job.shape, call.job.axis
-    if limit.ndim > 1:
-        return _flattened(limit, shape, axis)
-    line = limit if limit.ndim else limit[None]
-    return line if axis is None else line[(..., *[None] * (len(shape) - axis - 1))][(None,) * axis]
+    if axis is not None:
+        return split_segments.aligned(limit, len(shape), axis)
+    return _flattened(limit, shape, axis) if limit.ndim > 1 else split_segments.aligned(limit, 1, 0)
 
 
 def _chunked_start(start: Any, chunks: Chunks, axis: int, is_per_segment: bool) -> Lazy | Scalar:

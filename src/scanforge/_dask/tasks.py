@@ -76,9 +76,7 @@ class BlockTask:
         )
         marks, collect = None, list[Array]
         if self.stretch:
-            marks, starts, collect = self.stretch.place(
-                home, request.shape, axis, request.reverse, starts, self.identities, request.finals
-            )
+            marks, starts, collect = self.stretch.place(home, request, starts, self.identities)
         elif ids is not None:
             marks = split_segments.open_marks(home, ids, axis)
             first = ids[split_segments.edge(axis, request.reverse)]

@@ -56,7 +56,7 @@ class Monoid(NamedTuple):
         return joined
 
     def join_all(self, library: Library, states: Array) -> Array:
-        """Those along the second dimension, in pairs: the error grows as their count's logarithm."""
+        """Those along the second dimension, in pairs, so that few roundings pile up."""
         odd_ones = []
         while count := states.shape[1]:
             if count % 2:

@@ -1,0 +1,1 @@
+"""Scans across the ranks of torch.distributed. Importing any module here imports PyTorch."""

@@ -1,0 +1,225 @@
+"""A call of a scan across ranks, from its arguments to its results."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from scanforge._api import scan_options, split_segments
+from scanforge._api.arguments import Home, type_name
+from scanforge._api.scan_call import Job, _checked_outs, _with_axis
+from scanforge._api.split_call import SplitCall, checked_call
+from scanforge._derivatives.rule import Arrays
+from scanforge._distributed.autograd import Known, ShardedCalculus, block_of, rebuilding_operator
+from scanforge._distributed.boundaries import Boundaries, edge_ids
+from scanforge._distributed.ranks import Ranks
+from scanforge._distributed.relay import Relay
+from scanforge._dtypes import INT64
+from scanforge._engine.arrays import CPU, Array, Scalar
+from scanforge._engine.blocks import Block
+from scanforge._frameworks.torch_tensors import TORCH
+from scanforge._layout import resized, without_item
+from scanforge._operators.extremes import IndexedExtreme
+
+_DEFAULTS = {
+    **dict.fromkeys(("dim", "initial", "where", "segments", "offsets", "out")),
+    **dict.fromkeys(("reverse", "exclusive", "include_initial"), False),
+}
+
+
+def scan(name: str, given: Mapping[str, Any]) -> Any:
+    """`given` holds every parameter of the public function."""
+    if (
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._dynamo.eval_frame.get_eval_frame_callback()
+    ):
+        disable: Any = torch.compiler.disable
+        return disable(_scan)(name, given)
+    return _scan(name, given)
+
+
+def _scan(name: str, given: Mapping[str, Any]) -> Any:
+    ranks, lengths = Ranks(given["group"]), []
+    _check_shard(name, given)
+
+    def whole_length(home: Home, own: int) -> int:
+        (gathered,) = ranks.gather([_numbers(home, own)])
+        lengths.extend(gathered[:, 0].tolist())
+        return sum(lengths)
+
+    return _Call(checked_call(name, given, whole_length), ranks, lengths).run(given["group"])
+
+
+def _check_shard(name: str, given: Mapping[str, Any]) -> None:
+    operands = {key: given[key] for key in ("x", "a", "b", "xs") if key in given}
+    arrays = [x for one in operands.values() for x in (one if isinstance(one, tuple) else [one])]
+    tensors = [x for x in arrays if isinstance(x, torch.Tensor)]
+    if not any(x.ndim for x in tensors):
+        found = " and ".join(f"{key} is a {type_name(x)}" for key, x in operands.items())
+        raise TypeError(
+            f"{found}, but distributed.{name} needs this rank's shard as a PyTorch tensor "
+            "of at least one dimension"
+        )
+    if scan_options.given_axis(given["axis"], given["dim"]) is None:
+        raise ValueError("axis is None; pass the axis along which the sequence is split")
+    if TORCH.ops.traces(*tensors):
+        raise TypeError("scanforge.distributed cannot run inside torch.func; use torch.autograd")
+
+
+class _Call:
+    def __init__(self, call: SplitCall, ranks: Ranks, lengths: Sequence[int]):
+        """`lengths` are those of all shards, and known only with offsets."""
+        self._call, self._home, self._ranks = call, call.home, ranks
+        self._job = job = _with_wide_indices(call.job)
+        request = job.request(call.flags)
+        self._axis = axis = request.axis or 0
+        self._grows = request.include_initial and not ranks.place(request.reverse)
+        own = request._replace(include_initial=self._grows)
+        self._outs = _checked_outs(call.home, job, own, call.outs, call.starts)
+        self._request = request._replace(include_initial=False)
+
+        rank = len(job.shape)
+        self._mask = None if call.mask is None else split_segments.aligned(call.mask, rank, axis)
+        self._ids = self._marks = self._stretch = None
+        self._collect: Callable[[Arrays], Arrays] = list
+        starts = call.starts
+        if call.offsets is not None:
+            stretches = split_segments.stretches(call.offsets, lengths, request.reverse)
+            self._stretch = stretches[ranks.rank]
+            self._marks, starts, self._collect = self._stretch.place(
+                call.home, self._request, starts, job.identities()
+            )
+        elif call.ids is not None:
+            ids = split_segments.aligned(call.ids, rank, axis)
+            self._ids = ids.expand(resized(tuple(ids.shape), axis, job.shape[axis]))
+            self._marks = split_segments.open_marks(call.home, self._ids, axis)
+            starts = [_with_axis(call.home, start, rank, axis) for start in starts]
+        starts = starts or job.default_initial(request, masked=call.mask is not None)
+        self._records = TORCH.ops.records(*job.inputs, *starts) and job.outputs[0].is_inexact
+        self._inputs, self._starts = (list(map(self._conjugable, x)) for x in (job.inputs, starts))
+        self._relay = Relay(ranks, request.reverse, bool(request.finals))
+
+    def run(self, group: Any) -> Any:
+        job, request = self._job, self._request
+        known, length = self._exchange()
+        if isinstance(job.operator, IndexedExtreme) and job.operator.mirrored:
+            self._inputs[-1] = length - 1
+        operands = (*self._inputs, *(self._starts or [None]), self._mask, self._marks)
+        results = job.rule.apply(ShardedCalculus(self._relay, known), request, *operands)
+        values, finals = list(results[: len(job.outputs)]), results[len(job.outputs) :]
+        if self._grows:
+            order = slice(None, None, -1 if request.reverse else 1)
+            pairs = zip(self._first_slots(), values, strict=True)
+            values = [torch.cat(pair[order], self._axis) for pair in pairs]
+        if self._stretch and finals:
+            finals = [self._shared(final, group) for final in self._collect(finals)]
+        for index, (out, _) in enumerate(self._outs):
+            values[index] = out.copy_(values[index])
+        return self._call.result(values, finals)
+
+    def _exchange(self) -> tuple[Known, Array]:
+        """The call's collective. Also returns the length of a whole line."""
+        relay, axis, request = self._relay, self._axis, self._request
+        blocks = self._blocks()
+        # The messages have one size whether or not a gradient is recorded, so that ranks which
+        # disagree on that can be told so.
+        messages = [relay.message(blocks[0])]
+        for block in blocks[1:]:
+            messages.append(relay.message(block) if self._records else block.start()[None])
+        header = _numbers(self._home, self._fingerprint(), request.shape[axis])
+        edges = [] if self._ids is None else [edge_ids(self._ids, axis)]
+        headers, *gathered = self._ranks.gather([header, *messages, *edges])
+        self._check_agreement(headers[:, 0])
+
+        pairs = list(zip(blocks[: 1 + self._records], gathered, strict=False))
+        if edges:
+            boundaries = Boundaries.between(gathered[-1], headers[:, 1])
+            boundaries.close(self._marks, axis, self._ranks.rank)
+            pairs = [(block, boundaries.restarted(block, states)) for block, states in pairs]
+        carries = [relay.carries(*pair) for pair in pairs]
+        return Known(carries[0], carries[-1]), headers[:, 1].sum()
+
+    def _blocks(self) -> list[Block]:
+        """The call's own, and perhaps the one with which its backward pass rebuilds the states."""
+        request, limits = self._request, (self._mask, self._marks)
+        blocks = [block_of(request, self._inputs, self._starts, *limits)]
+        if operator := rebuilding_operator(request.operator):
+            inputs, starts = (
+                [x if isinstance(x, Scalar) else x.conj() for x in group]
+                for group in (self._inputs[: len(operator.input_types)], self._starts)
+            )
+            blocks.append(block_of(request._replace(operator=operator), inputs, starts, *limits))
+        return blocks
+
+    def _fingerprint(self) -> int:
+        """Of all that must be the same on every rank."""
+        request, call = self._request, self._call
+        shapes = [request.shape] + ([] if self._ids is None else [tuple(self._ids.shape)])
+        lines = [without_item(shape, self._axis) for shape in shapes]
+        described = repr((request.operator, self._axis, call.flags, lines, self._records))
+        return zlib.crc32(
+            b"" if call.offsets is None else call.offsets, zlib.crc32(described.encode())
+        )
+
+    def _check_agreement(self, fingerprints: Array) -> None:
+        """Not on a GPU, where it would have to wait."""
+        if (
+            self._home.device == CPU
+            and (others := (fingerprints != fingerprints[0]).nonzero()).numel()
+        ):
+            raise ValueError(
+                f"ranks 0 and {int(others[0])} made different calls; the function, dtype, axis, "
+                "options, the shape without the axis and whether a gradient is recorded must be "
+                "the same on all ranks, also on one whose shard is empty"
+            )
+
+    def _conjugable(self, x: Array | Scalar) -> Array | Scalar:
+        is_complex = isinstance(x, Scalar) and x.dtype.kind == "complex"
+        if not (is_complex and self._records):
+            return x
+        like = next(x for x in self._job.inputs if not isinstance(x, Scalar))
+        return TORCH.ops.array(x, like)
+
+    def _first_slots(self) -> Arrays:
+        """What `include_initial` adds: the whole result of a scan of nothing."""
+        shape = resized(self._request.shape, self._axis, 0)
+        request = self._request._replace(shape=shape, include_initial=True, finals=())
+        inputs = [x if isinstance(x, Scalar) else x.new_zeros(shape) for x in self._inputs]
+        starts = self._starts or [None]
+        return self._job.rule.apply(TORCH.ops, request, *inputs, *starts, None, None)
+
+    def _shared(self, own: Array, group: Any) -> Array:
+        """Every segment's final value, from those that end on this rank."""
+        assert self._stretch and self._call.offsets is not None
+        finished, count = self._stretch.finished, len(self._call.offsets) - 1
+        # Only -0 leaves every float as it is in a sum.
+        before, after = (
+            own.new_zeros(resized(tuple(own.shape), self._axis, size))
+            for size in (finished.start, count - finished.stop)
+        )
+        if own.is_floating_point() or own.is_complex():
+            before, after = -before, -after
+        x = torch.cat([before, own, after], self._axis)[None]
+        options = {"x": x, "axis": 0, "group": group, "dtype": x.dtype, "return_final": True}
+        return _scan("cumsum", _DEFAULTS | options)[1].to(own.dtype)
+
+
+def _with_wide_indices(job: Job) -> Job:
+    """No rank knows yet how long a whole line is."""
+    if not isinstance(job.operator, IndexedExtreme):
+        return job
+    last_index = [Scalar(INT64, (0,))] * job.operator.mirrored
+    operator = replace(job.operator, index_type=INT64)
+    return job._replace(operator=operator, inputs=(job.inputs[0], *last_index))
+
+
+def _numbers(home: Home, *numbers: int) -> Array:
+    """Filled in on the device: a copy from the host would wait for it."""
+    tensor = TORCH.allocator((len(numbers),), (0,), INT64, home.device)()
+    for index, number in enumerate(numbers):
+        tensor[index].fill_(number)
+    return tensor

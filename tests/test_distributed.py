@@ -1,0 +1,354 @@
+"""The scans across gloo processes, held to the plain loop on the whole sequence.
+
+A function whose name starts with `on_rank` runs in each process.
+"""
+
+import contextlib
+import itertools
+from unittest import mock
+
+import numpy as np
+import plain_loop
+import process_group
+import pytest
+import torch
+import torch.distributed as dist
+from inputs import exact_operands_for, operands_for, options_for, whole_numbers
+from plain_loop import Walk
+from reference import EXTREMES, FAMILY, assert_close, assert_equal, assert_identical, sample
+from refusals import refused
+from torch.autograd import forward_ad
+
+import scanforge as sf
+
+inf, nan = np.inf, np.nan
+SHAPE = (2, 21)
+# By the number of ranks.
+SPLITS = {2: [(13, 8), (0, 21)], 3: [(4, 0, 17), (19, 1, 1), (0, 21, 0)]}
+OPTION_SETS = (
+    "offsets initial return_final",
+    "where initial return_final",
+    "segments reverse initial",
+    "where segments exclusive return_indices",
+    "where offsets reverse exclusive initial return_final return_indices",
+    "reverse initial return_final",
+    "segments initial",
+    "",
+)
+slow = pytest.mark.slow
+
+
+@pytest.fixture(scope="module", params=[3, 2], ids="{} ranks".format)
+def group(request, tmp_path_factory):
+    with process_group.started(request.param, tmp_path_factory.mktemp("gloo")) as group:
+        yield group
+
+
+def shard(array, sizes):
+    """This rank's part of the last axis."""
+    start = sum(sizes[: dist.get_rank()])
+    return torch.tensor(array[..., start : start + sizes[dist.get_rank()]])
+
+
+def rank_options(options, sizes):
+    return {
+        name: x
+        if not isinstance(x, np.ndarray)
+        else shard(x, sizes)
+        if name in ("where", "segments")
+        else torch.tensor(x)
+        for name, x in options.items()
+    }
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+def as_numpy(tensors):
+    return [x.detach().resolve_conj().numpy() for x in tensors]
+
+
+def assembled(per_rank, count):
+    """The first `count` results joined. The others must be the same on every rank."""
+    results = list(zip(*per_rank, strict=True))
+    for copies in results[count:]:
+        for copy in copies:
+            assert_identical(copy, copies[0])
+    return (*(np.concatenate(x, -1) for x in results[:count]), *(x[0] for x in results[count:]))
+
+
+def summed_or_joined(per_rank, count):
+    """Gradients: of `count` operands, and then of `initial`, of which each rank has a share."""
+    results = list(zip(*per_rank, strict=True))
+    return [np.concatenate(x, -1) if i < count else sum(x) for i, x in enumerate(results)]
+
+
+@contextlib.contextmanager
+def counting_collectives():
+    """Yields the bytes that this rank has sent, one entry for each collective."""
+    name = "all_gather_single" if hasattr(dist, "all_gather_single") else "all_gather_into_tensor"
+    sent, gather = [], getattr(dist, name)
+
+    def counted(messages, message, **options):
+        sent.append(message.nbytes)
+        gather(messages, message, **options)
+
+    with mock.patch.object(dist, name, counted):
+        yield sent
+
+
+def on_rank_scan(scan, operands, sizes, options):
+    shards = [shard(x, sizes) for x in operands]
+    return as_numpy(
+        as_tuple(getattr(sf.distributed, scan)(*shards, **rank_options(options, sizes)))
+    )
+
+
+def scanned(group, scan, operands, sizes, **options):
+    options.setdefault("axis", -1)
+    per_rank = group.run(on_rank_scan, scan, operands, sizes, options)
+    results = assembled(per_rank, 1 + options.get("return_indices", False))
+    return results if len(results) > 1 else results[0]
+
+
+def on_rank_derivatives(scan, operands, sizes, options, directions, cotangents):
+    """The results, the tangents, the gradients, and how many collectives each pass took."""
+    options = rank_options(options, sizes)
+    starts = [options.pop("initial")] if "initial" in options else []
+    point = [*(shard(x, sizes) for x in operands), *starts]
+
+    def function(*point):
+        initial = point[-1] if starts else None
+        arguments = point[: len(operands)]
+        return as_tuple(getattr(sf.distributed, scan)(*arguments, initial=initial, **options))
+
+    def floating(results):
+        return [y for y in results if y.is_floating_point()]
+
+    with counting_collectives() as sent:
+        results = function(*(x.requires_grad_() for x in point))
+        forward = len(sent)
+        # Only one rank uses the final value.
+        used = floating(results)[: None if dist.get_rank() == 1 or "offsets" in options else 1]
+        weights = [
+            shard(cotangents[0], sizes),
+            torch.tensor(cotangents[1]) * (dist.get_rank() == 1),
+        ]
+        gradients = torch.autograd.grad(used, point, weights[: len(used)])
+        collectives = forward, len(sent) - forward
+    with forward_ad.dual_level():
+        moves = [*(shard(d, sizes) for d in directions[:-1]), torch.tensor(directions[-1])]
+        duals = function(
+            *(forward_ad.make_dual(x.detach(), d) for x, d in zip(point, moves, strict=False))
+        )
+        tangents = [forward_ad.unpack_dual(y).tangent for y in floating(duals)]
+    return as_numpy(results), as_numpy(tangents), as_numpy(gradients), collectives
+
+
+@pytest.mark.parametrize(
+    ("scan", "names"),
+    [
+        pytest.param(scan, names, marks=[] if i == j and scan != "cummin" else [slow])
+        for (i, scan), (j, names) in itertools.product(enumerate(FAMILY), enumerate(OPTION_SETS))
+    ],
+)
+def test_values_and_derivatives(group, scan, names):
+    operands, options = exact_operands_for(scan, SHAPE), options_for(scan, names, SHAPE, 1)
+    if "segments" in options:  # boundaries on and beside the edges of shards
+        options["segments"] = np.array([np.arange(21) // 4, (np.arange(21) + 7) // 10 % 2])
+    ends = Walk(SHAPE, 1, offsets=options.get("offsets")).ends_shape
+    has_initial, has_final = "initial" in options, "return_final" in options
+    directions = [whole_numbers(SHAPE, 3 + i) for i in range(len(operands))]
+    directions.append(whole_numbers(ends, 6) * has_initial)
+    cotangents = [whole_numbers(SHAPE, 8), whole_numbers(ends, 9)]
+    course = {k: v for k, v in options.items() if not k.startswith("return")}
+    course.setdefault("initial", np.full(ends, plain_loop.identity(scan, "float32")))
+    expected = plain_loop.derivatives(
+        scan, operands, directions, cotangents[: 1 + has_final], **course
+    )
+
+    for sizes in SPLITS[group.size]:
+        replies = group.run(
+            on_rank_derivatives, scan, operands, sizes, options, directions, cotangents
+        )
+        results, tangents, gradients, collectives = zip(*replies, strict=True)
+        results = assembled(results, 1 + options.get("return_indices", False))
+        result = results if len(results) > 1 else results[0]
+        plain_loop.assert_follows(scan, result, *operands, exactly="log" not in scan, **options)
+        found = assembled(tangents, 1), summed_or_joined(gradients, len(operands))
+        for actual, wanted in zip(found, expected, strict=True):
+            for one, exact in zip(actual, wanted, strict=False):
+                np.testing.assert_allclose(one, exact, rtol=0, atol=2**-19 * np.abs(exact).max())
+        extra = (1 + has_final, has_final) if "offsets" in options else (0, 0)
+        assert set(collectives) == {(1 + extra[0], 1 + extra[1])}
+
+
+def second_derivatives(function, point, direction):
+    """The gradients of a loss that is not linear, and their own along a direction."""
+    results = [y for y in as_tuple(function(*point)) if y.requires_grad]
+    loss = sum(
+        (y * y.conj()).real.sum() * weight
+        for y, weight in zip(results, direction[-2:], strict=False)
+    )
+    gradients = torch.autograd.grad(loss, point, create_graph=True)
+    along = sum((g * d).real.sum() for g, d in zip(gradients, direction, strict=False))
+    return as_numpy(gradients), as_numpy(torch.autograd.grad(along, point))
+
+
+def on_rank_second_derivatives(scan, operands, initial, sizes, options):
+    def function(*point):
+        scan_here = getattr(sf.distributed, scan)
+        return scan_here(*point[:-1], initial=point[-1], **rank_options(options, sizes))
+
+    point = [*(shard(x, sizes) for x in operands), torch.tensor(initial)]
+    direction = [x.clone() for x in point] + [1, 1 / len(sizes)]
+    return second_derivatives(function, [x.requires_grad_() for x in point], direction)
+
+
+@pytest.mark.parametrize(
+    ("scan", "dtype", "names"),
+    [
+        pytest.param(*case, marks=[] if case == ("cumprod", "complex128", "return_final") else slow)
+        for case in itertools.product(
+            FAMILY,
+            ("float64", "complex128"),
+            ("return_final", "reverse include_initial where", "segments reverse"),
+        )
+        if case[0] not in EXTREMES or case[1] == "float64"
+    ],
+)
+def test_second_derivatives_match_a_single_process(group, scan, dtype, names):
+    operands, initial = operands_for(scan, SHAPE, dtype), sample(SHAPE[:1], dtype, 5)
+    options, sizes = options_for(scan, names, SHAPE, 1), SPLITS[group.size][0]
+    replies = group.run(on_rank_second_derivatives, scan, operands, initial, sizes, options)
+
+    def function(*point):
+        whole = {k: torch.tensor(x) if isinstance(x, np.ndarray) else x for k, x in options.items()}
+        return getattr(sf, scan)(*point[:-1], initial=point[-1], **whole)
+
+    point = [torch.tensor(x, requires_grad=True) for x in (*operands, initial)]
+    expected = second_derivatives(function, point, [x.detach() for x in point] + [1, 1])
+    for per_rank, wanted in zip(zip(*replies, strict=True), expected, strict=True):
+        for one, exact in zip(summed_or_joined(per_rank, len(operands)), wanted, strict=True):
+            np.testing.assert_allclose(one, exact, rtol=0, atol=1e-11 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_include_initial_and_indices(group, reverse):
+    operands = exact_operands_for("cummin", SHAPE)
+    options = {"include_initial": True, "return_indices": True, "reverse": reverse, "axis": 1}
+    for sizes in SPLITS[group.size]:
+        result = scanned(group, "cummin", operands, sizes, **options)
+        plain_loop.assert_follows("cummin", result, *operands, exactly=True, **options)
+
+
+def test_all_shards_empty(group):
+    x = np.empty((2, 0), "float32")
+    values, final = scanned(group, "cumsum", [x], [0] * group.size, return_final=True)
+    assert values.shape == (2, 0)
+    assert_identical(final, np.zeros(2))
+
+
+def on_rank_gradient(scan, x, sizes):
+    leaf = shard(x, sizes).requires_grad_()
+    y = getattr(sf.distributed, scan)(leaf, 0)
+    return as_numpy([y, *torch.autograd.grad(y, leaf, torch.ones_like(y))])
+
+
+def test_the_whole_state_crosses_ranks(group):
+    def run(scan, values):
+        sizes = {2: (2, len(values) - 2), 3: (2, 1, len(values) - 3)}[group.size]
+        return assembled(group.run(on_rank_gradient, scan, np.array(values, "float32"), sizes), 2)
+
+    assert_close(run("logcumsumexp", [-1e9] * 4)[1], [25 / 12, 13 / 12, 7 / 12, 1 / 4])
+    assert_close(run("logcumsumexp", [-inf, -inf, 0, 0])[1], [0, 0, 1.5, 0.5])
+    assert_equal(run("cumprod", [2, 0, 3, 0, 5])[1], [1, 8, 0, 0, 0])
+    assert_equal(run("cumprod", [2.0**100] * 2 + [2.0**-100] * 2)[0][2:], [2.0**100, 1])
+
+
+def on_rank_custom(x, sizes):
+    def newest(earlier, later):
+        return (sf.math.where(sf.math.isnan(later[0]), earlier[0], later[0]),)
+
+    values = shard(x, sizes)
+    options = {"identity": (-1,), "return_final": True, "out": (values,)}
+    (filled,), (final,) = sf.distributed.associative_scan(newest, (values,), 0, **options)
+    assert filled is values
+    return as_numpy([values, final])
+
+
+def test_a_custom_operator_in_place(group):
+    x = np.full(21, nan)
+    x[[0, 2, 20]] = 1, 2, 3
+    values, final = assembled(group.run(on_rank_custom, x, SPLITS[group.size][0]), 1)
+    assert_equal(values, [1, 1, *[2] * 18, 3])
+    assert final == 3
+
+
+def on_rank_traffic(length):
+    b = torch.ones(3, length, 4, requires_grad=True)
+    with counting_collectives() as sent:
+        sf.distributed.cumsum(b, 1).sum().backward()
+    return sent
+
+
+def test_the_traffic_does_not_depend_on_the_length(group):
+    for length in (50, 60):
+        assert group.run(on_rank_traffic, length) == [[16 + 12 * 8, 12 * 8]] * group.size
+
+
+def on_rank_subgroup():
+    pair = dist.new_group([dist.get_world_size() - 2, dist.get_world_size() - 1])
+    if pair is dist.GroupMember.NON_GROUP_MEMBER:
+        with refused("group", "members"):
+            sf.distributed.cumsum(torch.ones(2), 0, group=pair)
+        return None
+    return sf.distributed.cumsum(torch.ones(2), dim=0, group=pair).tolist()
+
+
+def test_a_subgroup(group):
+    assert group.run(on_rank_subgroup)[-2:] == [[1, 2], [3, 4]]
+
+
+def on_rank_refusals():
+    x, cumsum = torch.ones(2), sf.distributed.cumsum
+    with refused("PyTorch", "x"):
+        cumsum(np.ones(2), 0)
+    with refused("axis"):
+        cumsum(x)
+    with refused("group", "get_group"):
+        cumsum(x, 0, group="all")
+    with refused("offsets", str(2 * dist.get_world_size())):
+        cumsum(x, 0, offsets=[0, 2])
+    with refused("out", "shape"):
+        cumsum(x, 0, out=torch.empty(3))
+    with refused("torch.func"):
+        torch.vmap(lambda row: cumsum(row, 0))(x[None])
+    with refused("ranks 0 and 1", "different calls"):
+        cumsum(x, 0, reverse=dist.get_rank() == 1)
+    with refused("ranks 0 and 1", "gradient"):
+        cumsum(x.clone().requires_grad_(dist.get_rank() == 0), 0)
+    return cumsum(x, 0).tolist()
+
+
+def test_every_rank_refuses_a_bad_call_and_the_group_lives_on(group):
+    assert group.run(on_rank_refusals)[1] == [3, 4]
+
+
+def test_a_call_without_a_process_group():
+    with refused("init_process_group"):
+        sf.distributed.cumsum(torch.ones(2), 0)
+
+
+def on_rank_compiled():
+    x = torch.ones(2, requires_grad=True)
+    y = torch.compile(lambda x: sf.distributed.cumsum(2 * x, 0) + 1, backend="aot_eager")(x)
+    y.sum().backward()
+    return y.tolist(), x.grad.tolist()
+
+
+@slow
+def test_inside_a_compiled_function(group):
+    later = 4 * (group.size - 2)
+    assert group.run(on_rank_compiled)[1] == ([7, 9], [4 + later, 2 + later])
