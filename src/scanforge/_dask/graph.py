@@ -64,7 +64,7 @@ class ScanGraph:
         every = [*inputs, *starts, mask, ids]
         self._arrays = [x for x in every if not isinstance(x, Scalar)]
         self._name = name
-        described = [x.name if is_lazy(x) else repr(x) for x in (*every, *identities)]
+        described = [getattr(x, "name", repr(x)) for x in (*every, *identities)]
         self._token = tokenize(repr(request), described, len(inputs), offsets, chunks)
         self._monoid = Monoid.of(request.operator, not (ids is offsets is None), inputs)
         self._stretches = None

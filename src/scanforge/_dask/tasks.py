@@ -71,10 +71,12 @@ class BlockTask:
         *arrays, mask, ids, earlier_ids = dense
         self._check_shapes([*arrays, mask, ids])
         taken = iter(arrays)
+        starts: Arrays
         inputs, starts = (
             [next(taken) if x is None else x for x in group] for group in (self.inputs, self.starts)
         )
-        marks, collect = None, list[Array]
+        marks = None
+        collect: Callable[[Arrays], Arrays] = list
         if self.stretch:
             marks, starts, collect = self.stretch.place(home, request, starts, self.identities)
         elif ids is not None:

@@ -161,9 +161,8 @@ class _Call:
         shapes = [request.shape] + ([] if self._ids is None else [tuple(self._ids.shape)])
         lines = [without_item(shape, self._axis) for shape in shapes]
         described = repr((request.operator, self._axis, call.flags, lines, self._records))
-        return zlib.crc32(
-            b"" if call.offsets is None else call.offsets, zlib.crc32(described.encode())
-        )
+        offsets = b"" if call.offsets is None else call.offsets.tobytes()
+        return zlib.crc32(described.encode() + offsets)
 
     def _check_agreement(self, fingerprints: Array) -> None:
         """Not on a GPU, where it would have to wait."""

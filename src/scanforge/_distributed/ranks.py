@@ -38,5 +38,5 @@ class Ranks:
         # The second is the older name.
         all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
         all_gather(messages, message, group=self._group)
-        columns = messages.view(self.size, -1).split([piece.numel() for piece in pieces], 1)
-        return [all.view(self.size, *own.shape) for all, own in zip(columns, pieces, strict=True)]
+        columns = torch.split(messages.view(self.size, -1), [x.numel() for x in pieces], 1)
+        return [got.view(self.size, *own.shape) for got, own in zip(columns, pieces, strict=True)]
