@@ -41,6 +41,7 @@ def test_ecg_resonator(run_example, tmp_path):
         ("min_gru.py", "single steps differ from a plain loop by"),
         ("stratified_cox_model.py", "log-likelihood"),
         ("top_p_sampling.py", "16 of 16 tokens"),
+        ("xarray_rainfall.py", "the scans differ from a plain loop by"),
     ],
 )
 def test_an_example_passes_its_own_check(name, line, run_example, capsys):
