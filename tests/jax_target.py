@@ -31,6 +31,9 @@ class JaxTarget(Target):
     def dtype(self, name):
         return np.dtype(name)
 
+    def promoted(self, a, b, in_numpy, in_torch):
+        return jax.numpy.result_type(a, b, float)
+
     def strides(self, array):
         pytest.skip("JAX's arrays have no strides")
 

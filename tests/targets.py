@@ -65,6 +65,15 @@ class Target:
     # Whether arrays can be written to, and whether they have a memory order of their own.
     is_mutable = has_strides = True
 
+    @property
+    def follows_numpy(self):
+        """Rather than PyTorch, in how types widen and in the shape of a scanned 0-d array."""
+        return self.name.partition("-")[0] in ("numpy", "jax", "cupy")
+
+    def promoted(self, a, b, in_numpy, in_torch):
+        """The common type of two arrays of the types `a` and `b`."""
+        return in_numpy if self.follows_numpy else in_torch
+
     def array(self, values, *, writable=False):
         """A copy of a NumPy array in this library, with the same strides and alignment."""
         raise NotImplementedError

@@ -30,7 +30,7 @@ def test_a_float_keeps_its_type(target, dtype):
 def test_an_integer_widens_as_in_its_library_and_then_wraps(target, dtype):
     (x,) = operands_for("cumprod", ROWS, dtype)
     result = target.run(sf.cumprod, x, 1)
-    is_unsigned = target.name == "numpy" and dtype.startswith("u")
+    is_unsigned = target.follows_numpy and dtype.startswith("u")
     assert result.dtype == ("uint64" if is_unsigned else "int64")
     products = itertools.accumulate(x[1].tolist(), operator.mul)
     assert result[1].view("uint64").tolist() == [product % 2**64 for product in products]

@@ -164,7 +164,7 @@ def test_a_list_adopts_the_library_and_device_of_the_array(target):
     ids=["float16 and float32", "float64 and bfloat16", "float32 and int32", "a 0-d float64"],
 )
 def test_two_arrays_promote_as_in_their_library(target, x, toward, in_numpy, in_torch):
-    dtype = in_numpy if target.name == "numpy" else in_torch
+    dtype = target.promoted(x.dtype, toward.dtype, in_numpy, in_torch)
     expected = reference.nextafter(x.astype(dtype), toward.astype(dtype))
     assert_identical(target.run(sf.nextafter, x, toward), expected)
 

@@ -57,7 +57,7 @@ def test_every_type_is_kept_and_the_final_value_has_the_state_type(target, dtype
 def test_two_arrays_promote_as_their_library_does(target, a, b, in_numpy, in_torch):
     a, b = (sample(ROWS) > -1).astype(a), np.round(9 * sample(ROWS, seed=1)).astype(b)
     result = target.check(SCAN, a, b, axis=1, exactly=True)
-    assert result.dtype == (in_numpy if target.name == "numpy" else in_torch)
+    assert result.dtype == target.promoted(a.dtype, b.dtype, in_numpy, in_torch)
 
 
 @pytest.mark.parametrize("route", [interpreted("columns"), "long rows"])

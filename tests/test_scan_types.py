@@ -46,7 +46,7 @@ def test_floats_keep_their_type_along_columns(target, scan, dtype):
 )
 def test_integer_sums_widen_as_in_their_library_and_wrap(target, dtype):
     result = target.check_scan("cumsum", sample(ROWS, dtype), 1)
-    stays_unsigned = target.name == "numpy" and dtype.startswith("uint")
+    stays_unsigned = target.follows_numpy and dtype.startswith("uint")
     assert result.dtype == ("uint64" if stays_unsigned else "int64")
 
 
@@ -85,7 +85,7 @@ def test_any_nonzero_byte_is_one_true(target):
 @pytest.mark.parametrize("dtype", ["uint8", "int64"])
 def test_logcumsumexp_of_integers_is_in_the_default_float(target, dtype):
     result = target.check_scan("logcumsumexp", sample(ROWS, dtype) % 20, 1)
-    assert result.dtype == ("float64" if target.name == "numpy" else "float32")
+    assert result.dtype == ("float64" if target.follows_numpy else "float32")
 
 
 def test_logcumsumexp_of_integers_follows_a_changed_default_float():

@@ -58,8 +58,7 @@ class Step:
 
     def launch(self, platform: str, *arrays: Array) -> Arrays:
         """The custom call. XLA owns its working memory too, as further results."""
-        kind = KINDS[platform]
-        script = self._call(arrays).script(Device(kind, 0 if kind == "cpu" else ANY_GPU))
+        script = self._call(arrays).needs(KINDS[platform])
         types = [jax.ShapeDtypeStruct(shape, numpy_dtype(dtype)) for shape, dtype in script.results]
         types += [jax.ShapeDtypeStruct((size,), np.uint8) for size in script.spares]
         key = np.uint64(self.key(arrays))
@@ -78,10 +77,20 @@ class _Call:
     operands: Sequence[Buffer | Scalar | None]
     wide: bool
 
+    def needs(self, kind: str) -> Script:
+        """A script that only tells the buffers. A GPU is chosen when the program runs."""
+        return self._rehearse(Device(kind, ANY_GPU if kind in ("cuda", "hip") else 0))
+
     def script(self, device: Device) -> Script:
+        script = self._rehearse(device)
+        if script.spares != self.needs(device.kind).spares:
+            raise AssertionError(f"{device} needs other working memory than XLA was asked for")
+        return script
+
+    def _rehearse(self, device: Device) -> Script:
         return rehearse(self.rule.run, self.operands, device, wide=self.wide)
 
 
 @functools.lru_cache(CACHE_SIZE)
 def _results(call: _Call) -> tuple[Buffer, ...]:
-    return call.script(META).results
+    return call.needs(META.kind).results
