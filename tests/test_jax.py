@@ -382,7 +382,7 @@ def test_a_missing_triton_names_the_command(monkeypatch):
     from scanforge._engine import devices
 
     monkeypatch.setitem(sys.modules, "triton", None)
-    for cached in (compiler._triton_version, devices.backend_for):
+    for cached in (compiler.triton_version, devices.backend_for):
         cached.cache_clear()
     devices.forget_plans()
     with refused("pip install", "triton", error=ImportError):

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from scanforge._backends.base import Backend
 from scanforge._backends.gpu.backend import GpuBackend
-from scanforge._backends.gpu.compiler import _triton_version
+from scanforge._backends.gpu.compiler import triton_version
 from scanforge._backends.gpu.dialects import NVIDIA, PORTABLE
 from scanforge._backends.gpu.routine import Run, Runtime
 from scanforge._backends.gpu.source import Kernel
 
 
 def absent_backend(kind: str) -> Backend:
-    _triton_version()  # raises if Triton is missing: better now than inside a compiled program
+    triton_version()  # raises if Triton is missing: better now than inside a compiled program
     return GpuBackend(_Absent(kind))
 
 

@@ -42,7 +42,7 @@ def compile_kernel(kernel: Kernel, target: Target) -> Binary:
         return _HEADER.pack(threads, compiled.metadata.shared) + image
 
     described = (
-        _triton_version(),
+        triton_version(),
         target,
         _OPTIONS,
         kernel.warps,
@@ -82,7 +82,7 @@ def define(kernel: Kernel) -> Any:
 
 
 @functools.cache
-def _triton_version() -> str:
+def triton_version() -> str:
     """Read from its source: an import would take longer than all else in a cached first call."""
     spec = importlib.util.find_spec("triton")
     if spec is None or spec.origin is None:
