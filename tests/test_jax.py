@@ -182,6 +182,16 @@ def test_values_and_gradients_inside(here, call):
     assert_near(ours(*operands), theirs(*operands))
 
 
+def test_a_long_line_stays_in_order_with_xlas_own_work(narrow):
+    """Each round feeds the next, through scratch memory that XLA has used before."""
+
+    def differences(_, x):
+        return jnp.diff(sf.cumsum(x + 1), prepend=0.0)
+
+    x = np.arange(LONG, dtype="float32") % 7
+    assert_identical(narrow.run(lambda x: jax.lax.fori_loop(0, 20, differences, x), x), x + 20)
+
+
 def test_hessians_in_each_order_of_modes(here):
     x = jnp.array([0.5, -1.0, 2.0])
     expected = jax.jit(jax.hessian(lambda x: jnp.log(jnp.cumsum(jnp.exp(x))).sum()))(x)
