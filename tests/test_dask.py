@@ -345,24 +345,37 @@ def test_all_finite():
         assert_identical(computed(sf.all_finite(arrays)), np.array(expected))
 
 
-@pytest.mark.parametrize("device", ["cuda"])
-@pytest.mark.parametrize(("scan", "names"), list(zip(FAMILY[:4], OPTION_SETS, strict=False)))
-def test_cupy_chunks(scan, names, device):
+@pytest.mark.parametrize(
+    ("scan", "names"),
+    [
+        ("cumsum", "offsets initial return_final"),
+        ("linear_recurrence", "where segments reverse"),
+        ("cummax", "include_initial return_final return_indices"),
+    ],
+)
+def test_scans_of_cuda_chunks(scan, names):
     cupy = pytest.importorskip("cupy")
+    shape, chunks = (4, 32), (4, (8, 8, 0, 8, 8))  # alike, so that few kernels are compiled
 
     def on_gpu(x):
         if not isinstance(x, np.ndarray):
             return x
-        return da.from_array(cupy.asarray(x), CHUNKS if x.shape == SHAPE else -1, asarray=False)
+        return da.from_array(cupy.asarray(x), chunks if x.shape == shape else -1, asarray=False)
 
-    operands, options = exact_operands_for(scan, SHAPE), options_for(scan, names, SHAPE, 1)
+    operands, options = exact_operands_for(scan, shape), options_for(scan, names, shape, 1)
     lazy = {name: x if name == "offsets" else on_gpu(x) for name, x in options.items()}
-    result = getattr(sf, scan)(*map(on_gpu, operands), **lazy)
-    plain_loop.assert_follows(scan, computed(result, cupy.ndarray.get), *operands, **options)
+    with dask.config.set(scheduler="threads"):
+        result = computed(getattr(sf, scan)(*map(on_gpu, operands), **lazy), cupy.ndarray.get)
+    plain_loop.assert_follows(scan, result, *operands, exactly=True, **options)
 
-    x = on_gpu(operands[0])
+
+def test_ieee_functions_of_cuda_chunks():
+    cupy = pytest.importorskip("cupy")
+    values = np.array([0, 1, -inf, nan, -2, inf, 3, 4], "float32")
+    x = da.from_array(cupy.asarray(values), 4, asarray=False)
     assert isinstance(sf.isnan(x)._meta, cupy.ndarray)
-    assert_equal(sf.ulp_distance(sf.nextafter(x, inf), x).compute().get(), np.ones(SHAPE))
-    assert sf.all_finite(x).compute()
+    assert_equal(computed(sf.isnan(x), cupy.ndarray.get), np.isnan(values))
+    assert_equal(computed(sf.nextafter(x, 0), cupy.ndarray.get), np.nextafter(values, 0))
+    assert not sf.all_finite(x).compute()
     with refused("NumPy", "CuPy"):
-        sf.cumsum(x, 1, where=np.ones(SHAPE, bool))
+        sf.cumsum(x, where=np.ones(8, bool))

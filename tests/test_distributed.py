@@ -7,6 +7,7 @@ import contextlib
 import itertools
 from unittest import mock
 
+import gpu_interpreter
 import numpy as np
 import plain_loop
 import process_group
@@ -66,7 +67,7 @@ def as_tuple(result):
 
 
 def as_numpy(tensors):
-    return [x.detach().resolve_conj().numpy() for x in tensors]
+    return [x.detach().resolve_conj().cpu().numpy() for x in tensors]
 
 
 def assembled(per_rank, count):
@@ -265,6 +266,38 @@ def test_the_whole_state_crosses_ranks(group):
     assert_close(run("logcumsumexp", [-inf, -inf, 0, 0])[1], [0, 0, 1.5, 0.5])
     assert_equal(run("cumprod", [2, 0, 3, 0, 5])[1], [1, 8, 0, 0, 0])
     assert_equal(run("cumprod", [2.0**100] * 2 + [2.0**-100] * 2)[0][2:], [2.0**100, 1])
+
+
+def on_rank_gpu(device, operands, ids, weights, sizes):
+    def own(x):
+        return shard(x, sizes).to("cuda" if device == "cuda" else "cpu")
+
+    with contextlib.nullcontext() if device == "cuda" else gpu_interpreter.interpreting():
+        a, b = (own(x).requires_grad_() for x in operands)
+        h = sf.distributed.linear_recurrence(a, b, 1, segments=own(ids))
+        gradients = torch.autograd.grad(h, (a, b), own(weights))
+        return as_numpy([h, *gradients, *sf.distributed.cumsum(b.detach(), 1, return_final=True)])
+
+
+@pytest.mark.parametrize(
+    "device", ["cuda" if torch.cuda.is_available() else pytest.param("interpreter", marks=slow)]
+)
+def test_the_gpu_kernels(group, device):
+    """All ranks share one GPU, which gloo allows and NCCL does not."""
+    shape, sizes = (2, 16), {2: (8, 8), 3: (8, 0, 8)}[group.size]
+    operands, weights = exact_operands_for("linear_recurrence", shape), whole_numbers(shape, 8)
+    ids = np.arange(16) // np.array([[5], [8]])
+    replies = group.run(on_rank_gpu, device, operands, ids, weights, sizes)
+    h, *gradients, sums, total = assembled(replies, 4)
+    options = {"axis": 1, "segments": ids}
+    plain_loop.assert_follows("linear_recurrence", h, *operands, exactly=True, **options)
+    plain_loop.assert_follows("cumsum", (sums, total), operands[1], axis=1, return_final=True)
+    start = np.zeros(2)
+    _, expected = plain_loop.derivatives(
+        "linear_recurrence", operands, [*operands, start], [weights], initial=start, **options
+    )
+    for found, exact in zip(gradients, expected[:2], strict=True):
+        np.testing.assert_allclose(found, exact, rtol=0, atol=1e-6)
 
 
 def on_rank_custom(x, sizes):
