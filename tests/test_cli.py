@@ -11,7 +11,7 @@ import torch
 
 import scanforge as sf
 from scanforge._bench import results
-from scanforge._bench.contenders import installed_peers
+from scanforge._bench.contenders import GUESTS, installed_peers
 from scanforge._bench.contenders.torch_peers import Torch
 from scanforge._bench.measure import Bench
 from scanforge._bench.suites import GRID, SUITES
@@ -86,11 +86,13 @@ def test_the_peers_recipes_compute_the_same(tmp_path):
     path = tmp_path / "run.json"
     shapes = ["--shape", "packed rays", "rankings", "state space", "returns", "short rows"]
     functions = ["--function", "cumsum", "logcumsumexp", "linear_recurrence", "cumprod", "cummax"]
-    suites = ["--suite", "grid", "programs", "filter"]
+    suites = ["--suite", "grid", "programs", "filter", "libraries"]
     run_python("-m", "scanforge", *TINY, *suites, *functions, *shapes, "--json", path)
     records = results.load(path)["records"]
     timings = [item for record in records for item in record["timings"].items()]
-    assert {name for name, _ in timings} == {"scanforge", *installed_peers("cpu")}
+    peers = installed_peers("cpu")
+    guests = [guest for host, (guest, _) in GUESTS.items() if host in peers]
+    assert {name for name, _ in timings} == {"scanforge", *peers, *guests}
     assert [item for item in timings if item[1]["status"] != "ok"] == []
 
 

@@ -127,6 +127,18 @@ def test_all_finite_finds_one_nan_anywhere(kernel_target, place):
     assert not kernel_target.run(sf.all_finite, x)
 
 
+@pytest.mark.parametrize("dtype", [*map(interpreted, FLOAT8[::2]), *FLOAT8[1::2]])
+def test_all_finite_sees_each_byte_of_a_word_and_of_the_tail(kernel_target, dtype):
+    values = every_value(dtype)
+    is_finite = expected("isfinite", values)
+    finite, others = np.resize(values[is_finite], 259), values[~is_finite]
+    assert kernel_target.run(sf.all_finite, finite)
+    for place, other in zip([4, 5, 6, 7, 256, 258], np.resize(others, 6), strict=True):
+        x = finite.copy()
+        x[place] = other
+        assert not kernel_target.run(sf.all_finite, x)
+
+
 def test_all_finite_does_not_overflow_on_large_values(kernel_target):
     assert kernel_target.run(sf.all_finite, np.full(LONG, np.finfo("float32").max))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home
@@ -9,6 +10,8 @@ from scanforge._api.capture import capturable
 from scanforge._derivatives.discrete import AllFiniteRule, Elementwise
 from scanforge._dtypes import BOOL
 from scanforge._engine import elementwise
+from scanforge._engine.arrays import Array, Spec
+from scanforge._engine.devices import plan_cache
 from scanforge._frameworks import framework_of
 from scanforge._operators.ieee import AllFinite, IsFinite, IsInf, IsNan, Predicate
 
@@ -37,6 +40,10 @@ def all_finite(arrays: Any, /) -> Any:
 
     The answer is a 0-d bool array on the arrays' device, so the call never waits for a GPU.
     """
+    framework = framework_of(arrays)
+    if framework and not framework.ops.traces(arrays):
+        spec = framework.describe(arrays, "arrays")
+        return elementwise.holds_everywhere(AllFinite, ((arrays, spec),), framework, spec.device)
     if isinstance(arrays, list | tuple) and not all(isinstance(a, PYTHON_NUMBERS) for a in arrays):
         named = [(f"arrays[{index}]", array) for index, array in enumerate(arrays)]
     else:
@@ -53,13 +60,18 @@ def _test(predicate: type[Predicate], x: Any, out: Any) -> Any:
     framework = framework_of(x)
     if framework and out is None:
         spec = framework.describe(x, "x")
-    else:
-        home = Home((("x", x), ("out", out)))
-        x, spec = home.array(x, "x", exact=True)
-    if out is None:
-        if framework and framework.ops.traces(x):
+        if framework.ops.traces(x):
             return framework.ops.apply(Elementwise(predicate(spec.dtype), BOOL), x)[0]
-        return elementwise.apply(predicate(spec.dtype), BOOL, ((x, spec),))
+        return _tester(predicate, spec)(x)
+    home = Home((("x", x), ("out", out)))
+    x, spec = home.array(x, "x", exact=True)
+    if out is None:
+        return _tester(predicate, spec)(x)
     elementwise.apply_into(*home.output(out, spec.shape, BOOL), predicate(spec.dtype), ((x, spec),))
     home.framework.mark_written(out)
     return out
+
+
+@plan_cache
+def _tester(predicate: type[Predicate], x: Spec) -> Callable[[Array], Array]:
+    return elementwise.mapper(predicate(x.dtype), BOOL, x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from scanforge._derivatives.discrete import Elementwise
 from scanforge._derivatives.nextafter import NextAfterRule
 from scanforge._dtypes import FLOAT64, INT64, DType
 from scanforge._engine import elementwise
-from scanforge._engine.arrays import CACHE_SIZE, Argument, Scalar, Spec
+from scanforge._engine.arrays import CACHE_SIZE, Argument, Array, Scalar, Spec
+from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import to_scalar
-from scanforge._frameworks import NUMPY
+from scanforge._frameworks import NUMPY, framework_of
 from scanforge._frameworks.base import Framework
 from scanforge._layout import Shape
-from scanforge._operators.ieee import NextAfter, UlpDistance
+from scanforge._operators.ieee import FloatPair, NextAfter, UlpDistance
 
 
 @capturable
@@ -28,6 +30,10 @@ def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any
     The arguments broadcast, and a Python number takes the other argument's type. `steps=n` gives
     what n calls would. The slope is 1 in `x` and 0 in `toward`.
     """
+    if out is None and type(steps) is int and steps == 1:
+        result = _plain(NextAfter, x, toward)
+        if result is not None:
+            return result
     steps = integer(steps, "steps")
     if steps < 0:
         raise ValueError(f"steps must be 0 or more, not {steps}; `toward` sets the direction")
@@ -54,12 +60,38 @@ def ulp_distance(x: Any, y: Any, /) -> Any:
 
     The two zeros are 0 apart. A NaN gives the largest int64.
     """
+    result = _plain(UlpDistance, x, y)
+    if result is not None:
+        return result
     home = Home((("x", x), ("y", y)))
     arguments, dtype, _ = _float_pair(home, {"x": x, "y": y})
     if home.framework.ops.traces(x, y):
         rule = Elementwise(UlpDistance(dtype), home.framework.available(INT64))
         return home.framework.ops.apply(rule, *(value for value, _ in arguments))[0]
     return elementwise.apply(UlpDistance(dtype), INT64, arguments)
+
+
+def _plain(function: type[FloatPair], x: Any, y: Any) -> Array | None:
+    """The result of the commonest calls, which a small one gets sooner here; else None."""
+    framework = framework_of(x)
+    is_number = type(y) in (float, int)
+    if not framework or not (is_number or type(y) is type(x)) or framework.ops.follows(x, y):
+        return None
+    first = framework.describe(x, "x")
+    name = "toward" if function is NextAfter else "y"
+    run = _plain_plan(function, first, None if is_number else framework.describe(y, name))
+    return run and run(x, to_scalar(y, first.dtype) if is_number else y)
+
+
+@plan_cache
+def _plain_plan(
+    function: type[FloatPair], x: Spec, y: Spec | None
+) -> Callable[[Array, Array], Array] | None:
+    alike = y is None or (y.dtype, y.shape, y.device) == (x.dtype, x.shape, x.device)
+    if x.dtype.kind != "float" or not alike:
+        return None
+    result = x.dtype if function is NextAfter else INT64
+    return elementwise.mapper(function(x.dtype), result, x, y or x.dtype)
 
 
 def _float_pair(home: Home, values: dict[str, Any]) -> tuple[list[Argument], DType, Shape]:

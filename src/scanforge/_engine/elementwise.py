@@ -75,6 +75,31 @@ def apply(function: Function, result: DType, arguments: Sequence[Argument]) -> A
     return output
 
 
+def mapper(function: Function, result: DType, *kinds: Spec | DType) -> Callable[..., Array]:
+    """The quickest way to repeat `apply` on one array, two, or an array and then a Scalar."""
+    library, allocate, run = _plan(function, result, None, *kinds)
+    address = library.address
+
+    def map_one(array: Array) -> Array:
+        output = allocate()
+        run((address(array), address(output)))
+        return output
+
+    def map_two(first: Array, second: Array) -> Array:
+        output = allocate()
+        run((address(first), address(second), address(output)))
+        return output
+
+    def map_with_scalar(array: Array, scalar: Scalar) -> Array:
+        output = allocate()
+        run((address(array), address(output), *scalar.words))
+        return output
+
+    if len(kinds) == 1:
+        return map_one
+    return map_two if isinstance(kinds[1], Spec) else map_with_scalar
+
+
 def copy(array: Array, spec: Spec) -> Array:
     """A dense copy. `spec` is `framework_of(array).describe(array, name)`."""
     return apply(Cast(spec.dtype), spec.dtype, [(array, spec)])
@@ -104,8 +129,24 @@ def holds_everywhere(
     device: Device,
 ) -> Array:
     """A 0-d array: whether no element of any array is vetoed by `predicate`."""
-    verdict, spec = full((), Scalar(BOOL, (1,)), library, device)
-    for array in arrays:
-        if array[1].dtype.is_inexact:
-            apply_into(verdict, spec, predicate(array[1].dtype), [array])
+    allocate, approve, _ = _verdict(library, device)
+    verdict = allocate()
+    place = library.address(verdict)
+    approve((place, 1))
+    for array, spec in arrays:
+        _veto(predicate, spec)((library.address(array), place))
     return verdict
+
+
+@devices.plan_cache
+def _verdict(library: Library, device: Device) -> tuple[Callable[[], Array], devices.Runner, Spec]:
+    """How to allocate a 0-d bool array and how to fill it, and its spec."""
+    spec = Spec(library, device, Encoding(BOOL), (), ())
+    return *_plan(Cast(BOOL), BOOL, spec, BOOL)[1:], spec
+
+
+@devices.plan_cache
+def _veto(predicate: Callable[[DType], Function], spec: Spec) -> devices.Runner:
+    if not spec.dtype.is_inexact:
+        return devices.do_nothing
+    return _plan(predicate(spec.dtype), BOOL, _verdict(spec.library, spec.device)[2], spec)[2]

@@ -35,8 +35,8 @@ def _float_bits(number: float, dtype: DType) -> int:
         number = float(number)
     except OverflowError:
         number = math.inf if number > 0 else -math.inf
-    if dtype is FLOAT64:
-        return int.from_bytes(struct.pack("<d", number), "little")
+    if dtype is FLOAT64 or (dtype.name == "float32" and abs(number) < 1e38):
+        return int.from_bytes(struct.pack("<d" if dtype is FLOAT64 else "<f", number), "little")
     type, bits = numpy_dtype(dtype), numpy_dtype(dtype.unsigned)
     if not dtype.format.has_inf:
         largest = float(np.array(dtype.format.largest_finite, bits).view(type))

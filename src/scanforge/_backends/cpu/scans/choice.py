@@ -11,10 +11,10 @@ from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
 from scanforge._backends.cpu.scans.log_sums import is_log_sum
 from scanforge._backends.cpu.scans.packed import Packed
-from scanforge._backends.cpu.scans.products import has_products
 from scanforge._backends.cpu.scans.runs import Runs
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._backends.cpu.target import Target
+from scanforge._expr.plain_products import has_products
 from scanforge._expr.program import Operands, ScanProgram
 
 

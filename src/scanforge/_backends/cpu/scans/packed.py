@@ -18,6 +18,7 @@ from scanforge._backends.cpu.scans import products
 from scanforge._backends.cpu.scans.products import Combiner
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
 from scanforge._backends.cpu.windows import Spot
+from scanforge._expr.plain_products import has_products
 from scanforge._expr.program import State, Storage
 
 T = TypeVar("T", bound=Integer)
@@ -89,7 +90,7 @@ class Packed(Schedule):
             if chunk.carry is None:
                 return [next_total]
             # A product's error grows with every factor anyway, and `last` has no exponent to apply.
-            links = (base.get(), last) if products.has_products(program) else (carry, next_total)
+            links = (base.get(), last) if has_products(program) else (carry, next_total)
             leaving = combiner.extend(start := base.get(), scanned)
             shifted = code.permute(leaving, seat_before, start)
             # What `leaving` shares with the base is the same in every seat.
