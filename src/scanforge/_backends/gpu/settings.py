@@ -65,7 +65,7 @@ _SCANS: dict[tuple[str, int], tuple[tuple[Any, ...], ...]] = {
     ("round trip", 16): ((4, 1), (4, 4, 8), (4, 2, 1, 2, 6144), (4, 4, 8, 2, 6144)),
 }
 # Chains whose state holds a scaled product, where multiplying plainly pays for its longer code.
-_PLAIN_PRODUCTS: dict[tuple[str, int, str], tuple[int, ...]] = {
+_PLAIN_PRODUCTS: dict[tuple[str, int, str], tuple[Any, ...]] = {
     ("heavy", 2, "chain rows"): (32, 2, 1, 4),
     ("heavy", 2, "chain columns"): (32, 4, 32),
     ("heavy", 8, "chain rows"): (32, 1, 1, 4),
