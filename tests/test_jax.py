@@ -333,6 +333,39 @@ def test_what_kernels_cannot_take_is_refused_by_name():
         jax.jit(sf.cumsum).trace(np.ones(3)).lower(lowering_platforms=("tpu",))
 
 
+@pytest.mark.parametrize("function", [jnp.add, jnp.maximum, jnp.logaddexp, jax.lax.max])
+def test_jaxs_functions_in_a_combine_point_to_ours(function):
+    with refused("JAX", "sf.math", error=TypeError):
+        sf.associative_scan(function, np.ones(3), identity=0)
+
+
+def test_an_export_is_refused():
+    """Its calls would name kernels that only this process knows."""
+    with refused("scanforge", "compatibility", error=ValueError):
+        jax.export.export(jax.jit(sf.cumsum))(np.ones(3))
+    with refused("x", "symbolic", error=TypeError):
+        jax.eval_shape(sf.cumsum, jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "float32"))
+
+
+@slow
+def test_a_program_from_jaxs_compilation_cache_runs_in_a_new_process(tmp_path):
+    script = """
+import jax, numpy as np, scanforge as sf
+events = []
+jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
+gradient = jax.jit(jax.grad(lambda x: sf.cumprod(x, offsets=[0, 1, 3]).sum()))
+print(gradient(np.array([2.0, 3, 5])).tolist(), any("cache_hits" in name for name in events))
+print(any("cache_misses" in name for name in events))
+"""
+    settings = {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    assert run_python(script, **settings) == "[1.0, 6.0, 3.0] False\nTrue"
+    assert run_python(script, **settings) == "[1.0, 6.0, 3.0] True\nFalse"
+
+
 def test_a_failing_launch_is_an_error_of_the_program(monkeypatch):
     from scanforge._engine.rehearsal import Script
 

@@ -43,6 +43,12 @@ def test_a_checkpoint_recomputes_the_same_bits(torch_target, reentrant):
     assert_close(actual, with_gradient(layer, x), rtol=0, atol=0)
 
 
+def test_mixing_devices_is_an_error_that_names_both(torch_target):
+    a, b = torch.ones(3, device=torch_target.device), torch.ones(3, device="meta")
+    with pytest.raises(ValueError, match=f"b is on meta but a is on {torch_target.device}"):
+        sf.linear_recurrence(a, b)
+
+
 def test_inference_mode_records_nothing(torch_target):
     x = variable(torch_target)
     with torch.inference_mode():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from scanforge._dtypes import BOOL, DType
+from scanforge._tracing import refusals
 from scanforge._tracing.formula import Formula
 from scanforge._tracing.promotion import loses_data
 from scanforge._tracing.trace import Trace, Traced, kind_of
@@ -29,6 +30,10 @@ def record(
                 zip(unpack(returned, count, is_tuple), slots, strict=True)
             )
         ]
+    except (TypeError, ValueError) as error:
+        if library := refusals.library_that_raised(error):
+            raise refusals.foreign_call(library) from error
+        raise
     finally:
         trace.is_open = False
     return Formula(slots, tuple(trace.steps), tuple(results)), trace.constants

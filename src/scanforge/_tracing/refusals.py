@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import traceback
+
+_HOOKLESS = {"jax": "JAX", "paddle": "Paddle"}
 _OFFERED = (
     "Python's operators and sf.math "
     "(where, maximum, minimum, abs, sqrt, exp, log, log1p, sin, cos, atan2, isnan)"
@@ -33,6 +36,12 @@ def modular_power() -> TypeError:
 
 def foreign_call(name: str) -> TypeError:
     return TypeError(f"combine cannot call {name} on an element. Write it with {_OFFERED}")
+
+
+def library_that_raised(error: Exception) -> str | None:
+    """For an error from one of the libraries that give an element no say in their functions."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return _HOOKLESS.get(frame.f_globals.get("__name__", "").partition(".")[0])
 
 
 def missing_method(name: str) -> MissingMethodError:
