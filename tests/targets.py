@@ -67,8 +67,12 @@ class Target:
 
     @property
     def follows_numpy(self):
-        """Rather than PyTorch, in how types widen and in the shape of a scanned 0-d array."""
+        """Rather than PyTorch, in how types widen."""
         return self.name.partition("-")[0] in ("numpy", "jax", "cupy")
+
+    @property
+    def scanned_scalar_shape(self):
+        return (1,) if self.follows_numpy or self.name == "paddle" else ()
 
     def promoted(self, a, b, in_numpy, in_torch):
         """The common type of two arrays of the types `a` and `b`."""

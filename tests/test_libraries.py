@@ -85,7 +85,7 @@ def test_empty_arrays(here, shape):
 
 def test_a_0d_array_is_a_line_of_one(here):
     result = here.run(sf.cumsum, np.array(-2.5, "float32"))
-    assert result.shape == (() if library_of(here) == "PyTorch" else (1,))
+    assert result.shape == here.scanned_scalar_shape
     assert result.item() == -2.5
 
 
@@ -246,6 +246,18 @@ def test_a_running_extreme_keeps_a_nan(here):
 def test_short_offsets_are_refused(here):
     with refused("offsets", error=ValueError):
         here.run(sf.cumsum, np.ones(6), offsets=[0, 1, 4])
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("length", "offsets"), [(3, [0, 1, 1, 3]), (0, [0])])
+def test_each_segment_has_its_own_unsigned_start(here, length, offsets):
+    x, initial = sample((2, length), "uint32"), sample(len(offsets) - 1, "uint32")
+    here.check("cummax", x, axis=1, offsets=offsets, initial=initial, return_final=True)
+
+
+def test_an_array_is_no_axis(here):
+    with refused("axis", "integer", error=TypeError):
+        here.run(sf.cumsum, np.ones(3), np.arange(2))
 
 
 def test_offsets_may_be_numpys(here):

@@ -1,7 +1,9 @@
 """What is particular to Paddle: its own functions, types and modes."""
 
+import functools
 import itertools
 from math import inf, nan
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -179,6 +181,18 @@ def test_a_gpu_tensor_would_use_the_current_stream(monkeypatch):
     assert [adapter.stream(device) for device in (Device("cuda", 1), Device("cpu"))] == [71, 0]
 
 
+@pytest.mark.parametrize("name", ["add", "maximum"])
+def test_paddles_functions_in_a_combine_point_to_ours(name):
+    with refused("Paddle", "sf.math", error=TypeError):
+        sf.associative_scan(lambda p, q: getattr(paddle, name)(p, q), paddle.ones([3]), identity=0)
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("uint16", "uint64"), ("bfloat16", "bfloat16")])
+def test_the_array_api_tells_uint16_from_bfloat16(dtype, expected):
+    result = PADDLE.run(sf.array_api.cumulative_sum, np.ones(2, dtype))
+    assert_identical(result, np.array([1, 2], expected))
+
+
 def test_a_static_program_is_refused():
     outside = paddle.ones([2])
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):
@@ -186,6 +200,69 @@ def test_a_static_program_is_refused():
             for function in (sf.cumsum, sf.isnan, sf.all_finite, lambda x: sf.nextafter(x, 0)):
                 with refused("static", "full_graph=False"):
                     function(x)
+
+
+def test_to_static_runs_a_call_behind_a_graph_break():
+    def layer(x):
+        y = sf.cumprod(2 * x) + 1
+        return 3 * y, sf.all_finite(y)
+
+    static = paddle.jit.to_static(layer, full_graph=False)
+    for values, expected, gradient in [
+        ([1, 2, 3], [9, 27, 147], [174, 84, 48]),
+        ([2, 0, 1], [15, 3, 3], [6, 72, 0]),
+    ]:
+        x = PADDLE.variable(np.array(values, "float32"))
+        y, is_finite = static(x)
+        y.sum().backward()
+        assert (y.tolist(), x.grad.tolist(), bool(is_finite)) == (expected, gradient, True)
+
+
+@pytest.mark.slow
+def test_to_static_translates_none_of_our_code(monkeypatch):
+    """Its translation of the kernels' compiler would take long, and may be wrong."""
+    from paddle.jit.sot import translate
+
+    def step(x):
+        y = sf.array_api.cumulative_sum(sf.logcumsumexp(x))
+        return paddle.grad(y, x)[0]
+
+    seen, callback = set(), translate.eval_frame_callback
+    monkeypatch.setattr(
+        translate,
+        "eval_frame_callback",
+        lambda frame, **options: seen.add(frame.f_code.co_filename) or callback(frame, **options),
+    )
+    gradient = paddle.jit.to_static(step, full_graph=False)(PADDLE.variable(np.zeros(2, "float32")))
+    assert gradient.tolist() == [2.5, 0.5]
+    entrances = {"capture.py", "paddle_static.py", "paddle_autograd.py"}
+    assert __file__ in seen
+    assert {Path(name).name for name in seen if name.startswith(sf.__path__[0])} <= entrances
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        sf.cumsum,
+        sf.isnan,
+        sf.all_finite,
+        functools.partial(sf.nextafter, 0.0),
+        functools.partial(sf.ulp_distance, 0.0),
+        functools.partial(sf.linear_recurrence, 0.5),
+        functools.partial(sf.associative_scan, sf.math.maximum, identity=0),
+        sf.array_api.cumulative_sum,
+        sf.array_api.isinf,
+        functools.partial(sf.array_api.nextafter, 0.0),
+    ],
+    ids=lambda function: getattr(function, "func", function).__name__,
+)
+def test_to_static_of_a_whole_graph_says_what_to_do(function):
+    def layer(x):
+        return function(2 * x)
+
+    # Paddle quotes the source around an error, so the words alone would prove nothing.
+    with pytest.raises(TypeError, match=r"TypeError: \S+ is part of a static Paddle program"):
+        paddle.jit.to_static(layer, full_graph=True)(paddle.ones([2]))
 
 
 @pytest.mark.slow

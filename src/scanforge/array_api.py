@@ -7,14 +7,18 @@ from scanforge._api import scan_options as _scan_options
 from scanforge._api import scans as _scans
 from scanforge._api import spacing as _spacing
 from scanforge._api.arguments import type_name as _type_name
-from scanforge._dtypes import UINT64 as _UINT64
 from scanforge._frameworks import framework_of as _framework_of
+from scanforge._frameworks.paddle_static import left_alone as _left_alone
 
 __all__ = ["cumulative_prod", "cumulative_sum", "isfinite", "isinf", "isnan", "nextafter"]
 
 _Array: _typing.TypeAlias = _typing.Any
+# How the unsigned types of PyTorch and Paddle print; the other libraries keep the sign unasked.
+# `torch.compile` could not trace a question to the adapter.
+_UNSIGNED = ("torch.uint", "<DataType.UINT")
 
 
+@_left_alone
 def cumulative_sum(
     x: _Array,
     /,
@@ -27,6 +31,7 @@ def cumulative_sum(
     return _scan("cumulative_sum", _scans.cumsum, x, axis, dtype, include_initial)
 
 
+@_left_alone
 def cumulative_prod(
     x: _Array,
     /,
@@ -39,21 +44,25 @@ def cumulative_prod(
     return _scan("cumulative_prod", _scans.cumprod, x, axis, dtype, include_initial)
 
 
+@_left_alone
 def isnan(x: _Array, /) -> _Array:
     """Which elements are NaN. A complex number is if either part is."""
     return _predicates.isnan(_checked(x))
 
 
+@_left_alone
 def isinf(x: _Array, /) -> _Array:
     """Which elements are infinite. A complex number is if either part is."""
     return _predicates.isinf(_checked(x))
 
 
+@_left_alone
 def isfinite(x: _Array, /) -> _Array:
     """Which elements are neither NaN nor infinite."""
     return _predicates.isfinite(_checked(x))
 
 
+@_left_alone
 def nextafter(x1: _Array, x2: _Array, /) -> _Array:
     """The float next to `x1` in the direction of `x2`. One of them may be a Python number."""
     if type(x1) in (int, float):
@@ -64,7 +73,7 @@ def nextafter(x1: _Array, x2: _Array, /) -> _Array:
 
 def _checked(x: _Array, name: str = "x") -> _Array:
     # NumPy returns scalars where the standard has 0-d arrays.
-    if not (hasattr(x, "__dlpack__") or hasattr(x, "__array_namespace__")):
+    if not (hasattr(x, "__dlpack__") or hasattr(x, "__array_namespace__") or _framework_of(x)):
         raise TypeError(f"{name} must be an array, not {_type_name(x)}; convert it with asarray")
     return x
 
@@ -78,7 +87,6 @@ def _scan(
     include_initial: bool,
 ) -> _Array:
     _scan_options.require_axis(name, axis, tuple(_checked(x).shape))
-    library = _framework_of(x)
-    if dtype is None and library and library.describe(x, "x").dtype.kind == "uint":
-        dtype = library.available(_UINT64).name
+    if dtype is None and f"{x.dtype!r}".startswith(_UNSIGNED):
+        dtype = "uint64"
     return scan(x, axis, dtype=dtype, include_initial=include_initial)

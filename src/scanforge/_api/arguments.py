@@ -129,7 +129,7 @@ def integer(value: Any, name: str) -> int:
     if not isinstance(value, bool | np.bool_):
         try:
             return operator.index(value)
-        except TypeError:
+        except (TypeError, AssertionError):  # the second is Paddle's
             pass
     raise TypeError(f"{name} must be an integer, not {type_name(value)} {value!r}")
 

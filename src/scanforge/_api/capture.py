@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
+from scanforge._frameworks import paddle_static
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -39,9 +41,11 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
 
             result = lazily(name, function, args, kwargs)
             return result
+        if sys.modules.get(paddle_static.CORE):
+            return paddle_static.untraced(function, *args, **kwargs)
         return function(*args, **kwargs)
 
-    return call
+    return paddle_static.with_source_kept(call)
 
 
 def _holds(kind: type, arguments: Iterable[object]) -> bool:

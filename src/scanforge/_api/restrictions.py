@@ -131,7 +131,7 @@ class Offsets:
         if initial.shape[axis] == 1:
             return initial
         firsts = self._derive(marks.segment_ends, highest=reverse, other=length)
-        return ops.place(initial, firsts, axis, length + 1)[(slice(None),) * axis + (slice(-1),)]
+        return ops.without_last(ops.place(initial, firsts, axis, length + 1), axis)
 
     def collector(
         self, initial: Array | Scalar, dtype: DType, reverse: bool

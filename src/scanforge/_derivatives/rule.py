@@ -175,6 +175,9 @@ class Calculus(ABC):
     def place(self, array: Array, indices: Array, axis: int, length: int) -> Array:
         """Zeros with `length` slices along the axis, but for those of `array` at `indices`."""
 
+    def without_last(self, array: Array, axis: int) -> Array:
+        return array[(slice(None),) * axis + (slice(-1),)]
+
     def array(self, value: Array | Scalar, like: Array) -> Array:
         """`value`, which if it is a Scalar becomes a 0-d array on the device of `like`."""
         if not isinstance(value, Scalar):

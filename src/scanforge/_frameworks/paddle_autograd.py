@@ -15,6 +15,7 @@ from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array
 from scanforge._engine.scalars import to_scalar
+from scanforge._frameworks.paddle_static import untraced
 from scanforge._frameworks.paddle_views import OURS, THEIRS, as_signed, reshaped, restrided
 from scanforge._layout import Shape, broadcast_strides, resized
 
@@ -81,11 +82,16 @@ class PaddleCalculus(Calculus):
         return _moved(lambda x: paddle.index_select(x, indices, axis), array)
 
     def place(self, array: Array, indices: Array, axis: int, length: int) -> Array:
+        if not array.shape[axis]:
+            return self.zeros(resized(tuple(array.shape), axis, length), OURS[array.dtype], array)
         # Paddle cannot scatter every type, so scatter the positions and gather the values.
         nowhere = self.zeros((length,), OURS[indices.dtype], indices)
         counts = paddle.scatter(nowhere, indices, paddle.ones_like(indices).cumsum())
         is_filled = self.reshape(counts > 0, resized((1,) * array.ndim, axis, length))
         return self.where(is_filled, self.take(array, (counts - 1).clip(0), axis), 0)
+
+    def without_last(self, array: Array, axis: int) -> Array:
+        return _moved(lambda x: Calculus.without_last(self, x, axis), array)
 
 
 def _is_inexact(tensor: Array) -> bool:
@@ -205,4 +211,4 @@ class Scanforge(paddle.autograd.PyLayer):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *cotangents: Array) -> list[Array]:
         step: _Step = ctx.step
-        return step.pull(ctx.saved_tensor(), cotangents)
+        return untraced(step.pull, ctx.saved_tensor(), cotangents)

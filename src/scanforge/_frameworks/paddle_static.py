@@ -1,0 +1,56 @@
+"""Keeps `paddle.jit.to_static` out of our code, without importing Paddle.
+
+It would rewrite the source or the bytecode of all that a call reaches, down to the kernels'
+compiler, and does not get all of it right.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Paddle's native module, which is loaded if Paddle is.
+CORE = "paddle.base.libpaddle"
+
+
+def untraced(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """A call whose bytecode runs as it is."""
+    set_tracer = sys.modules[CORE].set_eval_frame
+    tracer = set_tracer(None)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        set_tracer(tracer)
+
+
+class _KeepSource:
+    """What `paddle.jit.not_to_static` attaches, but only for the mode that rewrites source."""
+
+    def need_transform(self, mode: Any) -> bool:
+        return bool(mode.name != "AST")
+
+    def need_capture_control_flow(self) -> bool:
+        return False
+
+
+def with_source_kept(function: Callable[P, R]) -> Callable[P, R]:
+    vars(function)["___jit_transform_options___"] = _KeepSource()
+    return function
+
+
+def left_alone(function: Callable[P, R]) -> Callable[P, R]:
+    """Both, for a function that `torch.compile` must still trace."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        torch = sys.modules.get("torch")
+        if (torch is not None and torch.compiler.is_compiling()) or not sys.modules.get(CORE):
+            return function(*args, **kwargs)
+        return untraced(function, *args, **kwargs)
+
+    return with_source_kept(call)
