@@ -264,3 +264,12 @@ def test_out_is_allowed_where_no_gradient_is_recorded(torch_target, mode):
     with mode():
         out = sf.cumsum(x, 1, out=torch.empty_like(x))
     assert_scan("cumsum", torch_target.numpy(out), values, 1)
+
+
+@pytest.mark.parametrize("scan", ["cumsum", "cummin"])
+def test_the_slot_for_initial_is_written_no_wider_than_it_is(scan):
+    """LLVM 22 widens a masked store of one narrowed lane, if it can tell that there is only one."""
+    memory = np.full(1003, 7, "bfloat16")
+    x, initial = np.zeros(1000, "bfloat16"), np.array(1, "bfloat16")
+    getattr(sf, scan)(x, initial=initial, include_initial=True, reverse=True, out=memory[:-2])
+    assert memory[-3:].tolist() == [1, 7, 7]

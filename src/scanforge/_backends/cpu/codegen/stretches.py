@@ -118,7 +118,7 @@ class Stretch:
             arguments = (
                 code.pointer(self._address),
                 "i32 1",
-                self._mask(),
+                self._mask(self._extent.present),
                 f"{type} {filler}",
             )
             return code.intrinsic(type, f"masked.load.{self._suffix}", *arguments)
@@ -130,7 +130,9 @@ class Stretch:
     def _store_part(self, value: str) -> None:
         code, type = self._code, self._type(self._padded)
         if code.target.has_masks:  # AVX2's masked stores take dozens of cycles on AMD
-            arguments = f"{type} {value}", code.pointer(self._address), "i32 1", self._mask()
+            # If LLVM 22 can tell that there is one lane, it stores it wider than it should be.
+            mask = self._mask(code.word(f'call i64 asm "", "=r,0"(i64 {self._extent.present})'))
+            arguments = f"{type} {value}", code.pointer(self._address), "i32 1", mask
             code.intrinsic("void", f"masked.store.{self._suffix}", *arguments)
         else:
             buffer = self._buffer()
@@ -146,12 +148,12 @@ class Stretch:
         copy = _byte_copier(self._code.module)
         self._code.call(copy, target + skipped, source + skipped, count * itemsize)
 
-    def _mask(self) -> str:
+    def _mask(self, present: Word) -> str:
         code, size, storage = self._code, self._padded, self._storage
         order = range(self._extent.size)[:: -1 if self._extent.from_end else 1]
         ranks = [rank for rank in order for _ in range(storage.parts)]
         bits = max(storage.type.bits, 8 if size < 256 else 16)
-        lane, limit = f"i{bits}", self._extent.present.at_most(self._extent.size).name
+        lane, limit = f"i{bits}", present.at_most(self._extent.size).name
         if bits < 64:
             limit = code.assign(f"trunc i64 {limit} to {lane}")
         padding = [-1] * (size - len(ranks))
