@@ -108,3 +108,15 @@ def test_an_initial_zero_stays_under_huge_factors(kernel_target, route):
     values, final = kernel_target.run(sf.cumprod, x, axis, initial=0, return_final=True)
     assert not values.any()
     assert not final.any()
+
+
+@pytest.mark.parametrize("route", ["rows", "long rows"])
+def test_segments_that_start_from_initial_and_swing_within_the_range(kernel_target, route):
+    shape, axis = ROUTES[route]
+    levels = np.random.default_rng(0).integers(-48, 49, shape)
+    x = (2.0 ** np.diff(levels, axis=axis, prepend=0)).astype("float32")
+    starts = np.arange(0, shape[axis], 1001)
+    np.moveaxis(x, axis, 0)[starts] = 2.0 ** np.moveaxis(levels, axis, 0)[starts]
+    offsets = np.append(starts, shape[axis])
+    result = kernel_target.run(sf.cumprod, x, axis, offsets=offsets, initial=2.0)
+    assert_equal(result, 2.0 ** (levels + 1))

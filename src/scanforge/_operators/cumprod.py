@@ -52,6 +52,10 @@ class Product(ScaledOperator):
     def combine(self, earlier: State, later: State) -> State:
         return self.product(earlier).times(self.product(later)).parts
 
+    def begin(self, start: State, first: State) -> State:
+        """This stands for an element, and multiplying plainly needs those to have no exponent."""
+        return self.lift(numbers.multiply(*(self.product(x).value() for x in (start, first))))
+
     def finish(self, state: State) -> tuple[Number, ...]:
         return (self.product(state).value(),)
 

@@ -47,6 +47,9 @@ class Masked(ScanOperator):
     def combine(self, earlier: State, later: State) -> State:
         return self.inner.combine(earlier, later)
 
+    def begin(self, start: State, first: State) -> State:
+        return self.inner.begin(start, first)
+
     def restart(self, earlier: State, later: State) -> State:
         return self.inner.restart(earlier, later)
 

@@ -63,6 +63,10 @@ class ScanOperator(ABC):
         """What a masked element lifts to."""
         return self.identity()
 
+    def begin(self, start: State, first: State) -> State:
+        """Takes the place of `combine` between a segment's initial value and its first element."""
+        return self.combine(start, first)
+
     def restart(self, earlier: State, later: State) -> State:
         """Takes the place of `combine` where a segment begins in `later`."""
         return later

@@ -36,7 +36,7 @@ class SegmentedScan(Scan):
         marks, initial = self._split(inputs)
         state = super().lift(inputs)
         if initial:
-            started = self.operator.combine(self.operator.start(*initial), state)
+            started = self.operator.begin(self.operator.start(*initial), state)
             state = choose(_is_proper(marks, self._first), started, state)
         return (*state, (marks & self._first).cast(self.identity()[-1].type))
 
