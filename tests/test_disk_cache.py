@@ -1,12 +1,17 @@
 """The kernel cache is disposable: any trouble with it only costs a compile."""
 
+import errno
 import os
+import resource
+import stat
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
+from fresh_interpreter import finish, run_python, start_python
 
 from scanforge._backends import disk_cache
+from scanforge._backends.cpu import target
 
 CODE = b"machine code" * 100
 
@@ -94,3 +99,114 @@ def test_the_folder_is_the_chosen_one_or_else_in_the_users_cache(folder, tmp_pat
     assert disk_cache.folder() == str(tmp_path / "xdg" / "scanforge")
     monkeypatch.delenv("XDG_CACHE_HOME")
     assert disk_cache.folder() == str(tmp_path / ".cache" / "scanforge")
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    assert disk_cache.folder() == str(tmp_path / ".cache" / "scanforge")
+    monkeypatch.setenv("SCANFORGE_CACHE_DIR", "~/kernels")
+    assert disk_cache.folder() == str(tmp_path / "kernels")
+
+
+def test_a_missing_home_folder_is_done_without_and_not_made(tmp_path, monkeypatch):
+    monkeypatch.delenv("SCANFORGE_CACHE_DIR", raising=False)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "missing"))
+    monkeypatch.chdir(tmp_path)
+    assert builds_needed() == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_read_only_disk_is_still_read(folder, monkeypatch):
+    builds_needed("old")
+    really_open = os.open
+
+    def open_on_a_read_only_disk(path, flags, mode):
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return really_open(path, flags, mode)
+
+    monkeypatch.setattr(os, "open", open_on_a_read_only_disk)
+    assert (builds_needed("old"), builds_needed("new")) == (0, 2)
+
+
+def test_a_disk_that_fills_up_in_the_middle_of_an_entry(folder):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(CODE) // 2, limits[1]))
+    try:
+        builds = builds_needed()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert builds == 2
+    assert list(folder.iterdir()) == []
+    assert builds_needed() == 1
+
+
+def test_ctrl_c_during_a_write_leaves_nothing_behind(folder, monkeypatch):
+    monkeypatch.setattr(os, "replace", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        builds_needed()
+    assert list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.symlink_to(path)])
+def test_an_entry_that_is_not_a_file(folder, make):
+    builds_needed()
+    (entry,) = folder.iterdir()
+    entry.unlink()
+    make(entry)
+    assert builds_needed(calls=1) == 1
+    assert list(folder.iterdir()) == [entry]
+
+
+def test_it_is_private_whatever_the_umask(folder):
+    umask = os.umask(0)
+    try:
+        builds_needed()
+    finally:
+        os.umask(umask)
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())]
+    assert modes == [0o700, 0o600]
+
+
+def test_an_entry_that_others_can_write_to_is_replaced(folder):
+    builds_needed()
+    (entry,) = folder.iterdir()
+    entry.chmod(0o666)
+    assert builds_needed() == 1
+
+
+def test_another_users_cache_is_not_used(folder, monkeypatch):
+    builds_needed()
+    monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    assert builds_needed() == 2
+
+
+SCAN = """
+import sys
+import scanforge as sf
+if sys.argv[1:]:
+    print(flush=True)
+    sys.stdin.read()
+print(sf.cumsum([1] * 500)[-1], "llvmlite.binding" in sys.modules)
+"""
+
+
+def test_eight_processes_fill_it_at_once(folder):
+    processes = [start_python("-c", SCAN, "wait") for _ in range(8)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.close()
+        process.stdin = None
+    assert [finish(process).split()[0] for process in processes] == ["500"] * 8
+    entries = {path: path.stat().st_ino for path in folder.iterdir()}
+    assert not any(path.suffix for path in entries)
+    assert run_python(SCAN).startswith("500")
+    assert {path: path.stat().st_ino for path in folder.iterdir()} == entries  # none was rebuilt
+
+
+@pytest.mark.skipif(len(target.available()) < 2, reason="needs two instruction sets")
+def test_a_move_to_an_older_processor_uses_none_of_the_newer_ones_code(folder):
+    counts = []
+    for processor in target.available()[0], target.available()[-1]:
+        assert run_python(SCAN, SCANFORGE_CPU=processor.name) == "500 True"
+        counts.append(len(list(folder.iterdir())))
+    assert counts[1] == 2 * counts[0]

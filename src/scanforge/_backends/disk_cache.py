@@ -3,35 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
+import stat
 from collections.abc import Callable
 
 _DIGEST_SIZE = 32
 
 
 def folder() -> str:
+    """It starts with ~ if it would lie in a home folder that does not exist."""
     chosen = os.environ.get("SCANFORGE_CACHE_DIR")
-    if chosen:
-        return chosen
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(os.path.join("~", ".cache"))
-    return os.path.join(base, "scanforge")
+    if not chosen:
+        base = os.environ.get("XDG_CACHE_HOME", "")
+        chosen = os.path.join(base if os.path.isabs(base) else "~/.cache", "scanforge")
+    has_home = os.path.isdir(os.path.expanduser(chosen.partition(os.sep)[0]))
+    return os.path.expanduser(chosen) if has_home else chosen
 
 
 def cached(description: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns. `description` must determine it: code, compiler and processor."""
     key = hashlib.sha256(description.encode()).hexdigest()
     directory = folder()
-    if not _is_private(directory):
+    if not _is_usable(directory):
         return build()
     path = os.path.join(directory, key)
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        digest, payload = file.read(_DIGEST_SIZE), file.read()
-        if digest == _digest(key, payload):
-            return payload
-    payload = build()
-    _write_atomically(path, _digest(key, payload) + payload)
+    content = _read(path)
+    digest, payload = content[:_DIGEST_SIZE], content[_DIGEST_SIZE:]
+    if digest != _digest(key, payload):
+        payload = build()
+        _write_atomically(path, _digest(key, payload) + payload)
     return payload
 
 
@@ -39,29 +40,42 @@ def _digest(key: str, payload: bytes) -> bytes:
     return hashlib.sha256(key.encode() + payload).digest()
 
 
-@functools.cache
-def _user() -> int | None:
-    return os.geteuid() if hasattr(os, "geteuid") else None
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are machine code, so nothing that others can write to is used."""
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def _is_private(directory: str) -> bool:
-    """Entries are machine code, so a folder that others can write to is not used."""
-    if directory.startswith("~"):  # there is no home folder
+def _is_usable(directory: str) -> bool:
+    if directory.startswith("~"):
         return False
     try:
         os.makedirs(directory, mode=0o700, exist_ok=True)
-        status = os.stat(directory)
+        return _is_private(os.stat(directory))
     except OSError:
         return False
-    return _user() is None or (status.st_uid == _user() and not status.st_mode & 0o022)
+
+
+def _open(path: str, flags: int) -> int:
+    """For this user alone whatever the umask is, and without waiting if the path is a pipe."""
+    return os.open(path, flags | os.O_NONBLOCK, 0o600)
+
+
+def _read(path: str) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb", opener=_open) as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and _is_private(status):
+            return file.read()
+    return b""
 
 
 def _write_atomically(path: str, content: bytes) -> None:
     partial = f"{path}.{os.urandom(8).hex()}.partial"
     try:
-        with open(partial, "xb") as file:
+        with open(partial, "xb", opener=_open) as file:
             file.write(content)
         os.replace(partial, path)
-    except OSError:
+    except BaseException as error:
         with contextlib.suppress(OSError):
             os.unlink(partial)
+        if not isinstance(error, OSError):
+            raise
