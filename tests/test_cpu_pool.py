@@ -73,6 +73,15 @@ assert len(workers) == 3
 for worker in workers:
     while open(f"/proc/self/task/{worker}/stat").read().rpartition(")")[2].split()[0] != "S":
         time.sleep(0.01)
+
+def times_woken():
+    lines = (line for worker in workers for line in open(f"/proc/self/task/{worker}/status"))
+    return [line for line in lines if "ctxt_switches" in line]
+
+time.sleep(0.05)
+before = times_woken()
+time.sleep(0.3)
+assert times_woken() == before
 check()
 """
     )
@@ -123,6 +132,33 @@ def test_default_count_follows_omp_num_threads(setting, monkeypatch):
 def test_default_count_follows_affinity(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {5}, raising=False)
     assert threads.default_count() == 1
+
+
+@linux_only
+def test_a_forked_child_counts_its_own_cores_unless_a_count_was_set():
+    source = """
+import os, scanforge as sf
+
+def count_in_a_child_on_one_core():
+    if not os.fork():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        os._exit(sf.get_num_threads())
+    return os.waitstatus_to_exitcode(os.wait()[1])
+
+sf.get_num_threads()
+print(count_in_a_child_on_one_core())
+sf.set_num_threads(5)
+print(count_in_a_child_on_one_core())
+"""
+    assert run_python(source, OMP_NUM_THREADS="").split() == ["1", "5"]
+
+
+def test_default_count_follows_the_containers_quota(monkeypatch):
+    files = {"/proc/self/cgroup": "0::/pod\n", "/sys/fs/cgroup/pod/cpu.max": "250000 100000\n"}
+    monkeypatch.setattr(threads, "_read", lambda path: files.get(path, ""))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert threads.default_count() == 3
 
 
 @pytest.mark.parametrize(

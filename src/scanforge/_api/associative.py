@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from scanforge import _first_use
 from scanforge._api import scan_options
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, type_name
 from scanforge._api.capture import capturable
@@ -53,7 +54,8 @@ def associative_scan(
     The other arguments are those of `cumsum`. If `xs` is a tuple, so are the arguments and the
     result of `combine`, `identity`, `initial`, `dtype`, `out`, the values and the final value.
     """
-    from scanforge._tracing import custom_operator
+    with _first_use.lock:
+        from scanforge._tracing import custom_operator
 
     if not callable(combine):
         raise TypeError(f"combine must be a function of two arguments, not {type_name(combine)}")

@@ -9,15 +9,21 @@ import numpy as np
 
 from scanforge._dtypes import BOOL, FLOAT64, DType
 from scanforge._engine.arrays import Scalar
+from scanforge._first_use import once
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[np.generic]:
     if hasattr(np, dtype.name):
         return np.dtype(dtype.name)
+    narrow: np.dtype[np.generic] = np.dtype(getattr(_ml_dtypes(), dtype.name))
+    return narrow
+
+
+@once
+def _ml_dtypes() -> object:
     import ml_dtypes
 
-    narrow: np.dtype[np.generic] = np.dtype(getattr(ml_dtypes, dtype.name))
-    return narrow
+    return ml_dtypes
 
 
 def to_scalar(number: complex, dtype: DType) -> Scalar:

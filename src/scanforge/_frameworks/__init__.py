@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from scanforge import _first_use
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.numpy_arrays import NUMPY
 
@@ -39,6 +40,7 @@ def _find(kind: type) -> Framework | None:
     for library, array_types, module in _ADAPTERS:
         imported = sys.modules.get(library)
         if imported and issubclass(kind, array_types(imported)):
-            adapter: Framework = importlib.import_module(f"{__name__}.{module}").ADAPTER
+            with _first_use.lock:
+                adapter: Framework = importlib.import_module(f"{__name__}.{module}").ADAPTER
             return adapter
     return None

@@ -25,6 +25,7 @@ _read_pointer = ctypes.c_size_t.from_address
 _DATA_OFFSET = object.__basicsize__
 
 
+@functools.lru_cache(CACHE_SIZE)  # `name` needs an import, which fails while Python shuts down
 def _our_dtype(dtype: np.dtype[Any]) -> DType | None:
     return None if dtype.type in (np.longdouble, np.clongdouble) else BY_NAME.get(dtype.name)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from scanforge._backends.base import Backend, Launch
 from scanforge._backends.cpu import target
 from scanforge._backends.cpu.threads import get_num_threads, set_num_threads
 from scanforge._expr.program import MapProgram, ScanProgram
+from scanforge._first_use import once
 from scanforge._layout import Dim, ScanLayout
 
 __all__ = ["CpuBackend", "get_num_threads", "instruction_set", "set_num_threads"]
@@ -15,14 +18,24 @@ class CpuBackend(Backend):
     """The code generators are imported on first use, to keep `import scanforge` quick."""
 
     def map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
-        from scanforge._backends.cpu.elementwise import launch
-
-        return launch(program, dims)
+        return _map_launcher()(program, dims)
 
     def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch:
-        from scanforge._backends.cpu.scans.launch import launch
+        return _scan_launcher()(program, layout)
 
-        return launch(program, layout)
+
+@once
+def _map_launcher() -> Callable[[MapProgram, tuple[Dim, ...]], Launch]:
+    from scanforge._backends.cpu.elementwise import launch
+
+    return launch
+
+
+@once
+def _scan_launcher() -> Callable[[ScanProgram, ScanLayout], Launch]:
+    from scanforge._backends.cpu.scans.launch import launch
+
+    return launch
 
 
 def instruction_set() -> str:

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
 
-_count = 0
+_chosen = 0
 
 
 def get_num_threads() -> int:
-    if not _count:
-        set_num_threads(default_count())
-    return _count
+    return _chosen or _default()
 
 
 def set_num_threads(n: int) -> None:
-    global _count
-    _count = n
+    global _chosen
+    _chosen = n
+
+
+@functools.cache
+def _default() -> int:
+    return default_count()
+
+
+# A child is often given cores of its own.
+os.register_at_fork(after_in_child=_default.cache_clear)
 
 
 def default_count() -> int:

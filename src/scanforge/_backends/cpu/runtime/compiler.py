@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 import llvmlite
 
+from scanforge import _first_use
 from scanforge._backends import disk_cache
 from scanforge._backends.cpu.codegen.ir import Module
 from scanforge._backends.cpu.runtime import elf
@@ -28,12 +27,6 @@ _PASSES = (
     "simplify_cfg",
 )
 
-# A child must not inherit LLVM in the middle of another thread's compilation.
-_llvm_lock = threading.RLock()
-os.register_at_fork(
-    before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
-)
-
 
 def load(module: Module) -> Mapping[str, int]:
     """Each function's address. Code stays loaded for good: a worker may be in it at exit."""
@@ -44,7 +37,7 @@ def load(module: Module) -> Mapping[str, int]:
 
 
 def compile_object(text: str, target: Target) -> bytes:
-    with _llvm_lock:
+    with _first_use.lock:
         llvm = _llvm()
         machine = _machine(target)
         module = llvm.parse_assembly(text)
@@ -59,7 +52,7 @@ def compile_object(text: str, target: Target) -> bytes:
 
 
 def _load_with_llvm(code: bytes, module: Module) -> Mapping[str, int]:
-    with _llvm_lock:
+    with _first_use.lock:
         llvm = _llvm()
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(module.target))
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))

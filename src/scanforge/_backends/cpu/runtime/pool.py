@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 import struct
 import threading
@@ -13,6 +12,7 @@ from scanforge._backends.base import Launch
 from scanforge._backends.cpu import target
 from scanforge._backends.cpu.runtime import compiler, pool_code, system
 from scanforge._backends.cpu.threads import get_num_threads
+from scanforge._first_use import once
 
 MAX_THREADS = 1024
 
@@ -30,6 +30,8 @@ class Pool:
         # Never freed: the workers outlive the interpreter.
         self._size = pool_code.mailbox_address(0, MAX_THREADS)
         memory: int = system.libc.calloc(1, self._size + pool_code.SPACING)
+        if not memory:
+            raise MemoryError("no memory for the thread pool")
         self._address = memory + -memory % pool_code.SPACING
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -62,13 +64,16 @@ class Pool:
         """A worker that fails to start is only slow: the others take its share."""
         with self._growing:
             for thread in range(self._threads, threads):
+                lock = system.new_lock()
+                if not lock:  # out of memory
+                    return
                 self._threads = thread + 1  # first, so that Ctrl-C cannot start one twice
                 mailbox = pool_code.mailbox_address(self._address, thread)
-                _write(mailbox, pool_code.Mailbox(0, system.new_lock(), self._address, thread))
+                _write(mailbox, pool_code.Mailbox(0, lock, self._address, thread))
                 system.start_thread(self._serve, mailbox)
 
 
-@functools.cache
+@once
 def shared() -> Pool:
     return Pool()
 
