@@ -64,6 +64,7 @@ def all_options(x, y):
         sf.linear_recurrence(x, y, 1, log_a=True, where=[True, False] * 5),
         sf.isnan(x) + sf.ulp_distance(x, y) * 1e-9,
         jax.vmap(lambda x: sf.cumsum(x, 0))(x),
+        sf.associative_scan(sf.math.maximum, jax.lax.stop_gradient(x), 1, identity=0),
     )
 
 
@@ -124,6 +125,18 @@ def shard_map_runs_each_shard():
         for result, right in zip([*results, mapped(gates, x)], expected * 2, strict=False):
             np.testing.assert_allclose(result, right, rtol=1e-4, atol=1e-5)
         assert not COLLECTIVE.search(jax.jit(mapped).lower(gates, x).compile().as_text())
+
+
+def shard_map_takes_the_other_functions():
+    def call(x):
+        peaks = sf.associative_scan(sf.math.maximum, x, 1, identity=0)
+        return peaks, sf.isinf(x), sf.ulp_distance(x, sf.nextafter(x, 9)), sf.all_finite(x)[None]
+
+    x = np.array([[2, 1, 3], [1, -np.inf, 0]], "float32")
+    mapped = jax.shard_map(call, mesh=mesh_of(AxisType.Auto), in_specs=P("d"), out_specs=P("d"))
+    expected = [[2, 2, 3], [1, 1, 1]], np.isinf(x), np.ones((2, 3)), [True, False]
+    for result, right in zip(jax.jit(mapped)(x), expected, strict=True):
+        np.testing.assert_array_equal(result, right)
 
 
 def shard_map_may_leave_an_axis_to_xla():

@@ -140,13 +140,18 @@ def test_vmap_equals_a_loop(here, scan, names):
     assert_near(batched, jax.tree.map(lambda *a: np.stack(a), both(x, *others), both(y, *others)))
 
 
-def test_vmap_of_the_other_functions(here):
+def mapped_by_lax_scan(call):
+    return lambda *arrays: jax.lax.scan(lambda _, x: (0, jax.checkpoint(call)(*x)), 0, arrays)[1]
+
+
+@pytest.mark.parametrize("mapped", [jax.vmap, mapped_by_lax_scan])
+def test_the_other_functions_row_by_row(here, mapped):
     def call(x, ids):
         total = sf.associative_scan(lambda p, q: p + q, x, identity=0, segments=ids)
         return total, sf.all_finite([x, ids]), sf.nextafter(x, 0), sf.ulp_distance(x, x[0])
 
     x, ids = np.array([[1.0, 1, 1], [2, np.inf, 2]]), np.array([[0, 0, 1], [0, 1, 1]])
-    total, finite, stepped, distance = here.run(jax.vmap(call), x, ids)
+    total, finite, stepped, distance = here.run(mapped(call), x, ids)
     assert_equal(total, [[1, 2, 1], [2, np.inf, np.inf]])
     assert_equal(finite, [True, False])
     assert_identical(stepped, np.nextafter(x, 0))

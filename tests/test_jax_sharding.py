@@ -9,6 +9,7 @@ QUICK = (
     "a_sharded_axis_is_gathered",
     "only_totals_cross_devices",
     "shard_map_runs_each_shard",
+    "shard_map_takes_the_other_functions",
     "shard_map_may_leave_an_axis_to_xla",
     "mixing_devices_is_an_error_that_names_both",
 )

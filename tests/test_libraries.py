@@ -255,9 +255,10 @@ def test_each_segment_has_its_own_unsigned_start(here, length, offsets):
     here.check("cummax", x, axis=1, offsets=offsets, initial=initial, return_final=True)
 
 
-def test_an_array_is_no_axis(here):
+@pytest.mark.parametrize("axis", [np.arange(2), np.array(0.5)], ids=["several", "a float"])
+def test_an_array_that_is_no_integer_is_no_axis(here, axis):
     with refused("axis", "integer", error=TypeError):
-        here.run(sf.cumsum, np.ones(3), np.arange(2))
+        here.run(sf.cumsum, np.ones(3), axis)
 
 
 def test_offsets_may_be_numpys(here):

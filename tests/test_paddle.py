@@ -205,7 +205,7 @@ def test_a_static_program_is_refused():
 def test_to_static_runs_a_call_behind_a_graph_break():
     def layer(x):
         y = sf.cumprod(2 * x) + 1
-        return 3 * y, sf.all_finite(y)
+        return 3 * y, sf.all_finite(sf.associative_scan(sf.math.maximum, y.detach(), identity=0))
 
     static = paddle.jit.to_static(layer, full_graph=False)
     for values, expected, gradient in [

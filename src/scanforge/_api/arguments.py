@@ -126,12 +126,20 @@ def common_shape(shapes: Mapping[str, Shape]) -> Shape:
 
 
 def integer(value: Any, name: str) -> int:
-    if not isinstance(value, bool | np.bool_):
+    if type(value) is int:
+        return value
+    if not (isinstance(value, bool | np.bool_) or _is_inexact_array(value, name)):
         try:
             return operator.index(value)
         except (TypeError, AssertionError):  # the second is Paddle's
             pass
     raise TypeError(f"{name} must be an integer, not {type_name(value)} {value!r}")
+
+
+def _is_inexact_array(value: object, name: str) -> bool:
+    """Paddle would truncate one that is used as an index."""
+    framework = framework_of(value)
+    return framework is not None and framework.describe(value, name).dtype.is_inexact
 
 
 def flag(value: object, name: str) -> bool:
