@@ -168,9 +168,8 @@ The largest error in the line, in eps of the type. Rounding the exact result cos
 ## Method
 
 `python tools/render_accuracy.py` writes this page. It ran on {machine},
-with NumPy {np.__version__}, PyTorch {torch.__version__} and JAX {jax.__version__}. No GPU was measured, and the \
-libraries use
-other algorithms there.
+with NumPy {np.__version__}, PyTorch {torch.__version__} and JAX {jax.__version__}.
+No GPU was measured, and the libraries use other algorithms there.
 
 - Every library gets the same stored input and returns its type. The reference is a pairwise scan
   of that input in `np.longdouble`, which has at least 11 more bits than float64.
