@@ -98,9 +98,9 @@ def test_types_that_paddle_cannot_move_itself(dtype):
     assert finals.tolist() == [6, 6, 16]
 
 
-def test_a_0d_out_of_a_type_that_paddle_cannot_reshape():
+def test_a_0d_input_of_a_type_that_paddle_cannot_reshape():
     whole = paddle.zeros([2], "int32")
-    out = whole[1].view(paddle.uint32)
+    out = whole[1:].view(paddle.uint32)
     sf.cumsum(PADDLE.array(np.array(3, "uint32")), dtype="uint32", where=[True], out=out)
     assert whole.tolist() == [0, 3]
 
