@@ -46,6 +46,7 @@ PEER_STYLES = {
     "accelerated-scan": ("#0c8599", "*"),
     "cupy": ("#2f9e44", "P"),
     "cub": ("#343a40", "X"),
+    "paddle": ("#8d6e63", "p"),
 }
 
 METHOD = f"""\
