@@ -50,7 +50,8 @@ class GpuBackend(Backend):
         if fourfold is None or len(dims) > 1 or set(strides[:count]) != {1} or size < 4:
             return self._map(program, dims)
         tail = size % 4
-        bulk = self._map(fourfold, (Dim(size // 4, tuple(4 * step for step in strides)),)).run
+        fours = Dim(size // 4, tuple(4 * step for step in strides))
+        bulk = self._map(fourfold, (fours,), packed=True).run
         rest = self._map(program, (Dim(tail, strides),)).run if tail else None
         whole = functools.cache(lambda: self._map(program, dims).run)
 
@@ -63,11 +64,11 @@ class GpuBackend(Backend):
 
         return Launch(run)
 
-    def _map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
+    def _map(self, program: MapProgram, dims: tuple[Dim, ...], *, packed: bool = False) -> Launch:
         arrays = program.operands.arrays
         named, transposes = elementwise.name_dims(program, dims)
         widest = max(storage.itemsize for storage in arrays)
-        tile = tuning.map_tile(program, named[STACK].size, named[LANE].size, transposes)
+        tile = tuning.map_tile(program, named[STACK].size, named[LANE].size, transposes, packed)
         # One vector length for all operands, so that no element changes threads.
         accesses = tuple(
             classify(operand, storage, named, tile.extents, VECTOR_BYTES // widest)

@@ -116,7 +116,10 @@ def setting_for(work: Work, schedule: str) -> Setting:
     return setting._replace(registers=128) if has_wide_state else setting
 
 
-def map_setting(itemsize: int, vetoes: bool) -> Setting:
+def map_setting(itemsize: int, vetoes: bool, packed: bool) -> Setting:
+    """`packed` means that each element is a word of four float8 numbers."""
+    if vetoes and packed:
+        return Setting(run=4, warps=8)
     if vetoes:
         return Setting(run=8 if itemsize <= 2 else min(128 // itemsize, 16), warps=8)
     return Setting(run=32 if itemsize == 1 else min(128 // itemsize, 16), warps=4)

@@ -147,9 +147,11 @@ def _short_tile(setting: Setting, length: int, lanes: int) -> Tile | None:
     return Tile(run, members, columns, teams // columns, setting.warps)
 
 
-def map_tile(program: MapProgram, rows: int, columns: int, transposes: bool) -> MapTile:
+def map_tile(
+    program: MapProgram, rows: int, columns: int, transposes: bool, packed: bool = False
+) -> MapTile:
     widest = max(storage.itemsize for storage in program.operands.arrays)
-    run, warps, *_ = map_setting(widest, program.vetoes)
+    run, warps, *_ = map_setting(widest, program.vetoes, packed)
     size = warps * _WARP * run
     if rows == 1:
         return MapTile(1, size, warps)
