@@ -10,6 +10,7 @@ from typing import NamedTuple
 from scanforge._dtypes import DType, narrowed
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array, Device, Library, Run, Scalar, Spec
+from scanforge._engine.pages import ask_for_huge_pages, deserves_huge_pages
 from scanforge._layout import Shape, dense_strides
 from scanforge._operators.elementwise import Cast
 from scanforge._operators.encoding import Encoding
@@ -31,9 +32,13 @@ class Script(NamedTuple):
     spares: tuple[int, ...]
     # Each word is an offset from one of the addresses that `play` takes.
     launches: tuple[tuple[Run, tuple[tuple[int, int], ...]], ...]
+    # Which of those addresses are of large new buffers on the host, and their bytes.
+    large: tuple[tuple[int, int], ...]
 
     def play(self, addresses: Sequence[int], stream: int) -> None:
         """The addresses are 0, then those of the inputs, the results and the spares."""
+        for place, size in self.large:
+            ask_for_huge_pages(addresses[place], size)
         for run, words in self.launches:
             run([addresses[base] + offset for base, offset in words], stream)
 
@@ -66,8 +71,13 @@ def rehearse(
 
     return Script(
         tuple(Buffer(array.spec.shape, array.spec.dtype) for array in results),
-        tuple(array.spec.size * array.spec.dtype.itemsize for array in spares),
+        tuple(array.bytes for array in spares),
         tuple((run, tuple(map(located, words))) for run, words in stage.launches),
+        tuple(
+            (places[array.address], array.bytes)
+            for array in (*results, *spares)
+            if device.kind == "cpu" and deserves_huge_pages(array.bytes)
+        ),
     )
 
 
@@ -75,6 +85,10 @@ def rehearse(
 class _StandIn:
     spec: Spec
     address: int
+
+    @property
+    def bytes(self) -> int:
+        return self.spec.size * self.spec.dtype.itemsize
 
     def __getitem__(self, part: slice) -> _StandIn:
         (size,), (stride,) = self.spec.shape, self.spec.strides

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import paddle
 
 from scanforge._dtypes import BY_NAME, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
+from scanforge._engine.pages import on_huge_pages
 from scanforge._engine.scalars import numpy_dtype
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.numpy_arrays import NUMPY
@@ -77,7 +79,10 @@ class Paddle(Framework):
             signed = self.allocator(shape, order, OURS[SIGNED[theirs]], device)
             return lambda: reinterpreted(signed(), theirs)
         # `paddle.empty` takes three times as long.
+        allocate: Callable[[], Array]
         allocate = functools.partial(paddle._C_ops.empty, list(shape), theirs, _place(device))
+        if device == CPU:
+            allocate = on_huge_pages(allocate, self.address, math.prod(shape) * dtype.itemsize)
         spread = [dimension for dimension in order if shape[dimension] > 1]
         if spread == sorted(spread) or 0 in shape:
             return allocate

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 
 from scanforge._dtypes import BY_NAME, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spec
+from scanforge._engine.pages import on_huge_pages
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.torch_autograd import TorchCalculus
 from scanforge._layout import Shape, dense_strides
@@ -91,7 +93,8 @@ class Torch(Framework):
         layout = tuple(shape), dense_strides(shape, order, 1)
         type = getattr(torch, dtype.name)
         if device == CPU:
-            return functools.partial(_guards._empty_strided_cpu, *layout, type)
+            on_host = functools.partial(_guards._empty_strided_cpu, *layout, type)
+            return on_huge_pages(on_host, self.address, math.prod(shape) * dtype.itemsize)
         anywhere = functools.partial(
             torch.empty_strided, *layout, dtype=type, device=_torch_device(device)
         )

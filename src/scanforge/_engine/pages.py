@@ -1,0 +1,49 @@
+"""Asks Linux for huge pages behind large new arrays, as NumPy does for its own.
+
+Faulting in a result's small pages takes several times as long as computing it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+from collections.abc import Callable
+
+from scanforge._engine.arrays import Array
+
+_HUGE_PAGE_BYTES = 2**21
+_ADVICE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
+_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)(
+    ("madvise", ctypes.CDLL(None))
+)
+
+
+def deserves_huge_pages(size: int) -> bool:
+    return (
+        size >= 2 * _HUGE_PAGE_BYTES
+        and _ADVICE is not None
+        and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0"
+    )
+
+
+def ask_for_huge_pages(address: int, size: int) -> None:
+    """Only for those that lie wholly inside the array. A refusal costs nothing but speed."""
+    start = address + -address % _HUGE_PAGE_BYTES
+    end = address + size - (address + size) % _HUGE_PAGE_BYTES
+    _madvise(start, end - start, _ADVICE)
+
+
+def on_huge_pages(
+    allocate: Callable[[], Array], address: Callable[[Array], int], size: int
+) -> Callable[[], Array]:
+    """Wraps an allocator of `size` bytes of host memory."""
+    if not deserves_huge_pages(size):
+        return allocate
+
+    def allocate_and_ask() -> Array:
+        array = allocate()
+        ask_for_huge_pages(address(array), size)
+        return array
+
+    return allocate_and_ask
