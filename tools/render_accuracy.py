@@ -84,7 +84,8 @@ def results(function: str, x: np.ndarray) -> Iterator[tuple[str, Any]]:
         a = np.full_like(x, GATE)
         yield "scanforge", sf.linear_recurrence(a, x)
         yield "JAX", jax.jit(lambda *ab: jax.lax.associative_scan(compose, ab)[1])(a, x)
-        yield LOOP, jax.lax.scan(lambda h, b: (GATE * h + b,) * 2, np.zeros((), x.dtype), x)[1]
+        gate = x.dtype.type(GATE)
+        yield LOOP, np.fromiter(itertools.accumulate(x, lambda h, b: gate * h + b), x.dtype)
         return
     is_sum = function == "cumsum"
     tensor = torch.from_numpy(x.astype(np.float64)).to(getattr(torch, x.dtype.name))
@@ -175,8 +176,8 @@ No GPU was measured, and the libraries use other algorithms there.
   of that input in `np.longdouble`, which has at least 11 more bits than float64.
 - Errors are relative to the result, and for `logcumsumexp` to max(1, abs(result)).
 - NumPy's scans are `np.add.accumulate` and `np.logaddexp.accumulate`.
-- NumPy and PyTorch have no recurrence. JAX's is `lax.associative_scan`, and the plain loop is
-  `lax.scan` in the input's type.
+- NumPy and PyTorch have no recurrence. JAX's is `lax.associative_scan`, and the plain loop rounds
+  each product and sum to the input's type.
 """
 
 
