@@ -171,6 +171,8 @@ def check_family(dice, memory):
         x = memory.place(x, may_repeat=may_repeat)
 
     first, *others = memory.call(getattr(sf, scan), *gates, x, **options)
+    if options.get("return_indices"):
+        others[0] = course.as_lines(others[0])
     results = (course.as_lines(first), *others) if others else course.as_lines(first)
     options = {name: value for name, value in values_of(options).items() if name != "out"}
     operands = values_of([*gates, x])
