@@ -310,6 +310,40 @@ def test_bad_calls_are_refused_before_anything_is_computed():
         sf.cumsum(x, method="blelloch")
 
 
+@pytest.mark.parametrize(("module", "library"), [("jax.numpy", "JAX"), ("torch", "PyTorch")])
+def test_other_libraries_are_refused_as_operands_and_as_chunks(module, library):
+    xp, x = pytest.importorskip(module), da.ones(4, chunks=2)
+    other = xp.ones(4)
+    for call in (
+        lambda: sf.cumsum(x, where=other > 0),
+        lambda: sf.cumsum(other, initial=x[0]),
+        lambda: sf.linear_recurrence(other, x),
+        lambda: sf.nextafter(x, other),
+        lambda: sf.all_finite([other, x]),
+    ):
+        with refused(library, "Dask", error=TypeError):
+            call()
+    foreign = da.Array(x.dask, x.name, x.chunks, meta=x._meta)
+    foreign._meta = other[:0]
+    for function in (sf.cumsum, sf.isnan):
+        with refused("NumPy or CuPy chunks", error=TypeError):
+            function(foreign)
+    assert_equal(sf.cumsum(x, offsets=xp.asarray([0, 1, 4])).compute(), np.array([1.0, 1, 2, 3]))
+
+
+def test_the_array_api_functions_stay_lazy():
+    x, api = da.from_array(np.array([1.0, 2, inf]), 2), sf.array_api
+    for result, expected in (
+        (api.cumulative_sum(x, include_initial=True), [0, 1, 3, inf]),
+        (api.cumulative_prod(x), [1, 2, inf]),
+        (api.isnan(x), [False] * 3),
+        (api.isinf(x), [False, False, True]),
+        (api.isfinite(x), [True, True, False]),
+        (api.nextafter(x, inf), [1 + 2**-52, 2 + 2**-51, inf]),
+    ):
+        assert_identical(result.compute(), np.array(expected))
+
+
 def test_a_chunk_of_another_shape_than_declared_is_an_error():
     for length in (1, 3):
         x = da.ones(8, chunks=4).map_blocks(lambda chunk, n=length: chunk[:n], dtype=float)

@@ -16,6 +16,8 @@ _Array: _typing.TypeAlias = _typing.Any
 # How the unsigned types of PyTorch and Paddle print; the other libraries keep the sign unasked.
 # `torch.compile` could not trace a question to the adapter.
 _UNSIGNED = ("torch.uint", "<DataType.UINT")
+# The second admits NumPy's scalars, which it returns where the standard has 0-d arrays.
+_ARRAY_MARKS = ("__dlpack__", "__array_namespace__", "__dask_graph__")
 
 
 @_left_alone
@@ -72,8 +74,7 @@ def nextafter(x1: _Array, x2: _Array, /) -> _Array:
 
 
 def _checked(x: _Array, name: str = "x") -> _Array:
-    # NumPy returns scalars where the standard has 0-d arrays.
-    if not (hasattr(x, "__dlpack__") or hasattr(x, "__array_namespace__") or _framework_of(x)):
+    if not (any(hasattr(x, mark) for mark in _ARRAY_MARKS) or _framework_of(x)):
         raise TypeError(f"{name} must be an array, not {_type_name(x)}; convert it with asarray")
     return x
 

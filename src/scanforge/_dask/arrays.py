@@ -17,6 +17,7 @@ from scanforge._layout import Shape, padded
 
 Lazy = Any
 Chunks = tuple[tuple[int, ...], ...]
+_CHUNK_LIBRARIES = ("NumPy", "CuPy")
 
 
 def is_lazy(value: object) -> bool:
@@ -30,8 +31,17 @@ def model(value: Any, name: str) -> Any:
             f"{name} is a {type_name(value)} of Dask arrays; join them with dask.array.stack"
         )
     if not is_lazy(value):
+        framework = framework_of(value)
+        if framework and framework.name not in _CHUNK_LIBRARIES:
+            raise TypeError(
+                f"{name} is a {framework.name} array, which does not mix with Dask arrays; "
+                "convert it to NumPy or CuPy"
+            )
         return value
-    if framework_of(value._meta) is None and value.ndim:
+    framework = framework_of(value._meta)
+    # The model of a 0-d array may be a scalar.
+    is_supported = framework.name in _CHUNK_LIBRARIES if framework else not value.ndim
+    if not is_supported:
         raise TypeError(
             f"{name} has chunks of type {type_name(value._meta)}; pass NumPy or CuPy chunks"
         )
