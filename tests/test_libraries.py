@@ -95,6 +95,23 @@ def test_numbers_and_lists_join_the_arrays(here):
     here.check("linear_recurrence", 0.5, x, axis=1, initial=2.0, where=skips, offsets=offsets)
 
 
+def test_a_list_is_not_rounded_to_the_default_float_on_its_way_to_float64(here):
+    x, keep = floats(0.1), np.ones(1, bool)
+    assert_equal(here.run(lambda x: sf.ulp_distance(x, [0.1]), x), np.array([0]))
+    assert_identical(here.run(lambda x: sf.nextafter([0.1], x), x), x)
+    assert_identical(here.run(sf.nextafter, floats(1), [1 + 1e-9]), floats(1 + 2**-52))
+    assert_identical(here.run(sf.cumsum, [0.1], where=keep, dtype="float64"), x)
+    options = {"identity": 0, "where": keep, "dtype": "float64"}
+    assert_identical(here.run(sf.associative_scan, lambda a, b: a + b, [0.1], **options), x)
+
+
+def test_a_list_that_would_lose_a_gradient_is_refused(differentiable):
+    with refused("initial", "stack", error=ValueError):
+        differentiable.gradient(lambda x: sf.cumsum(x, 1, initial=[x[0, 0]] * 2), np.ones((2, 3)))
+    with refused("x", "stack", error=ValueError):
+        differentiable.gradient(lambda x: sf.cumsum([[1.0], (x[0],)]), np.ones(3))
+
+
 def test_gates_broadcast_and_may_be_logarithms(here):
     here.check("linear_recurrence", -abs(sample((3, 1))), sample(ROWS), axis=1, log_a=True)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from scanforge._frameworks.base import Framework
 from scanforge._layout import Shape
 
 PYTHON_NUMBERS = (bool, int, float, complex)
+_MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
 
 
 class Home:
@@ -104,10 +105,27 @@ def _as_ndarray(value: Any, name: str) -> Any:
             f"{name} must be an array of NumPy, PyTorch, JAX, CuPy, Paddle or Dask, a number or "
             f"a list of numbers, not {type_name(value)}"
         )
+    if isinstance(value, list | tuple) and _holds_variable(value):
+        raise ValueError(
+            f"{name} is a {type_name(value)} of arrays that are traced or record a gradient, "
+            "which would be lost; stack them into one array"
+        )
     try:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} must be a rectangular list of numbers: {error}") from None
+
+
+def _holds_variable(values: Sequence[Any], depth: int = 0) -> bool:
+    if set(map(type, values)).issubset(PYTHON_NUMBERS) or depth > _MOST_DIMENSIONS:
+        return False
+    for value in values:
+        framework = framework_of(value)
+        if framework and framework.ops.records(value):
+            return True
+        if isinstance(value, list | tuple) and _holds_variable(value, depth + 1):
+            return True
+    return False
 
 
 def type_name(value: object) -> str:

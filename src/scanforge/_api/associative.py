@@ -73,8 +73,11 @@ def associative_scan(
     outs = {} if out is None else _members(out, "out", xs)
     home = Home((*given.items(), *starts.items(), *outs.items(), *limits.members))
 
-    arrays = {name: home.array(x, name) for name, x in given.items()}
     dtypes = [None] * len(given) if dtype is None else _members(dtype, "dtype", xs).values()
+    arrays = {
+        name: home.array(x, name, exact=wanted is not None)
+        for (name, x), wanted in zip(given.items(), dtypes, strict=True)
+    }
     results = tuple(
         _result_type(home, name, spec.dtype, wanted)
         for (name, (_, spec)), wanted in zip(arrays.items(), dtypes, strict=True)

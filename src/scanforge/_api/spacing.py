@@ -110,6 +110,10 @@ def _float_pair(home: Home, values: dict[str, Any]) -> tuple[list[Argument], DTy
         bits = np.array(to_scalar(numbers.pop("x"), FLOAT64).words[0], np.uint64)
         arrays["x"] = home.array(bits.view(np.float64)[()], "x")
     dtype, shape = _common(home.framework, *((name, spec) for name, (_, spec) in arrays.items()))
+    for name, (_, spec) in arrays.items():
+        # A list counts as the library's default type, but is not rounded to it.
+        if spec.dtype is not dtype and isinstance(values[name], list | tuple):
+            arrays[name] = home.array(values[name], name, exact=True)
     arguments: list[Argument] = [
         arrays.get(name) or (to_scalar(numbers[name], dtype), dtype) for name in values
     ]

@@ -67,7 +67,7 @@ def call_unary(
 
     limits, flags = Restrictions(where, segments, offsets), scan_options.checked_flags(flags)
     home = Home((("x", x), ("initial", initial), ("out", out), *limits.members))
-    x, spec = home.array(x, "x")
+    x, spec = home.array(x, "x", exact=dtype is not None)
     job = _job(function, x, spec, axis, _type(function, home.framework, spec, dtype))
     if flag(return_indices, "return_indices"):
         job = _with_indices(job, spec, reverse=flags[0])
