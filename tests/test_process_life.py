@@ -163,7 +163,7 @@ except KeyboardInterrupt:
 @linux_only
 @pytest.mark.parametrize("calls", [2000, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_calls_with_changing_shapes_leak_nothing(calls):
-    """Counted from when the caches, which are bounded, are full."""
+    """Both counts find the bounded caches full of the same plans: larger sizes take more ints."""
     source = f"""
 import gc
 sf.set_num_threads(3)
@@ -186,10 +186,11 @@ def usage_after(numbers):
 
 usage_after(range(4500 + {calls} - 250, 4500 + {calls}))  # compiles for the largest shapes
 before = usage_after(range(4500))
-print(*usage_after(range(4500, 4500 + {calls})) - before)
+usage_after(range(4500, 4500 + {calls}))
+print(*usage_after(range(4500)) - before)
 """
     printed = finish(start_python("-c", PRELUDE + source), timeout=1200)
     objects, resident, handles = map(int, printed.split())
-    assert objects < 1000
+    assert objects < 100
     assert resident < 4 * 2**20
     assert handles == 0
