@@ -109,10 +109,10 @@ def _types(dice, memory, scan):
     return dtype, "uint64" if is_unsigned else "int64", False
 
 
-def _factors(dice, course, shape, dtype, result):
+def _factors(dice, course, shape, dtype, result, *, has_room=True):
     """Also whether any one of them may be repeated along the axis."""
     may_swing = {dtype, result} <= set(INEXACT) and shape == course.shape and shape
-    if may_swing and "where" not in course.options and dice.chance(0.2):
+    if may_swing and "where" not in course.options and dice.chance(0.2) and has_room:
         return values.swinging_factors(dice, shape, course.axis, dtype, result), False
     return values.factors(dice, shape, dtype, result, course.length), True
 
@@ -120,6 +120,8 @@ def _factors(dice, course, shape, dtype, result):
 @quietly
 def _gates(dice, memory, course, dtype, result):
     options = course.options
+    # With wide integers for terms, gates that swing would make the exact result overflow.
+    has_room = dtype not in INTEGERS or np.dtype(dtype).itemsize < 4
     if dice.chance(0.15):
         return dice.vary([0.5, -0.999, 1.0, 0.0])
     if "dtype" in options:
@@ -134,7 +136,7 @@ def _gates(dice, memory, course, dtype, result):
         decays = -dice.fill.random(shape) * min(dice.vary([1, 8]) / (course.length + 1), 1)
         turns = 1j * dice.fill.standard_normal(shape) if dtype in COMPLEXES else 0
         return memory.place(np.asarray(decays + turns).astype(dtype))
-    gates, may_repeat = _factors(dice, course, shape, dtype, result)
+    gates, may_repeat = _factors(dice, course, shape, dtype, result, has_room=has_room)
     return memory.place(gates, may_repeat=may_repeat)
 
 
