@@ -15,7 +15,7 @@ from scanforge._dtypes import BY_NAME
 from scanforge._engine.arrays import ANY_GPU, CACHE_SIZE, META, Array, Device, Scalar
 from scanforge._engine.rehearsal import Buffer, Script, rehearse
 from scanforge._engine.scalars import numpy_dtype
-from scanforge._frameworks import jax_ffi
+from scanforge._frameworks import jax_exit, jax_ffi
 from scanforge._layout import Shape
 
 # Our kind of device for each of JAX's platforms.
@@ -58,6 +58,8 @@ class Step:
 
     def launch(self, platform: str, *arrays: Array) -> Arrays:
         """The custom call. XLA owns its working memory too, as further results."""
+        if platform == "cpu":
+            jax_exit.finish_programs_at_exit()
         script = self._call(arrays).needs(KINDS[platform])
         types = [jax.ShapeDtypeStruct(shape, numpy_dtype(dtype)) for shape, dtype in script.results]
         types += [jax.ShapeDtypeStruct((size,), np.uint8) for size in script.spares]
