@@ -13,6 +13,7 @@ from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, type_na
 from scanforge._api.capture import capturable
 from scanforge._api.scan_call import Job, call_scan
 from scanforge._api.scan_options import EVERY_KIND, Restrictions
+from scanforge._derivatives.rule import Arrays
 from scanforge._derivatives.scan import NoRule
 from scanforge._dtypes import DType
 from scanforge._frameworks import framework_of
@@ -54,13 +55,7 @@ def associative_scan(
     The other arguments are those of `cumsum`. If `xs` is a tuple, so are the arguments and the
     result of `combine`, `identity`, `initial`, `dtype`, `out`, the values and the final value.
     """
-    with _first_use.lock:
-        from scanforge._tracing import custom_operator
-
-    if not callable(combine):
-        raise TypeError(f"combine must be a function of two arguments, not {type_name(combine)}")
-    if isinstance(xs, tuple) and not xs:
-        raise ValueError("xs is an empty tuple; pass at least one array")
+    _check_operands(combine, xs)
     if isinstance(xs, list) and isinstance(identity, tuple | list):
         raise TypeError(
             "identity has several parts, but xs is a list, which counts as one array; "
@@ -72,7 +67,25 @@ def associative_scan(
     starts = {} if initial is None else _members(initial, "initial", xs)
     outs = {} if out is None else _members(out, "out", xs)
     home = Home((*given.items(), *starts.items(), *outs.items(), *limits.members))
+    job, result = _job(home, combine, xs, identity, dtype, axis)
+    return result(*call_scan(home, job, flags, limits, starts, outs))
 
+
+def _check_operands(combine: object, xs: object) -> None:
+    if not callable(combine):
+        raise TypeError(f"combine must be a function of two arguments, not {type_name(combine)}")
+    if isinstance(xs, tuple) and not xs:
+        raise ValueError("xs is an empty tuple; pass at least one array")
+
+
+def _job(
+    home: Home, combine: Callable[..., Any], xs: Any, identity: Any, dtype: Any, axis: int | None
+) -> tuple[Job, Callable[[Arrays, Arrays], Any]]:
+    """Also what gives the values and the finals the form of `xs`."""
+    with _first_use.lock:
+        from scanforge._tracing import custom_operator
+
+    given = _members(xs, "xs", xs)
     dtypes = [None] * len(given) if dtype is None else _members(dtype, "dtype", xs).values()
     arrays = {
         name: home.array(x, name, exact=wanted is not None)
@@ -86,17 +99,17 @@ def associative_scan(
     scan_options.require_axis(_NAME, axis, shape)
     axis = scan_options.axis_within(_NAME, axis, shape)
     named = zip(_members(identity, "identity", xs).items(), results, strict=True)
-    numbers = tuple(_identity(value, name, result) for (name, value), result in named)
+    numbers = tuple(_identity(value, name, type) for (name, value), type in named)
 
     pack = getattr(xs, "_make", tuple) if isinstance(xs, tuple) else None  # keeps a named tuple
     operator, constants = custom_operator(combine, results, numbers, pack)
     inputs = (*(array for array, _ in arrays.values()), *constants)
-    job = Job(operator, NoRule, inputs, shape, axis, results, numbers)
-    values, finals = (
-        pack(part) if pack else part and part[0]
-        for part in call_scan(home, job, flags, limits, starts, outs)
-    )
-    return (values, finals) if return_final else values
+
+    def result(*groups: Arrays) -> Any:
+        packed = [pack(group) if pack else group[0] for group in groups if group]
+        return tuple(packed) if len(packed) > 1 else packed[0]
+
+    return Job(operator, NoRule, inputs, shape, axis, results, numbers), result
 
 
 def _members(value: Any, name: str, xs: Any) -> dict[str, Any]:

@@ -10,12 +10,11 @@ import numpy as np
 import numpy.typing as npt
 
 from scanforge._api import associative, recurrence, restrictions, scan_options, scans, unary_scan
-from scanforge._api.arguments import Home, common_shape, flag, type_name
+from scanforge._api.arguments import Home, flag
 from scanforge._api.restrictions import Offsets
 from scanforge._api.scan_call import Job, _checked_starts, named, single_result
 from scanforge._api.scan_options import Flags, Restrictions
 from scanforge._derivatives.rule import Arrays
-from scanforge._derivatives.scan import NoRule
 from scanforge._engine.arrays import Array
 from scanforge._frameworks import framework_of
 from scanforge._layout import resized, without_item
@@ -66,14 +65,17 @@ def checked_call(
     home = Home((*operands.items(), *initial.items(), *outs.items(), *limits.members))
     result: Callable[[Arrays, Arrays], Any] = single_result
     if name == "associative_scan":
-        job, result = _custom_job(home, given, operands, axis)
+        combine, xs = given["combine"], given["xs"]
+        associative._check_operands(combine, xs)
+        job, result = associative._job(home, combine, xs, given["identity"], given["dtype"], axis)
     elif name == "linear_recurrence":
         log_a = flag(given["log_a"], "log_a")
         job = recurrence._job_for(home, operands, axis, given["dtype"], log_a)
         if not (initial or limits.segments is limits.offsets is None):
             initial = {"initial": 0}  # a bare restart would drop the first gate, even a NaN
     else:
-        job = _unary_job(home, name, given, axis, reverse=flags[0])
+        x, dtype, indices = given["x"], given["dtype"], given.get("return_indices", False)
+        job = unary_scan._job_for(_UNARY[name], home, x, axis, dtype, indices, reverse=flags[0])
 
     restrictions.check_combination(limits, flags)
     mask = None
@@ -103,53 +105,6 @@ def _members(name: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         else associative._members(given[key], key, given["xs"])
         for key in ("xs", "initial", "out")
     )
-
-
-def _unary_job(
-    home: Home, name: str, given: Mapping[str, Any], axis: int | None, reverse: bool
-) -> Job:
-    function, (x, spec) = _UNARY[name], home.array(given["x"], "x")
-    dtype = unary_scan._type(function, home.framework, spec, given["dtype"])
-    job = unary_scan._job(function, x, spec, axis, dtype)
-    if flag(given.get("return_indices", False), "return_indices"):
-        return unary_scan._with_indices(job, spec, reverse=reverse)
-    return job
-
-
-def _custom_job(
-    home: Home, given: Mapping[str, Any], operands: Mapping[str, Any], axis: int | None
-) -> tuple[Job, Callable[[Arrays, Arrays], Any]]:
-    from scanforge._tracing import custom_operator
-
-    combine, xs, dtype = given["combine"], given["xs"], given["dtype"]
-    if not callable(combine):
-        raise TypeError(f"combine must be a function of two arguments, not {type_name(combine)}")
-    if not operands:
-        raise ValueError("xs is an empty tuple; pass at least one array")
-    arrays = {name: home.array(x, name) for name, x in operands.items()}
-    wanted = (
-        [None] * len(arrays) if dtype is None else associative._members(dtype, "dtype", xs).values()
-    )
-    types = tuple(
-        associative._result_type(home, name, spec.dtype, one)
-        for (name, (_, spec)), one in zip(arrays.items(), wanted, strict=True)
-    )
-    shape = common_shape({name: spec.shape for name, (_, spec) in arrays.items()})
-    scan_options.require_axis("associative_scan", axis, shape)
-    axis = scan_options.axis_within("associative_scan", axis, shape)
-    identity = zip(
-        associative._members(given["identity"], "identity", xs).items(), types, strict=True
-    )
-    numbers = tuple(associative._identity(value, name, type) for (name, value), type in identity)
-    pack = getattr(xs, "_make", tuple) if isinstance(xs, tuple) else None
-    operator, constants = custom_operator(combine, types, numbers, pack)
-
-    def result(*groups: Arrays) -> Any:
-        packed = [pack(group) if pack else group[0] for group in groups if group]
-        return tuple(packed) if len(packed) > 1 else packed[0]
-
-    inputs = (*(array for array, _ in arrays.values()), *constants)
-    return Job(operator, NoRule, inputs, shape, axis, types, numbers), result
 
 
 def _checked_ids(home: Home, segments: Any, job: Job) -> Array:

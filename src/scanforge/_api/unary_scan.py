@@ -67,13 +67,27 @@ def call_unary(
 
     limits, flags = Restrictions(where, segments, offsets), scan_options.checked_flags(flags)
     home = Home((("x", x), ("initial", initial), ("out", out), *limits.members))
-    x, spec = home.array(x, "x", exact=dtype is not None)
-    job = _job(function, x, spec, axis, _type(function, home.framework, spec, dtype))
-    if flag(return_indices, "return_indices"):
-        job = _with_indices(job, spec, reverse=flags[0])
+    job = _job_for(function, home, x, axis, dtype, return_indices, reverse=flags[0])
     return single_result(
         *call_scan(home, job, flags, limits, named("initial", initial), named("out", out))
     )
+
+
+def _job_for(
+    function: ScanFunction,
+    home: Home,
+    x: Any,
+    axis: int | None,
+    dtype: object,
+    return_indices: object,
+    *,
+    reverse: bool,
+) -> Job:
+    x, spec = home.array(x, "x", exact=dtype is not None)
+    job = _job(function, x, spec, axis, _type(function, home.framework, spec, dtype))
+    if flag(return_indices, "return_indices"):
+        return _with_indices(job, spec, reverse=reverse)
+    return job
 
 
 def _type(function: ScanFunction, framework: Framework, x: Spec, dtype: object) -> DType:
