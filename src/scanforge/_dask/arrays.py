@@ -24,12 +24,16 @@ def is_lazy(value: object) -> bool:
     return isinstance(value, da.Array)
 
 
-def model(value: Any, name: str) -> Any:
-    """For a Dask array, an array of its chunks' library and type; anything else as it is."""
+def refuse_lazy_members(value: Any, name: str) -> None:
     if isinstance(value, list | tuple) and any(map(is_lazy, value)):
         raise TypeError(
             f"{name} is a {type_name(value)} of Dask arrays; join them with dask.array.stack"
         )
+
+
+def model(value: Any, name: str) -> Any:
+    """For a Dask array, an array of its chunks' library and type; other operands as they are."""
+    refuse_lazy_members(value, name)
     if not is_lazy(value):
         framework = framework_of(value)
         if framework and framework.name not in _CHUNK_LIBRARIES:

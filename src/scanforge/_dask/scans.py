@@ -72,7 +72,8 @@ class _StandIns:
                     f"{name} is a Dask array, but its values are needed to build the graph; "
                     f"pass {name}.compute()"
                 )
-            return value if framework_of(value) else arrays.model(value, name)
+            arrays.refuse_lazy_members(value, name)
+            return value
         arrays.require_known_sizes(value, name)
         model = arrays.model(value, name)
         if not framework_of(model) or isinstance(model, (*PYTHON_NUMBERS, np.generic)):
