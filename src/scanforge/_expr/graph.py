@@ -124,6 +124,9 @@ class Value:
         return self if type is self.type else Value("bitcast", type, (self,))
 
 
+State = tuple[Value, ...]
+
+
 def const(number: float, type: DType) -> Value:
     """A constant. Integers wrap into the type's range; the back end rounds floats."""
     if type is BOOL:

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from scanforge._dtypes import FLOAT32, FLOAT64, DType
+from scanforge._expr.graph import State as State
 from scanforge._expr.graph import Value
+from scanforge._expr.order import Order
 
-State = tuple[Value, ...]
 # One array element as stored: one node for each part of its Storage.
 Element = tuple[Value, ...]
 
@@ -91,6 +92,16 @@ class ScanProgram(ABC):
     @abstractmethod
     def heavy(self) -> bool:
         """Whether `combine` costs much more than an addition."""
+
+    @property
+    def sequential(self) -> bool:
+        """Whether `combine` is not associative, so that each line is a left fold from its start."""
+        return False
+
+    @property
+    def order(self) -> Order | None:
+        """If given, `emit` and `end` must see states whose levels follow one another."""
+        return None
 
     @abstractmethod
     def identity(self) -> State:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scanforge._dtypes import FLOAT64, INT64
+from scanforge._expr.order import Order
 from scanforge._expr.program import (
     Element,
     MapProgram,
@@ -53,6 +54,14 @@ class _Altered(ScanProgram):
     @property
     def heavy(self) -> bool:
         return self.scan.heavy
+
+    @property
+    def sequential(self) -> bool:
+        return self.scan.sequential
+
+    @property
+    def order(self) -> Order | None:
+        return self.scan.order
 
     def identity(self) -> State:
         return self.scan.identity()

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from scanforge._dtypes import BOOL, COMPLEX128, FLOAT32, FLOAT64, UINT8, DType
-from scanforge._expr.graph import const
+from scanforge._expr.conversions import convert
+from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
+from scanforge._expr.order import Moves, Order
 from scanforge._expr.program import State
 from scanforge._operators.scan import ScanOperator
 
 
-class Sum(ScanOperator):
+class Sum(ScanOperator, Order):
+    is_monotone = True
+
+    @property
+    def order(self) -> Order | None:
+        return self if self.dtype.kind == "float" else None
+
     @property
     def state_type(self) -> DType:
         if self.dtype.kind == "complex":
@@ -36,3 +44,12 @@ class Sum(ScanOperator):
 
     def finish(self, state: State) -> tuple[Number, ...]:
         return (state,)
+
+    def level(self, state: State) -> Value:
+        return convert(state, self.state_type, self.dtype)[0]
+
+    def moves(self, stretch: State, level: Value) -> Moves:
+        return Moves(~(stretch[0] <= 0), ~(stretch[0] >= 0))
+
+    def state_at(self, level: Value) -> State:
+        return self.lift((level,))

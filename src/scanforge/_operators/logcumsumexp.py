@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from scanforge._dtypes import DType, at_least_float32
+from scanforge._dtypes import BOOL, DType, at_least_float32
 from scanforge._expr import numbers
 from scanforge._expr.elementary import (
     add_logarithms,
@@ -18,6 +18,7 @@ from scanforge._expr.elementary import (
 )
 from scanforge._expr.graph import Value, const, fma, isnan, where
 from scanforge._expr.numbers import Number
+from scanforge._expr.order import Moves, Order
 from scanforge._expr.program import State
 from scanforge._operators.scan import ScanOperator
 
@@ -42,8 +43,12 @@ class ExponentialOperator(ScanOperator):
         return tuple(const(value, self.state_type.part) for value in values)
 
 
-class LogSumExp(ExponentialOperator):
+class LogSumExp(ExponentialOperator, Order):
     """The state (top, rest) stands for top + log1p(rest)."""
+
+    @property
+    def order(self) -> Order:
+        return self
 
     def identity(self) -> State:
         return self.constants(-inf, 0)
@@ -55,8 +60,17 @@ class LogSumExp(ExponentialOperator):
         return add_logarithms(earlier, later)
 
     def finish(self, state: State) -> tuple[Number, ...]:
+        return ((self.level(state),),)
+
+    def level(self, state: State) -> Value:
         top, rest = state
-        return ((top + log1p(rest),),)
+        return top if rest.op == "const" and not rest.attr else top + log1p(rest)
+
+    def moves(self, stretch: State, level: Value) -> Moves:
+        return Moves(stretch[0].differs(-inf), const(False, BOOL))
+
+    def state_at(self, level: Value) -> State:
+        return self.lift((level,))
 
 
 class ComplexLogSumExp(ExponentialOperator):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from scanforge._dtypes import BOOL, DType
 from scanforge._expr.numbers import Number, choose
+from scanforge._expr.order import Order
 from scanforge._expr.program import State
 from scanforge._operators.scan import ScanOperator
 
@@ -19,6 +20,14 @@ class Masked(ScanOperator):
     @property
     def heavy(self) -> bool:
         return self.inner.heavy
+
+    @property
+    def sequential(self) -> bool:
+        return self.inner.sequential
+
+    @property
+    def order(self) -> Order | None:
+        return self.inner.order
 
     @property
     def state_type(self) -> DType:

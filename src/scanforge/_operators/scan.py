@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from scanforge._dtypes import DType
 from scanforge._expr.numbers import Number
+from scanforge._expr.order import Order
 from scanforge._expr.program import State
 
 
@@ -20,6 +21,16 @@ class ScanOperator(ABC):
     def heavy(self) -> bool:
         """Whether `combine` costs much more than an addition."""
         return False
+
+    @property
+    def sequential(self) -> bool:
+        """Whether `combine` is not associative."""
+        return False
+
+    @property
+    def order(self) -> Order | None:
+        """For operators whose results must keep the order of the exact ones."""
+        return None
 
     @property
     @abstractmethod

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from scanforge._dtypes import DType
 from scanforge._expr.numbers import Number
+from scanforge._expr.order import Order
 from scanforge._expr.program import Element, Operands, ScanProgram, State, Storage
 from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.scan import ScanOperator
@@ -43,6 +44,16 @@ class Scan(ScanProgram):
     @property
     def heavy(self) -> bool:
         return self.operator.heavy
+
+    @property
+    def sequential(self) -> bool:
+        return self.operator.sequential
+
+    @property
+    def order(self) -> Order | None:
+        # A derivative that asks for more digits than the result has wants them as they are.
+        is_result = [output.dtype for output in self.outputs] == [self.operator.dtype]
+        return self.operator.order if is_result else None
 
     def identity(self) -> State:
         return self.operator.identity()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from scanforge._dtypes import UINT32
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number, choose, zero_where
+from scanforge._expr.order import Moves, Order
 from scanforge._expr.program import Element, Operands, State
 from scanforge._operators.marks import HIGHEST, LOWEST, STRAY
 from scanforge._operators.scan_program import Scan, write
@@ -23,6 +25,11 @@ class SegmentedScan(Scan):
     def operands(self) -> Operands:
         inputs, outputs, initial, finals, scalars = super().operands
         return Operands(inputs + initial, outputs + finals, scalars=scalars)
+
+    @property
+    def order(self) -> Order | None:
+        inner = super().order
+        return inner and _SegmentedOrder(inner, self.identity()[-1])
 
     def identity(self) -> State:
         state = self.operator.identity()
@@ -69,6 +76,26 @@ class SegmentedScan(Scan):
     def _split(self, inputs: Sequence[Element]) -> tuple[Value, list[Number]]:
         count = sum(len(source.arrays) for source in self.inputs)
         return inputs[count - 1][0], self.read_initial(inputs[count:])
+
+
+@dataclass(frozen=True)
+class _SegmentedOrder(Order):
+    inner: Order
+    no_boundary: Value
+
+    @property
+    def is_monotone(self) -> bool:
+        return self.inner.is_monotone
+
+    def level(self, state: State) -> Value:
+        return self.inner.level(state[:-1])
+
+    def moves(self, stretch: State, level: Value) -> Moves:
+        restarts = stretch[-1].differs(0)
+        return Moves(*(restarts | way for way in self.inner.moves(stretch[:-1], level)))
+
+    def state_at(self, level: Value) -> State:
+        return (*self.inner.state_at(level), self.no_boundary)
 
 
 def _is_proper(marks: Value, end: int) -> Value:
