@@ -98,7 +98,7 @@ def test_the_peers_recipes_compute_the_same(tmp_path):
 
 def test_numpy_is_the_only_library_needed():
     script = (
-        "import sys; sys.modules.update(torch=None, jax=None, triton=None, cupy=None)\n"
+        "import sys; sys.modules.update(torch=None, jax=None, cupy=None)\n"
         "from scanforge._cli import main\n"
         f"sys.exit(main(['info']) or main({SUMS}))"
     )

@@ -1,7 +1,6 @@
 """JAX's transformations and types. `test_libraries` has what all libraries share."""
 
 import contextlib
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -425,15 +424,20 @@ print("done")
     assert run_python(script, **cold) == "done"
 
 
-def test_a_missing_triton_names_the_command(monkeypatch):
-    from scanforge._backends.gpu import compiler
+def test_a_missing_nvrtc_names_the_command(monkeypatch):
+    from cuda import pathfinder
+
+    from scanforge._backends.gpu import libraries
     from scanforge._engine import devices
 
-    monkeypatch.setitem(sys.modules, "triton", None)
-    for cached in (compiler.triton_version, devices.backend_for):
+    def find_nothing(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", find_nothing)
+    for cached in (libraries.nvrtc_path, devices.backend_for):
         cached.cache_clear()
     devices.forget_plans()
-    with refused("pip install", "triton", error=ImportError):
+    with refused("pip install", "nvidia-cuda-nvrtc", error=ImportError):
         jax.jit(sf.cumprod).trace(np.ones(11)).lower(lowering_platforms=("cuda",))
 
 

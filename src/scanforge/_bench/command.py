@@ -133,12 +133,10 @@ def run(arguments: argparse.Namespace, argv: Sequence[str]) -> int:
 def _choose_device(name: str | None) -> str:
     if name == "cpu":
         return name
-    has_gpu, has_triton = bool(environment.gpus()), is_installed("triton")
+    has_gpu = bool(environment.gpus())
     if name and not has_gpu:
         raise UsageError("--device cuda needs a GPU and a PyTorch built for it; try --device cpu")
-    if name and not has_triton:
-        raise UsageError("--device cuda needs Triton: pip install triton")
-    return "cuda" if has_gpu and has_triton else "cpu"
+    return "cuda" if has_gpu else "cpu"
 
 
 def _choose_peers(names: Sequence[str] | None, device: str) -> tuple[str, ...]:

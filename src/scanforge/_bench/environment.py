@@ -13,9 +13,12 @@ import scanforge
 from scanforge._backends import cpu, disk_cache
 from scanforge._bench.contenders import is_installed
 
-_PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "torch", "triton", "jax", "cupy", "scipy")
-# CuPy is published under one name for each CUDA or ROCm release.
-_OTHER_NAMES = {"cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy-rocm-7-0")}
+_PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "torch", "nvrtc", "jax", "cupy", "scipy")
+# These are published under one name for each CUDA or ROCm release. The last one found counts.
+_OTHER_NAMES = {
+    "cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy-rocm-7-0"),
+    "nvrtc": ("nvidia-cuda-nvrtc-cu12", "nvidia-cuda-nvrtc"),
+}
 
 
 def versions() -> dict[str, str]:

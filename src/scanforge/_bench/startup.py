@@ -57,7 +57,6 @@ def _run(script: str, cache: str) -> list[float]:
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
         "SCANFORGE_CACHE_DIR": os.path.join(cache, "scanforge"),
-        "TRITON_CACHE_DIR": os.path.join(cache, "triton"),
     }
     child = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True

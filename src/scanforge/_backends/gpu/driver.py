@@ -1,7 +1,4 @@
-"""Launches binaries through the CUDA or HIP driver.
-
-Triton's own launcher needs a C compiler, and finds the GPU only through PyTorch.
-"""
+"""Loads and launches kernels through the CUDA or HIP driver."""
 
 from __future__ import annotations
 
@@ -9,134 +6,166 @@ import ctypes
 import functools
 import struct
 import threading
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
-from typing import Any
+from typing import Any, ClassVar
 
-from scanforge._backends.gpu.compiler import Target, compile_kernel
-from scanforge._backends.gpu.dialects import NVIDIA, PORTABLE
-from scanforge._backends.gpu.routine import Run, Runtime
-from scanforge._backends.gpu.source import Kernel
+from scanforge._backends.gpu import libraries
+from scanforge._backends.gpu.compiler import Target, compile_kernel, nvrtc
+from scanforge._backends.gpu.runtime import Kernel, Run, Runtime
 
-# Each function's name in CUDA and in HIP.
-_FUNCTIONS = {
-    "init": ("cuInit", "hipInit"),
-    "get_device": ("cuDeviceGet", "hipDeviceGet"),
-    "retain_context": ("cuDevicePrimaryCtxRetain", "hipDevicePrimaryCtxRetain"),
-    "current_context": ("cuCtxGetCurrent", "hipCtxGetCurrent"),
-    "push_context": ("cuCtxPushCurrent_v2", "hipCtxPushCurrent"),
-    "pop_context": ("cuCtxPopCurrent_v2", "hipCtxPopCurrent"),
-    "load_module": ("cuModuleLoadData", "hipModuleLoadData"),
-    "get_function": ("cuModuleGetFunction", "hipModuleGetFunction"),
-    "launch": ("cuLaunchKernel", "hipModuleLaunchKernel"),
-    "fill": ("cuMemsetD32Async", "hipMemsetD32Async"),
-    "error_text": ("cuGetErrorString", "hipDrvGetErrorString"),
-}
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
-_MAX_DYNAMIC_SHARED = 8
 _OUT_OF_MEMORY = 2
-# Triton appends pointers to scratch memory that our kernels do not use; spare ones are ignored.
-_HIDDEN_ARGUMENTS = 4
+# Attributes of a CUDA device, and of a CUDA function.
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_MAX_DYNAMIC_SHARED, _SHARED_PERCENT = 8, 9
+# The size of hipDeviceProp_tR0600, and the offset of its gcnArchName.
+_PROPERTIES_BYTES, _ARCHITECTURE_AT = 1472, 1160
 
 
-class DriverRuntime(Runtime):
-    def __init__(self, kind: str, number: int):
-        self._is_hip = kind == "hip"
-        self.dialect = PORTABLE if self._is_hip else NVIDIA
-        self._library = ctypes.CDLL("libamdhip64.so" if self._is_hip else "libcuda.so.1")
-        self._api = {
-            name: getattr(self._library, names[self._is_hip]) for name, names in _FUNCTIONS.items()
-        }
+class _Driver(Runtime):
+    """The two drivers have the same functions, mostly under the same name after a prefix."""
+
+    _prefix: ClassVar[str]
+    _renamed: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, library: ctypes.CDLL, number: int):
+        self._library = library
         self._device, self._context = c_int(), c_void_p()
-        self._check(self._api["init"](0))
-        self._check(self._api["get_device"](byref(self._device), number))
-        self._check(self._api["retain_context"](byref(self._context), self._device))
-        self._target = self._hip_target(number) if self._is_hip else self._cuda_target()
-        self._loaded: dict[tuple[str, int, int | None], tuple[c_void_p, int, int]] = {}
+        self._call("Init", 0)
+        self._call("DeviceGet", byref(self._device), number)
+        self._target = self._find_target()
+        self._call("DevicePrimaryCtxRetain", byref(self._context), self._device)
+        self._functions: dict[Kernel, c_void_p] = {}
 
-    def bind(self, kernel: Kernel, programs: int, parameters: Sequence[int]) -> Run:
-        function, threads, shared_bytes = self._load(kernel)
-        count = len(kernel.signature) - len(parameters)
-        values = (c_uint64 * (len(kernel.signature) + _HIDDEN_ARGUMENTS))(*[0] * count, *parameters)
-        pointers = (c_void_p * len(values))(
-            *range(ctypes.addressof(values), ctypes.addressof(values) + 8 * len(values), 8)
+    @abstractmethod
+    def _find_target(self) -> Target: ...
+
+    @abstractmethod
+    def _allow_shared(self, function: c_void_p, shared_bytes: int) -> None: ...
+
+    def bind(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        threads: int,
+        shared_bytes: int,
+        words: int,
+        constants: bytes,
+    ) -> Run:
+        function = self._load(kernel)
+        self._allow_shared(function, shared_bytes)
+        # The stream and then the kernel's struct, so that one `pack` fills in both.
+        layout = struct.Struct(f"{1 + words}Q")
+        values = ctypes.create_string_buffer(bytes(layout.size) + constants)
+        arguments = (c_void_p * 1)(ctypes.addressof(values) + 8)
+        launch = functools.partial(
+            self._function("LaunchKernel"),
+            *(function, blocks, 1, 1, threads, 1, 1, shared_bytes),
+            *(c_void_p.from_buffer(values), arguments, None),
         )
-        handle = c_void_p()
-        shape = (function, programs, 1, 1, threads, 1, 1, shared_bytes)
-        pack = struct.Struct(f"{count}Q").pack_into
-        launch = self._prepared("launch", *shape, handle, pointers, None)
-        lock = threading.Lock()
-
-        def run(words: Sequence[int], stream: int) -> None:
-            with lock:  # the driver copies `values` before it returns
-                pack(values, 0, *words)
-                handle.value = stream
-                launch()
-
-        return run
+        return self._prepared(launch, functools.partial(layout.pack_into, values, 0))
 
     def zeroing(self, size: int) -> Run:
-        address, handle, lock = c_uint64(), c_void_p(), threading.Lock()
-        fill = self._prepared("fill", address, 0, c_size_t(size // 4), handle)
+        address, handle = c_uint64(), c_void_p()
+
+        def fill_in(stream: int, *words: int) -> None:
+            address.value, handle.value = words[-1], stream
+
+        clear = self._function("MemsetD8Async")
+        return self._prepared(functools.partial(clear, address, 0, c_size_t(size), handle), fill_in)
+
+    def _prepared(self, call: Callable[[], int], fill_in: Callable[..., None]) -> Run:
+        """`fill_in(stream, *words)` writes the arguments that `call` passes to the driver."""
+        current, own, lock = c_void_p(), self._context.value, threading.Lock()
+        look = functools.partial(self._function("CtxGetCurrent"), byref(current))
 
         def run(words: Sequence[int], stream: int) -> None:
-            with lock:
-                address.value, handle.value = words[-1], stream
-                fill()
+            with lock:  # the driver copies the arguments before it returns
+                fill_in(stream, *words)
+                look()
+                if current.value != own:
+                    self._on_device(call)
+                elif status := call():
+                    self._check(status)
 
         return run
 
-    def _prepared(self, name: str, *args: Any) -> Callable[[], None]:
-        """A quicker `_call`, for one thread at a time."""
-        current, own = c_void_p(), self._context.value
-        look = functools.partial(self._api["current_context"], byref(current))
-        function = functools.partial(self._api[name], *args)
-
-        def call() -> None:
-            look()
-            if current.value != own:
-                self._call(function)
-            elif status := function():
-                self._check(status)
-
-        return call
-
-    def _load(self, kernel: Kernel) -> tuple[c_void_p, int, int]:
-        key = kernel.text, kernel.warps, kernel.registers
-        if key not in self._loaded:
-            binary = compile_kernel(kernel, self._target)
+    def _load(self, kernel: Kernel) -> c_void_p:
+        if kernel not in self._functions:
+            image = compile_kernel(kernel, self._target)
             module, function = c_void_p(), c_void_p()
-            self._call(self._api["load_module"], byref(module), binary.image)
-            self._call(self._api["get_function"], byref(function), module, b"kernel")
-            if not self._is_hip:
-                allow = self._library.cuFuncSetAttribute
-                self._call(allow, function, _MAX_DYNAMIC_SHARED, binary.shared_bytes)
-            self._loaded[key] = function, binary.threads, binary.shared_bytes
-        return self._loaded[key]
+            self._on_device(self._function("ModuleLoadData"), byref(module), image)
+            self._on_device(self._function("ModuleGetFunction"), byref(function), module, b"kernel")
+            self._functions.setdefault(kernel, function)
+        return self._functions[kernel]
 
-    def _call(self, function: Callable[..., int], *args: Any) -> None:
+    def _on_device(self, function: Callable[..., int], *args: Any) -> None:
         """Calls with this device current, and leaves the caller's own choice as it was."""
-        self._check(self._api["push_context"](self._context))
+        previous = c_void_p()
+        self._call("CtxGetCurrent", byref(previous))
+        self._call("CtxSetCurrent", self._context)  # HIP's pop would not undo a push
         try:
             self._check(function(*args))
         finally:
-            self._api["pop_context"](byref(c_void_p()))
+            self._function("CtxSetCurrent")(previous)
+
+    def _function(self, name: str) -> Any:
+        return getattr(self._library, self._prefix + self._renamed.get(name, name))
+
+    def _call(self, name: str, *args: Any) -> None:
+        self._check(self._function(name)(*args))
 
     def _check(self, status: int) -> None:
         if status:
             text = c_char_p()
-            self._api["error_text"](status, byref(text))
+            self._function("GetErrorString")(status, byref(text))
             error = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
             raise error(f"GPU driver error {status}: {(text.value or b'unknown').decode()}")
 
-    def _cuda_target(self) -> Target:
-        major, minor = c_int(), c_int()
-        for value, attribute in ((major, _CAPABILITY_MAJOR), (minor, _CAPABILITY_MINOR)):
-            self._check(self._library.cuDeviceGetAttribute(byref(value), attribute, self._device))
-        return Target("cuda", 10 * major.value + minor.value, 32)
 
-    def _hip_target(self, number: int) -> Target:
-        from triton.runtime import driver
+class CudaRuntime(_Driver):
+    _prefix = "cu"
 
-        properties = driver.active.utils.get_device_properties(number)
-        return Target("hip", properties["arch"].partition(":")[0], properties["warpSize"])
+    def __init__(self, number: int):
+        super().__init__(ctypes.CDLL("libcuda.so.1"), number)
+        self._allowed: dict[int | None, int] = {}
+        self._allowed_lock = threading.Lock()
+
+    def _find_target(self) -> Target:
+        major, minor, driver = c_int(), c_int(), c_int()
+        self._call("DeviceGetAttribute", byref(major), _CAPABILITY_MAJOR, self._device)
+        self._call("DeviceGetAttribute", byref(minor), _CAPABILITY_MINOR, self._device)
+        self._call("DriverGetVersion", byref(driver))
+        capability = 10 * major.value + minor.value
+        nvrtc().require(capability, driver.value // 1000)
+        return Target("cuda", f"sm_{capability}")
+
+    def _allow_shared(self, function: c_void_p, shared_bytes: int) -> None:
+        """The limit only grows, since launches that were bound earlier share the function."""
+        with self._allowed_lock:
+            if shared_bytes > self._allowed.get(function.value, 0):
+                set_attribute = self._function("FuncSetAttribute")
+                self._on_device(set_attribute, function, _MAX_DYNAMIC_SHARED, shared_bytes)
+                self._on_device(set_attribute, function, _SHARED_PERCENT, 100)
+                self._allowed[function.value] = shared_bytes
+
+
+class HipRuntime(_Driver):
+    _prefix = "hip"
+    _renamed: ClassVar[dict[str, str]] = {
+        "LaunchKernel": "ModuleLaunchKernel",
+        "GetErrorString": "DrvGetErrorString",
+    }
+
+    def __init__(self, number: int):
+        super().__init__(ctypes.CDLL(str(libraries.hip_path())), number)
+
+    def _find_target(self) -> Target:
+        properties = ctypes.create_string_buffer(_PROPERTIES_BYTES)
+        self._call("GetDevicePropertiesR0600", properties, self._device)
+        name = ctypes.string_at(ctypes.addressof(properties) + _ARCHITECTURE_AT).decode()
+        return Target("hip", name.partition(":")[0])
+
+    def _allow_shared(self, function: c_void_p, shared_bytes: int) -> None:
+        """All 64 KiB are there without asking."""

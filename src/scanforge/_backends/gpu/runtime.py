@@ -1,0 +1,39 @@
+"""What the back end asks of a device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+# Takes a launch's words and a stream.
+Run = Callable[[Sequence[int], int], None]
+
+
+class Kernel(NamedTuple):
+    """Whole C++17 source, without includes. It defines `extern "C" __global__ void kernel`."""
+
+    text: str
+
+
+class Runtime(ABC):
+    """One device."""
+
+    @abstractmethod
+    def bind(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        threads: int,
+        shared_bytes: int,
+        words: int,
+        constants: bytes,
+    ) -> Run:
+        """The kernel takes one struct by value: `words` 64-bit words, and then `constants`.
+
+        `constants` is a multiple of 8 bytes. `shared_bytes` is dynamic shared memory, up to 64 KiB.
+        """
+
+    @abstractmethod
+    def zeroing(self, size: int) -> Run:
+        """Clears `size` bytes at the last word."""
