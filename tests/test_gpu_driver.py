@@ -158,6 +158,16 @@ def test_the_disk_cache_tells_apart_text_target_and_compiler(tmp_path, monkeypat
     assert compile_kernel(KERNEL, hopper) == b"again"
 
 
+def test_an_nvrtc_that_a_framework_has_loaded_compiles():
+    script = f"""
+import ctypes
+ctypes.CDLL("{libraries.nvrtc_path()}")
+from scanforge._backends.gpu.compiler import Kernel, Target, compile_with_log
+print(compile_with_log({KERNEL!r}, Target("cuda", "sm_90")).image[1:4].decode())
+"""
+    assert run_python(script) == "ELF"
+
+
 def test_hip_and_hiprtc_are_those_that_the_process_has_loaded(built_mock, tmp_path):
     folder = tmp_path / "a framework"
     folder.mkdir()

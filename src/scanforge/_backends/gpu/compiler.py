@@ -106,6 +106,9 @@ class Nvrtc(Compiler):
         major, minor, count = c_int(), c_int(), c_int()
         self._call("Version", byref(major), byref(minor))
         self.version = major.value, minor.value
+        # NVRTC 13.0 does not look beside itself for this, and whoever loaded it may not have.
+        for builtins in path.parent.glob("libnvrtc-builtins.so.{}.{}".format(*self.version)):
+            ctypes.CDLL(str(builtins))
         self.release = (*self.version, path.stat().st_size)  # it does not tell its patch level
         self._call("GetNumSupportedArchs", byref(count))
         capabilities = (c_int * count.value)()
