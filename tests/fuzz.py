@@ -15,7 +15,6 @@ import signal
 import sys
 import time
 import traceback
-import warnings
 
 _LONGEST_CASE_SECONDS = 180
 _MOST_FAILURES = 30
@@ -49,7 +48,6 @@ def fuzzer_for(device):
     torch.set_num_threads(1)
     with contextlib.ExitStack() as stack:
         fuzzer = Fuzzer(device, stack)
-        warnings.filterwarnings("error", "combine is not associative")
         yield fuzzer
 
 

@@ -90,14 +90,14 @@ class Walk:
     def finals(self):
         return slice(2 * self.length, None)
 
-    def running(self, combine, *terms):
+    def running(self, combine, *terms, in_order=False):
         """The states before each element, after each, and at the end of each segment.
 
         The terms are the parts of a state: a row for each segment's start, then the elements.
         """
         count = len(self.sizes)
         starts, elements = [term[:count] for term in terms], [term[count:] for term in terms]
-        visit = self.one_by_one if self.length <= LONGEST_LOOP else self.in_blocks
+        visit = self.one_by_one if in_order or self.length <= LONGEST_LOOP else self.in_blocks
         before, after = visit(combine, [start[self.segment] for start in starts], elements)
         finals, filled = [start.copy() for start in starts], self.sizes > 0
         for final, states in zip(finals, after, strict=True):

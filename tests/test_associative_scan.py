@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import scipy.signal
 import torch
+from combines import log_add_exp, run
 from plain_loop import Walk
 from reference import assert_identical, sample
 from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, interpreted
@@ -20,8 +21,6 @@ from torch.autograd import forward_ad
 
 import scanforge as sf
 from scanforge._backends.cpu.scans import kernel as cpu_kernel
-
-pytestmark = pytest.mark.filterwarnings("error:combine is not associative")
 
 MANUAL = Path(__file__).parents[1] / "docs" / "custom-operators.md"
 
@@ -38,19 +37,6 @@ def compose(earlier, later):
 def maps(shape, seed=0):
     a, b = np.random.default_rng(seed).integers(0, 2**32, (2, *shape), np.uint32)
     return np.asarray(a | 1), np.asarray(b)
-
-
-def run(target, combine, xs, axis=None, **options):
-    """`associative_scan` on the target, with NumPy arrays in and out at any depth of tuples."""
-
-    def deep(function, value, kinds):
-        if isinstance(value, tuple):
-            return tuple(deep(function, member, kinds) for member in value)
-        return function(value) if isinstance(value, kinds) else value
-
-    options = {name: deep(target.array, value, np.ndarray) for name, value in options.items()}
-    result = sf.associative_scan(combine, deep(target.array, xs, np.ndarray), axis, **options)
-    return deep(target.numpy, result, object)
 
 
 def assert_all_identical(actual, expected):
@@ -256,14 +242,6 @@ def test_a_changed_closure_value_is_used_and_compiles_nothing(kernel_target, mon
         monkeypatch.setattr(cpu_kernel, "build", None)
 
 
-def test_a_non_associative_operator_warns_at_the_callers_line():
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="linear_recurrence") as caught:
-            sf.associative_scan(lambda p, q: p / 4 + q, np.ones(5), identity=0)
-        line = sys._getframe().f_lineno - 1
-        assert [(w.filename, w.lineno) for w in caught] == [(__file__, line)]
-
-
 @pytest.mark.cpu_only
 def test_asking_for_a_gradient_is_an_error(torch_target):
     x = torch_target.variable(np.ones(5))
@@ -278,10 +256,6 @@ def test_asking_for_a_gradient_is_an_error(torch_target):
         sf.associative_scan(add, forward_ad.make_dual(x.detach(), x.detach() + 1), identity=0)
     with torch.no_grad():
         assert sf.associative_scan(add, x, identity=0).tolist() == [1, 2, 3, 4, 5]
-
-
-def log_add_exp(a, b):
-    return sf.math.maximum(a, b) + sf.math.log1p(sf.math.exp(-abs(a - b)))
 
 
 def test_a_heavy_float32_operator_stays_accurate_on_a_long_line(kernel_target):

@@ -12,8 +12,6 @@ from targets import cpu_only, interpreted
 
 import scanforge as sf
 
-pytestmark = pytest.mark.filterwarnings("ignore:combine is not associative")
-
 # Every call has this many pairs, so that the tests of one table share its kernel.
 COUNT = 1024
 FLOATS = [interpreted("float32"), interpreted("float64")]

@@ -20,7 +20,7 @@ SIGNATURES = {
     **dict.fromkeys([*SCANS, "cumprod"], ("x", "axis", OPTIONS)),
     **dict.fromkeys(EXTREMES, ("x", "axis", f"return_indices {OPTIONS}")),
     "linear_recurrence": ("a b", "axis", f"log_a {OPTIONS}"),
-    "associative_scan": ("combine xs", "axis", f"identity {OPTIONS}"),
+    "associative_scan": ("combine xs", "axis", f"identity assume_associative {OPTIONS}"),
     **dict.fromkeys(["isnan", "isinf", "isfinite"], ("x", "", "out")),
     "all_finite": ("arrays", "", ""),
     "nextafter": ("x toward", "", "steps out"),

@@ -1,18 +1,16 @@
-"""From a Python function to an operator: types, constants, refusals and the warning."""
+"""From a Python function to an operator: types, constants and refusals."""
 
 import math
-import warnings
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from combines import log_add_exp
 
 import scanforge as sf
 from scanforge._dtypes import BY_NAME
 from scanforge._tracing import custom_operator
-
-unchecked = pytest.mark.filterwarnings("ignore:combine is not associative")
 
 
 def trace(combine, dtypes="float32", identity=None):
@@ -22,7 +20,6 @@ def trace(combine, dtypes="float32", identity=None):
     return custom_operator(combine, types, identity or (0,) * len(types), pack)
 
 
-@unchecked
 @pytest.mark.parametrize(
     ("dtypes", "expression", "expected"),
     [
@@ -165,84 +162,3 @@ def test_a_value_that_escaped_from_its_trace_is_refused():
         sf.math.exp(old)
     with pytest.raises(TypeError, match="another call"):
         trace(lambda a, b: trace(lambda c, d: a + c))
-
-
-def log_add_exp(a, b):
-    return sf.math.maximum(a, b) + sf.math.log1p(sf.math.exp(-abs(a - b)))
-
-
-def moments(p, q, guard=0):
-    n, gap = p[0] + q[0], q[1] - p[1]
-    share = q[0] / (n + guard)
-    return n, p[1] + gap * share, p[2] + q[2] + gap**2 * p[0] * share
-
-
-def matrix_product(p, q):
-    return [p[i] * q[j] + p[i + 1] * q[j + 2] for i in (0, 2) for j in (0, 1)]
-
-
-def rolling_hash(p, q):
-    return (p[0] * 1000 ** q[1] + q[0]) % 1_000_003, p[1] + q[1]
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("combine", "dtypes"),
-    [
-        (log_add_exp, "float32"),
-        (lambda a, b: sf.math.log(sf.math.exp(a) + sf.math.exp(b)), "complex64"),
-        (lambda a, b: sf.math.log(sf.math.exp(300 * a) + sf.math.exp(300 * b)) / 300, "float32"),
-        (lambda a, b: sf.math.sqrt(1 - (1 - a * a) * (1 - b * b)), "float64"),
-        (lambda a, b: (a + b) % (2 * math.pi), "float32"),
-        (lambda a, b: sf.math.minimum(a + b, 10), "uint8"),
-        (lambda a, b: a * b % 1009, "int32"),
-        (lambda a, b: sf.math.minimum(a + b, 10**400), "float64"),
-        (lambda a, b: a ^ b, "bool"),
-        (lambda a, b: 3, "int8"),
-        (moments, "float32 float32 float32"),
-        (moments, "int64 float32 float64"),
-        (lambda p, q: moments(p, q, 1e-6), "float32 float32 float32"),
-        (matrix_product, "float32 " * 4),
-        (matrix_product, "int8 " * 4),
-        (rolling_hash, "int64 int64"),
-        (lambda p, q: [sf.math.where(q[0] > p[0], q[i], p[i]) for i in (0, 1)], "float32 int64"),
-        (lambda p, q: (p[0] * (1 - q[1]) + q[0], sf.math.maximum(p[1], q[1])), "float32 float32"),
-    ],
-)
-def test_an_associative_operator_does_not_warn(combine, dtypes):
-    trace(combine, dtypes)
-
-
-@pytest.mark.parametrize(
-    ("combine", "dtypes"),
-    [
-        (lambda a, b: a / 4 + b, "float32"),
-        (lambda a, b: 0.999 * a + b, "float16"),
-        (lambda a, b: 1j * a + b, "complex64"),
-        (lambda a, b: (a + b) / 2, "float64"),
-        (lambda a, b: a - b, "int8"),
-        (lambda a, b: a * 31 + b, "uint64"),
-        (lambda a, b: abs(a - b), "int32"),
-        (lambda a, b: ~(a & b), "bool"),
-        (lambda p, q: (p[0] * q[0], p[1] * p[0] + q[1]), "float32 float32"),
-        (lambda p, q: (p[0] + q[0], (p[1] + q[1]) / 2), "int32 float32"),
-    ],
-)
-def test_a_plainly_non_associative_operator_warns_once_a_call(combine, dtypes):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        trace(combine, dtypes)
-        trace(combine, dtypes)
-    assert [(w.category, w.filename) for w in caught] == [(UserWarning, __file__)] * 2
-    assert "linear_recurrence" in str(caught[0].message)
-
-
-@pytest.mark.filterwarnings("error")
-def test_the_warning_follows_the_constants():
-    def decayed(gate):
-        return trace(lambda a, b: gate * a + b)
-
-    decayed(1.0)
-    with pytest.warns(UserWarning):
-        decayed(0.5)
-    decayed(1.0)

@@ -185,6 +185,7 @@ def associative_scan(
     *,
     group: _Any = None,
     identity: _Any,
+    assume_associative: bool = False,
     dim: _SupportsIndex | None = None,
     dtype: _Any = None,
     reverse: bool = False,
@@ -197,5 +198,8 @@ def associative_scan(
     offsets: _Any = None,
     out: _Any = None,
 ) -> _Any:
-    """`scanforge.associative_scan` across ranks, with the options of `cumsum` here."""
+    """`scanforge.associative_scan` across ranks, with the options of `cumsum` here.
+
+    A `combine` that is not associative is a ValueError.
+    """
     return _scan("associative_scan", locals())

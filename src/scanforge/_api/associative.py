@@ -9,7 +9,7 @@ import numpy as np
 
 from scanforge import _first_use
 from scanforge._api import scan_options
-from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, type_name
+from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, flag, type_name
 from scanforge._api.capture import capturable
 from scanforge._api.scan_call import Job, call_scan
 from scanforge._api.scan_options import EVERY_KIND, Restrictions
@@ -29,6 +29,7 @@ def associative_scan(
     axis: SupportsIndex | None = None,
     *,
     identity: Any,
+    assume_associative: bool = False,
     dim: SupportsIndex | None = None,
     dtype: Any = None,
     reverse: bool = False,
@@ -46,11 +47,14 @@ def associative_scan(
     It has no gradient.
 
     Args:
-        combine: An associative function of (earlier, later), in scan order, written with Python's
-            operators and `scanforge.math`. It need not commute.
+        combine: A function of (earlier, later), in scan order, written with Python's operators and
+            `scanforge.math`. If it is associative, each line is scanned in parallel; otherwise in
+            order, as by `itertools.accumulate`. It need not commute.
         xs: An array, or a tuple of arrays that broadcast. Each keeps its type.
         axis: The axis of the broadcast shape to run along. Needed above one dimension.
         identity: The numbers that fill a result which has seen no element.
+        assume_associative: Scan in parallel without checking `combine`, for one that is associative
+            only on the data that it will get.
 
     The other arguments are those of `cumsum`. If `xs` is a tuple, so are the arguments and the
     result of `combine`, `identity`, `initial`, `dtype`, `out`, the values and the final value.
@@ -67,7 +71,7 @@ def associative_scan(
     starts = {} if initial is None else _members(initial, "initial", xs)
     outs = {} if out is None else _members(out, "out", xs)
     home = Home((*given.items(), *starts.items(), *outs.items(), *limits.members))
-    job, result = _job(home, combine, xs, identity, dtype, axis)
+    job, result = _job(home, combine, xs, identity, dtype, axis, assume_associative)
     return result(*call_scan(home, job, flags, limits, starts, outs))
 
 
@@ -79,7 +83,13 @@ def _check_operands(combine: object, xs: object) -> None:
 
 
 def _job(
-    home: Home, combine: Callable[..., Any], xs: Any, identity: Any, dtype: Any, axis: int | None
+    home: Home,
+    combine: Callable[..., Any],
+    xs: Any,
+    identity: Any,
+    dtype: Any,
+    axis: int | None,
+    assume_associative: object,
 ) -> tuple[Job, Callable[[Arrays, Arrays], Any]]:
     """Also what gives the values and the finals the form of `xs`."""
     with _first_use.lock:
@@ -102,7 +112,8 @@ def _job(
     numbers = tuple(_identity(value, name, type) for (name, value), type in named)
 
     pack = getattr(xs, "_make", tuple) if isinstance(xs, tuple) else None  # keeps a named tuple
-    operator, constants = custom_operator(combine, results, numbers, pack)
+    assumed = flag(assume_associative, "assume_associative")
+    operator, constants = custom_operator(combine, results, numbers, pack, assumed)
     inputs = (*(array for array, _ in arrays.values()), *constants)
 
     def result(*groups: Arrays) -> Any:

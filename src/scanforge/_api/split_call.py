@@ -67,7 +67,9 @@ def checked_call(
     if name == "associative_scan":
         combine, xs = given["combine"], given["xs"]
         associative._check_operands(combine, xs)
-        job, result = associative._job(home, combine, xs, given["identity"], given["dtype"], axis)
+        job, result = associative._job(
+            home, combine, xs, given["identity"], given["dtype"], axis, given["assume_associative"]
+        )
     elif name == "linear_recurrence":
         log_a = flag(given["log_a"], "log_a")
         job = recurrence._job_for(home, operands, axis, given["dtype"], log_a)

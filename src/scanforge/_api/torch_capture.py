@@ -150,13 +150,14 @@ def _custom_scan(args: Any, given_options: dict[str, Any], out: Any) -> Any:
     mirrored = [options.pop(name, None) for name in ("identity", "initial", "dtype")]
     xs, identity, initial, dtypes, outs = (_members(x, given) for x in (given, *mirrored, out))
     flags = [options.pop(flag, False) for flag in _COMMON_FLAGS]
+    assumed = options.pop("assume_associative", False)
     dtypes = [_torch_dtype(dtype) for dtype in dtypes] if dtypes else [None] * len(xs)
     if (
         not (xs and identity and callable(combine))
         or any(len(members) not in (0, len(xs)) for members in (identity, initial, dtypes, outs))
         or not all(isinstance(x, torch.Tensor) for x in xs)
         or not all(dtype is None or isinstance(dtype, torch.dtype) for dtype in dtypes)
-        or not all(isinstance(flag, bool) for flag in flags)
+        or not all(isinstance(flag, bool) for flag in (*flags, assumed))
     ):
         return None
     rest = _limits_and_axis(args[2:], options, xs[0])
@@ -169,7 +170,7 @@ def _custom_scan(args: Any, given_options: dict[str, Any], out: Any) -> Any:
         return type(given)(*members) if hasattr(given, "_fields") else tuple(members)
 
     try:
-        text = sketch.text_of(combine, len(xs), pack, _word)
+        text = (sketch.ASSUMED if assumed else "") + sketch.text_of(combine, len(xs), pack, _word)
         identity_words = " ".join([_word(x) for x in identity])
         initial_words = " ".join(
             ["_" if isinstance(x, torch.Tensor) else _word(x) for x in initial]

@@ -238,10 +238,11 @@ class _Custom(NamedTuple):
     def call(self, xs: Sequence[Tensor], **options: Any) -> list[Tensor]:
         """The values, then the final values."""
         results = _public("associative_scan")(
-            sketch.function_of(self.combine),
+            sketch.function_of(self.combine.removeprefix(sketch.ASSUMED)),
             tuple(xs),
             self.axis,
             identity=tuple(map(sketch.number_of, self.identity.split())),
+            assume_associative=self.combine.startswith(sketch.ASSUMED),
             dtype=tuple(None if name == "_" else name for name in self.dtypes.split()),
             **{flag: getattr(self, flag) for flag in FLAGS[:4]},
             **options,

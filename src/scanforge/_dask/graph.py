@@ -3,7 +3,7 @@
 Each block is totalled, the totals are joined in a binary tree, and each block is scanned from the
 few spans of that tree that cover the blocks before it. So a block waits for nothing after itself,
 and can be let go as soon as the scan has passed it. A chain of carries would do that too, but would
-add one rounding for each block.
+add one rounding for each block. Only an operator that is not associative has such a chain.
 """
 
 from __future__ import annotations
@@ -112,9 +112,14 @@ class ScanGraph:
             yield (self._label(), *index), (task.scan, chunks, list(spans))
             if count == len(self._in_scan_order):
                 return
-            spans.append((self._label("_total"), *index))
-            yield spans[-1], (task.total, chunks)
-            if (merged := (count & -count).bit_length()) > 1:
+            key = (self._label("_total"), *index)
+            if request.operator.sequential:
+                yield key, (task.advance, chunks, spans)
+                spans = [key]
+            else:
+                yield key, (task.total, chunks)
+                spans.append(key)
+            if len(spans) > 1 and (merged := (count & -count).bit_length()) > 1:
                 key = (self._label("_span"), *index)
                 join, sets_pace = functools.partial(tasks.join, self._monoid), count % _PACE == 0
                 yield key, (join, spans[-merged:], pacer if sets_pace else None)

@@ -52,10 +52,16 @@ class BlockTask:
     def total(self, chunks: Arrays) -> Array:
         return self._block(chunks)[0].total()
 
+    def advance(self, chunks: Arrays, states: Arrays) -> Array:
+        """The state after the block. `states` holds the one before it, unless it is the first."""
+        return self._block(chunks)[0].advance(states[0] if states else None)
+
     def scan(self, chunks: Arrays, totals: Arrays) -> Any:
-        """`totals` cover the earlier blocks, in scan order."""
+        """`totals` cover the earlier blocks, in scan order, or are the state from `advance`."""
         block, collect = self._block(chunks)
-        if totals:
+        if totals and self.request.operator.sequential:
+            results = block.scan(*totals)
+        elif totals:
             join = functools.partial(block.monoid.join, block.library)
             results = block.scan(functools.reduce(join, totals, block.start()))
         else:

@@ -70,10 +70,21 @@ def _check_shard(name: str, given: Mapping[str, Any]) -> None:
         raise TypeError("scanforge.distributed cannot run inside torch.func; use torch.autograd")
 
 
+def _check_associative(job: Job) -> None:
+    if job.operator.sequential:
+        raise ValueError(
+            "combine is not associative, so ranks cannot scan their shards at once; pass "
+            "assume_associative=True if it is associative on your data, or call "
+            "scanforge.associative_scan on one rank after another, with return_final=True, "
+            "and send each final value on as the next rank's initial"
+        )
+
+
 class _Call:
     def __init__(self, call: SplitCall, ranks: Ranks, lengths: Sequence[int]):
         """`lengths` are those of all shards, and known only with offsets."""
         self._call, self._home, self._ranks = call, call.home, ranks
+        _check_associative(call.job)
         self._job = job = _with_wide_indices(call.job)
         request = job.request(call.flags)
         self._axis = axis = request.axis or 0

@@ -91,10 +91,14 @@ class Block(NamedTuple):
         """What the block adds to a state. `initial` is in it only where a segment begins."""
         return (self if self.request.segmented else self._replace(initial=()))._state_after()
 
+    def advance(self, state: Array | None) -> Array:
+        """The state after the block, from the one before it or from the line's start."""
+        return self._state_after(state)
+
     def scan(self, state: Array) -> list[Array]:
         """The outputs and then the finals, given the state before the block."""
         spec = self.library.describe(state, "state")
-        plan = _plan(self.request, _kinds(self.inputs), _kinds(self.initial), spec)
+        plan = _plan(self.request, _kinds(self.inputs), _kinds(self.initial), spec, False)
         outputs, finals = [new() for new in plan.outputs], [new() for new in plan.finals]
         address = self.library.address
         self._run(plan, [*map(address, outputs)], _addresses(self.library, state), finals)
@@ -109,13 +113,15 @@ class Block(NamedTuple):
         shape = resized(request.shape, request.axis or 0, 0)
         return self._replace(request=request._replace(shape=shape))
 
-    def _state_after(self) -> Array:
+    def _state_after(self, before: Array | None = None) -> Array:
         request = self.request._replace(
             exclusive=False, outputs=(), finals=(), include_initial=False
         )
-        plan = _plan(request, _kinds(self.inputs), _kinds(self.initial), None)
+        spec = None if before is None else self.library.describe(before, "state")
+        plan = _plan(request, _kinds(self.inputs), _kinds(self.initial), spec, True)
         state = plan.finals[0]()
-        self._run(plan, [], _addresses(self.library, state), [])
+        given = [] if before is None else _addresses(self.library, before)
+        self._run(plan, [], given + _addresses(self.library, state), [])
         return state
 
     def _run(self, plan: _Plan, outputs: list[int], state: list[int], finals: list[Array]) -> None:
@@ -134,23 +140,28 @@ class _Plan(NamedTuple):
 
 
 @devices.plan_cache
-def _plan(request: ScanRequest, inputs: Kinds, initial: Kinds, state: Spec | None) -> _Plan:
-    """A scan from `state` or, without one, a total."""
+def _plan(
+    request: ScanRequest, inputs: Kinds, initial: Kinds, state: Spec | None, totals: bool
+) -> _Plan:
+    """A scan from `state`, if there is one. If it `totals`, its result is its last state."""
     assert not request.include_initial
     geometry = _Geometry(request, inputs, initial, ())
     like, axis, own = geometry.like, geometry.axis, geometry.plan(devices.do_nothing)
     lines, parts = without_item(request.shape, axis), len(geometry.program.identity())
-    program: ScanProgram
+    program: ScanProgram = geometry.program
+    finals, state_strides = own.finals, []
     if state:
         assert state.shape == (parts, *lines)
-        program, finals, strides = Resumed(geometry.program), own.finals, state.strides
-    else:
+        program = Resumed(program)
+        state_strides += [state.strides[1:]] * parts
+    if totals:
         shape, order = (parts, *lines), range(len(lines) + 1)
-        program, strides = Totalled(geometry.program), dense_strides(shape, order, INT64.itemsize)
+        program = Totalled(program)
+        state_strides += [dense_strides(shape, order, INT64.itemsize)[1:]] * parts
         finals = [like.library.allocator(shape, order, INT64, like.device)]
     place = len(geometry.program.operands.line_inputs)
     line_strides = list(geometry.line_strides)
-    line_strides[place:place] = [strides[1:]] * parts
+    line_strides[place:place] = state_strides
 
     operands = program.operands
     if 0 not in request.shape:

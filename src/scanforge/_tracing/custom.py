@@ -10,7 +10,7 @@ from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine.arrays import CACHE_SIZE, Scalar
 from scanforge._engine.scalars import to_scalar
 from scanforge._operators.scan import ScanOperator
-from scanforge._tracing.associativity import warn_unless_associative
+from scanforge._tracing.associativity import is_associative
 from scanforge._tracing.formula import Formula
 from scanforge._tracing.operator import CustomOperator
 from scanforge._tracing.promotion import holds
@@ -22,20 +22,21 @@ def custom_operator(
     dtypes: tuple[DType, ...],
     identity: tuple[complex, ...],
     pack: Pack | None,
+    assume_associative: bool = False,
 ) -> tuple[ScanOperator, tuple[Scalar, ...]]:
     """`combine` is traced on every call: only that shows what it reads from its surroundings."""
     slots = tuple(map(at_least_float32, dtypes))
     formula, constants = record(combine, slots, pack)
-    scalars = [to_scalar(*constant) for constant in constants]
-    scalars += map(_identity_scalar, identity, slots)
-    warn_unless_associative(formula, tuple([number for number, _ in constants]))
-    return _operator(dtypes, formula), tuple(scalars)
+    scalars = tuple([to_scalar(*constant) for constant in constants])
+    identities = tuple(map(_identity_scalar, identity, slots))
+    in_order = not (assume_associative or is_associative(formula, scalars))
+    return _operator(dtypes, formula, in_order), scalars + identities
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _operator(dtypes: tuple[DType, ...], formula: Formula) -> CustomOperator:
+def _operator(dtypes: tuple[DType, ...], formula: Formula, in_order: bool) -> CustomOperator:
     """One object for equal formulas, so that the caches of plans compare them by identity."""
-    return CustomOperator(dtypes[0], dtypes, formula)
+    return CustomOperator(dtypes[0], dtypes, formula, in_order)
 
 
 def _identity_scalar(number: complex, slot: DType) -> Scalar:

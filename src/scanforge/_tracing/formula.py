@@ -36,6 +36,20 @@ class Formula(NamedTuple):
     def constant_types(self) -> tuple[DType, ...]:
         return tuple(step.type for step in self.steps if step.op == "constant")
 
+    @property
+    def types(self) -> tuple[DType, ...]:
+        """Of every value."""
+        return (*self.slots, *self.slots, *(step.type for step in self.steps))
+
+    @property
+    def varying(self) -> set[int]:
+        """The values that depend on an element."""
+        numbers = set(range(2 * len(self.slots)))
+        for number, step in enumerate(self.steps, len(numbers)):
+            if numbers.intersection(step.args):
+                numbers.add(number)
+        return numbers
+
     def replay(
         self,
         earlier: Sequence[T],

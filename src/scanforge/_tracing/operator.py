@@ -45,17 +45,34 @@ class CustomOperator(ScanOperator):
 
     dtypes: tuple[DType, ...]
     formula: Formula
+    in_order: bool
 
     def __hash__(self) -> int:
         return self._hash
 
     @functools.cached_property
     def _hash(self) -> int:
-        return hash((self.dtypes, self.formula))
+        return hash((self.dtypes, self.formula, self.in_order))
 
     @property
     def heavy(self) -> bool:
         return sum(map(_cost, self.formula.steps)) >= _HEAVY_COST
+
+    @property
+    def sequential(self) -> bool:
+        return self.in_order
+
+    @functools.cached_property
+    def _state_slots(self) -> tuple[DType, ...]:
+        """Products of products, such as a filter's matrices, lose too many digits in float32."""
+        steps, varying = self.formula.steps, self.formula.varying
+        is_wide = not self.in_order and any(
+            step.op in ("multiply", "divide")
+            and step.type.is_inexact
+            and varying.issuperset(step.args)
+            for step in steps
+        )
+        return tuple(_WIDER.get(slot, slot) if is_wide else slot for slot in self.formula.slots)
 
     @property
     def state_type(self) -> DType:
@@ -70,16 +87,15 @@ class CustomOperator(ScanOperator):
         return self.formula.slots
 
     def identity(self) -> State:
-        parts = [part for slot in self.formula.slots for part in _parts(slot)]
+        parts = [part for slot in self._state_slots for part in _parts(slot)]
         return (*(const(0, part) for part in parts), self._flag(0))
 
     def lift(self, *inputs: Number) -> State:
-        return (*_pack(inputs[: len(self.dtypes)]), self._flag(1))
+        return (*_pack(map(cast, inputs, self._state_slots)), self._flag(1))
 
     def combine(self, earlier: State, later: State) -> State:
-        is_widened = any(
-            a.type is not b.type for a, b in zip(earlier, self.identity(), strict=True)
-        )
+        parts = (part for slot in self.formula.slots for part in _parts(slot))
+        is_widened = any(a.type is not part for a, part in zip(earlier, parts, strict=False))
         wider = _WIDER if is_widened else {}
 
         def apply(step: Step, args: list[Number]) -> Number:

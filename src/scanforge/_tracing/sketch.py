@@ -17,6 +17,9 @@ from scanforge._tracing import refusals
 from scanforge._tracing.recording import unpack
 from scanforge._tracing.trace import Trace, Traced, apply
 
+# Goes before the text of a combine that is not to be checked.
+ASSUMED = "assume_associative;"
+
 _PLAIN = (
     "add subtract multiply divide floor_divide remainder negative absolute "
     "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift "

@@ -12,7 +12,7 @@ from scanforge._backends.cpu.codegen.ir import WORD
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
-from scanforge._backends.cpu.scans import carries, kernel, prefetch
+from scanforge._backends.cpu.scans import carries, in_order, kernel, prefetch
 from scanforge._backends.cpu.scans.choice import Traits, choose
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
 from scanforge._backends.cpu.scans.flags import with_sign_flags
@@ -23,6 +23,8 @@ from scanforge._layout import Dim, ScanLayout
 
 
 def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
+    if program.sequential:
+        return in_order.launch(program, layout)
     if not target.host().has_masks:
         program = with_sign_flags(program)
     traits = _traits(program)

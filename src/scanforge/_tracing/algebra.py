@@ -1,0 +1,74 @@
+"""Decides exactly whether results made of `+ - * /` are associative.
+
+Two rational functions that differ do so at nearly every point of a large finite field. So one
+random triple, computed modulo a prime, settles it with no rounding to allow for.
+"""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import operator
+import random
+from collections.abc import Callable, Mapping, Sequence
+
+from scanforge._dtypes import BOOL, DType
+from scanforge._tracing.formula import Formula, Step
+
+# None stands for a value that is not a rational function of the elements.
+_Residue = int | None
+
+_PRIME = 2**255 - 19
+_IMAGINARY_UNIT = pow(2, _PRIME // 4, _PRIME)
+_OPERATIONS: Mapping[str, Callable[..., int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "divide": lambda a, b: a * pow(b, -1, _PRIME),
+    "cast": operator.pos,
+}
+
+
+def verdicts(formula: Formula, constants: Sequence[complex]) -> list[bool | None]:
+    """For each result, whether both groupings agree; None if it is not a rational function."""
+    residues, types = list(map(_residue, constants)), formula.types
+
+    def apply(step: Step, args: list[_Residue]) -> _Residue:
+        if step.op not in _OPERATIONS or step.type is BOOL or None in args:
+            return None
+        if step.op == "cast" and not _keeps_arithmetic(types[step.args[0]], step.type):
+            return None
+        if step.op == "divide" and args[1] == 0:
+            return None
+        return _OPERATIONS[step.op](*args) % _PRIME
+
+    def combine(earlier: Sequence[_Residue], later: Sequence[_Residue]) -> list[_Residue]:
+        return formula.replay(earlier, later, residues, apply)
+
+    a, b, c = _triple(len(formula.slots))
+    pairs = zip(combine(combine(a, b), c), combine(a, combine(b, c)), strict=True)
+    return [None if x is None or y is None else x == y for x, y in pairs]
+
+
+def _keeps_arithmetic(source: DType, target: DType) -> bool:
+    """An integer that has wrapped shows it in a wider type. A count of 32 bits is trusted."""
+    if not source.is_integer:
+        return source.is_inexact
+    return source.bits >= (32 if target.is_inexact else target.bits)
+
+
+def _residue(number: complex) -> _Residue:
+    if not cmath.isfinite(number):
+        return None
+    real, imaginary = (
+        numerator * pow(denominator, -1, _PRIME)
+        for numerator, denominator in (x.as_integer_ratio() for x in (number.real, number.imag))
+    )
+    return (real + imaginary * _IMAGINARY_UNIT) % _PRIME
+
+
+@functools.cache
+def _triple(slots: int) -> list[list[int]]:
+    source = random.Random(0)
+    return [[source.randrange(_PRIME) for _ in range(slots)] for _ in range(3)]

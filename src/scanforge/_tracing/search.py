@@ -1,0 +1,90 @@
+"""Looks for three elements on which a formula's two groupings differ by more than rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scanforge._dtypes import BOOL
+from scanforge._tracing import samples
+from scanforge._tracing.bounds import Bounded, evaluate
+from scanforge._tracing.formula import Formula, Step
+from scanforge._tracing.samples import Samples
+
+# Most counterexamples turn up among the first few triples.
+_FEW, _MANY = 256, 4096
+# Triples times steps: all their values are in memory at once.
+_MOST_VALUES = 2**21
+_LEAST_VALID_SHARE = 0.1
+# After these, a sum that has wrapped may be small again, and look right.
+_HIDES_WRAPPING = frozenset({"remainder", "floor_divide", "right_shift"})
+
+
+def passes(formula: Formula, constants: Sequence[complex], results: Sequence[int]) -> bool:
+    """Whether those results always agreed, in a search that saw each condition go both ways."""
+    many = min(max(_MOST_VALUES // (len(formula.steps) + 1), _FEW + 1), _MANY)
+    with np.errstate(all="ignore"):
+        if _Trials(formula, constants, _FEW).refute(results):
+            return False
+        trials = _Trials(formula, constants, many)
+        return not trials.refute(results) and trials.are_thorough()
+
+
+class _Trials:
+    """Many triples at once. The two groupings are the two rows of each array."""
+
+    def __init__(self, formula: Formula, constants: Sequence[complex], count: int):
+        self._formula, self._varying = formula, formula.varying
+        self._constants = [
+            Bounded(np.full((1, 1), number, samples.host_type(type)))
+            for number, type in zip(constants, formula.constant_types, strict=True)
+        ]
+        self._is_valid = np.ones(count, bool)
+        self._conditions: dict[Step, list[Samples]] = {}
+        with_headroom = not any(step.op in _HIDES_WRAPPING for step in formula.steps)
+        triples = samples.triples(formula.slots, constants, count, with_headroom)
+        inner = self._combine([Bounded(x[:2]) for x in triples], [Bounded(x[1:]) for x in triples])
+        pairs = list(zip(triples, inner, strict=True))
+        self._results = self._combine(
+            [_with_row(pair, 1, x[0]) for x, pair in pairs],
+            [_with_row(pair, 0, x[2]) for x, pair in pairs],
+        )
+
+    def refute(self, results: Sequence[int]) -> bool:
+        for (left, right), error in (self._results[index] for index in results):
+            differs = (left != right) & ((left == left) | (right == right))
+            if error is not None:
+                differs &= ~(abs(left - right) <= 2 * error.sum(0))
+            if (differs & self._is_valid).any():
+                return True
+        return False
+
+    def are_thorough(self) -> bool:
+        outcomes = (np.concatenate(seen)[:, self._is_valid] for seen in self._conditions.values())
+        return self._is_valid.mean() >= _LEAST_VALID_SHARE and all(
+            outcome.any() and not outcome.all() for outcome in outcomes
+        )
+
+    def _combine(self, earlier: Sequence[Bounded], later: Sequence[Bounded]) -> list[Bounded]:
+        results = self._formula.replay(earlier, later, self._constants, self._apply)
+        shape = earlier[0].value.shape
+        return [Bounded(np.broadcast_to(value, shape), error) for value, error in results]
+
+    def _apply(self, step: Step, args: list[Bounded]) -> Bounded:
+        result, is_void = evaluate(step, args)
+        if is_void is not None:
+            self._is_valid &= ~is_void.any(0)
+        if step.type is BOOL and step.op != "isnan" and self._varying.intersection(step.args):
+            self._conditions.setdefault(step, []).append(result.value)
+        return result
+
+
+def _with_row(pair: Bounded, row: int, element: Samples) -> Bounded:
+    value = pair.value.copy()
+    value[row] = element
+    if pair.error is None:
+        return Bounded(value)
+    error = np.broadcast_to(pair.error, value.shape).copy()
+    error[row] = 0
+    return Bounded(value, error)
