@@ -362,6 +362,18 @@ def on_rank_refusals():
         cumsum(x, 0, reverse=dist.get_rank() == 1)
     with refused("ranks 0 and 1", "gradient"):
         cumsum(x.clone().requires_grad_(dist.get_rank() == 0), 0)
+    is_second, whole = dist.get_rank() == 1, [0, 2 * dist.get_world_size()]
+    for odd_shard, odd_options in [
+        (torch.ones(2, 500), {}),
+        (x.cfloat(), {}),
+        (x, {"segments": [0, 1]}),
+        (x, {"offsets": whole}),
+    ]:
+        with refused("ranks 0 and 1", "different calls", error=ValueError):
+            cumsum(odd_shard, 0, **odd_options) if is_second else cumsum(x, 0)
+    for offsets in (None, whole):
+        with refused("initial" if is_second else "rank 1", error=ValueError):
+            cumsum(x, 0, offsets=offsets, initial=torch.ones(7) if is_second else None)
     return cumsum(x, 0).tolist()
 
 

@@ -14,12 +14,13 @@ from scanforge._api.arguments import Home, type_name
 from scanforge._api.scan_call import Job, _checked_outs, _with_axis
 from scanforge._api.split_call import SplitCall, checked_call
 from scanforge._derivatives.rule import Arrays
+from scanforge._distributed.agreement import Agreement, assert_same
 from scanforge._distributed.autograd import Known, ShardedCalculus, block_of, rebuilding_operator
 from scanforge._distributed.boundaries import Boundaries, edge_ids
 from scanforge._distributed.ranks import Ranks
 from scanforge._distributed.relay import Relay
 from scanforge._dtypes import INT64
-from scanforge._engine.arrays import CPU, Array, Scalar
+from scanforge._engine.arrays import Array, Scalar
 from scanforge._engine.blocks import Block
 from scanforge._frameworks.torch_tensors import TORCH
 from scanforge._layout import resized, without_item
@@ -29,6 +30,8 @@ _DEFAULTS = {
     **dict.fromkeys(("dim", "initial", "where", "segments", "offsets", "out")),
     **dict.fromkeys(("reverse", "exclusive", "include_initial"), False),
 }
+# Unlike any fingerprint, which has 32 bits.
+_HAS_OFFSETS = 1 << 32
 
 
 def scan(name: str, given: Mapping[str, Any]) -> Any:
@@ -44,17 +47,21 @@ def scan(name: str, given: Mapping[str, Any]) -> Any:
 
 def _scan(name: str, given: Mapping[str, Any]) -> Any:
     ranks, lengths = Ranks(given["group"]), []
-    _check_shard(name, given)
+    agreement = Agreement(ranks, _checked_shard(name, given).is_cpu)
 
     def whole_length(home: Home, own: int) -> int:
+        agreement.compare(_HAS_OFFSETS)
         (gathered,) = ranks.gather([_numbers(home, own)])
         lengths.extend(gathered[:, 0].tolist())
         return sum(lengths)
 
-    return _Call(checked_call(name, given, whole_length), ranks, lengths).run(given["group"])
+    with agreement:
+        call = _Call(checked_call(name, given, whole_length), ranks, lengths)
+        agreement.compare(call.fingerprint())
+    return call.run(given["group"])
 
 
-def _check_shard(name: str, given: Mapping[str, Any]) -> None:
+def _checked_shard(name: str, given: Mapping[str, Any]) -> torch.Tensor:
     operands = {key: given[key] for key in ("x", "a", "b", "xs") if key in given}
     arrays = [x for one in operands.values() for x in (one if isinstance(one, tuple) else [one])]
     tensors = [x for x in arrays if isinstance(x, torch.Tensor)]
@@ -68,6 +75,7 @@ def _check_shard(name: str, given: Mapping[str, Any]) -> None:
         raise ValueError("axis is None; pass the axis along which the sequence is split")
     if TORCH.ops.traces(*tensors):
         raise TypeError("scanforge.distributed cannot run inside torch.func; use torch.autograd")
+    return tensors[0]
 
 
 def _check_associative(job: Job) -> None:
@@ -136,15 +144,15 @@ class _Call:
         """The call's collective. Also returns the length of a whole line."""
         relay, axis, request = self._relay, self._axis, self._request
         blocks = self._blocks()
-        # The messages have one size whether or not a gradient is recorded, so that ranks which
+        # The messages have one size whether or not a gradient is recorded, so that GPUs which
         # disagree on that can be told so.
         messages = [relay.message(blocks[0])]
         for block in blocks[1:]:
             messages.append(relay.message(block) if self._records else block.start()[None])
-        header = _numbers(self._home, self._fingerprint(), request.shape[axis])
+        header = _numbers(self._home, self.fingerprint(), request.shape[axis])
         edges = [] if self._ids is None else [edge_ids(self._ids, axis)]
         headers, *gathered = self._ranks.gather([header, *messages, *edges])
-        self._check_agreement(headers[:, 0])
+        assert_same(headers[:, 0])
 
         pairs = list(zip(blocks[: 1 + self._records], gathered, strict=False))
         if edges:
@@ -166,7 +174,7 @@ class _Call:
             blocks.append(block_of(request._replace(operator=operator), inputs, starts, *limits))
         return blocks
 
-    def _fingerprint(self) -> int:
+    def fingerprint(self) -> int:
         """Of all that must be the same on every rank."""
         request, call = self._request, self._call
         shapes = [request.shape] + ([] if self._ids is None else [tuple(self._ids.shape)])
@@ -174,18 +182,6 @@ class _Call:
         described = repr((request.operator, self._axis, call.flags, lines, self._records))
         offsets = b"" if call.offsets is None else call.offsets.tobytes()
         return zlib.crc32(described.encode() + offsets)
-
-    def _check_agreement(self, fingerprints: Array) -> None:
-        """Not on a GPU, where it would have to wait."""
-        if (
-            self._home.device == CPU
-            and (others := (fingerprints != fingerprints[0]).nonzero()).numel()
-        ):
-            raise ValueError(
-                f"ranks 0 and {int(others[0])} made different calls; the function, dtype, axis, "
-                "options, the shape without the axis and whether a gradient is recorded must be "
-                "the same on all ranks, also on one whose shard is empty"
-            )
 
     def _conjugable(self, x: Array | Scalar) -> Array | Scalar:
         is_complex = isinstance(x, Scalar) and x.dtype.kind == "complex"

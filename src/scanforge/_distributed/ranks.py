@@ -1,4 +1,4 @@
-"""A process group, and the one collective that the scans use."""
+"""A process group, and the collectives that the scans use."""
 
 from __future__ import annotations
 
@@ -30,6 +30,13 @@ class Ranks:
     def place(self, reverse: bool) -> int:
         """How many ranks a scan passes before this one."""
         return self.size - 1 - self.rank if reverse else self.rank
+
+    def extremes(self, number: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The lowest and highest of the ranks' numbers, each with the first rank that has it."""
+        both = torch.tensor([number, -number], device="cpu") * self.size + self.rank
+        dist.all_reduce(both, dist.ReduceOp.MIN, group=self._group)
+        lowest, (negated, rank) = (divmod(x, self.size) for x in both.tolist())
+        return lowest, (-negated, rank)
 
     def gather(self, pieces: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Every rank's copy of each int64 tensor, along a new first dimension."""
