@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from scanforge._frameworks import paddle_static
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_SEQUENCES = (list, tuple)
 
 if sys.modules.get("torch"):  # an exported program needs the operators before any call
     import scanforge._api.torch_ops  # noqa: F401
@@ -36,7 +37,7 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
             result = torch.compiler.disable(function)(*args, **kwargs)
             return result
         dask = sys.modules.get("dask.array.core")
-        if dask is not None and _holds(dask.Array, (*args, *kwargs.values())):
+        if dask is not None and _holds(_lazy_types(dask), (*args, *kwargs.values())):
             from scanforge._dask import lazily
 
             result = lazily(name, function, args, kwargs)
@@ -48,11 +49,16 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
     return paddle_static.with_source_kept(call)
 
 
-def _holds(kind: type, arguments: Iterable[object]) -> bool:
-    """Whether one is a `kind`, or is a sequence of arrays with one among them."""
+def _lazy_types(core: Any) -> tuple[type, type]:
+    """With query planning, `dask.array.Array` is another class. It is missing during the import."""
+    return core.Array, getattr(sys.modules["dask.array"], "Array", core.Array)
+
+
+def _holds(kinds: tuple[type, ...], arguments: Iterable[object]) -> bool:
+    """Whether one is of these kinds, or is a sequence of arrays with one among them."""
     for value in arguments:
-        if isinstance(value, kind):
+        if isinstance(value, kinds):
             return True
-        if isinstance(value, list | tuple) and kind in map(type, value):
+        if isinstance(value, _SEQUENCES) and not set(kinds).isdisjoint(map(type, value)):
             return True
     return False

@@ -8,6 +8,7 @@ from typing import Any
 
 from scanforge._api.split_call import SCANS
 from scanforge._dask import ieee, scans
+from scanforge._dask.planning import as_configured, as_graphs
 
 __all__ = ["lazily"]
 
@@ -20,14 +21,14 @@ def lazily(
     except TypeError as error:
         raise TypeError(f"{name}() {error}") from None
     bound.apply_defaults()
-    given = dict(bound.arguments)
+    given = {key: as_graphs(value) for key, value in bound.arguments.items()}
     if given.get("out") is not None:
         raise TypeError(
             "out cannot be used with Dask arrays, whose results are lazy; "
             "write the result with dask.array.store(result, target)"
         )
     if name in SCANS:
-        return scans.scan(name, given)
+        return as_configured(scans.scan(name, given))
     if name == "all_finite":
         return ieee.all_finite(given["arrays"])
-    return ieee.elementwise(name, given)
+    return as_configured(ieee.elementwise(name, given))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import dask.array as da
+from dask.array import core, creation
 
 from scanforge._api.arguments import Home, type_name
 from scanforge._dtypes import DType
@@ -21,7 +21,7 @@ _CHUNK_LIBRARIES = ("NumPy", "CuPy")
 
 
 def is_lazy(value: object) -> bool:
-    return isinstance(value, da.Array)
+    return isinstance(value, core.Array)
 
 
 def refuse_lazy_members(value: Any, name: str) -> None:
@@ -95,11 +95,11 @@ def chunked(array: Any, chunks: Chunks) -> Lazy:
     shape = padded(tuple(array.shape), len(chunks))
     wanted = tuple(c if sum(c) == size else (size,) for c, size in zip(chunks, shape, strict=True))
     if not is_lazy(array):
-        return da.from_array(array, wanted, asarray=False)
+        return core.from_array(array, wanted, asarray=False)
     if array.chunks == wanted:
         return array
     if not array.size:  # Dask declines to rechunk these
-        return da.empty_like(array._meta, shape=shape, chunks=wanted)
+        return creation.empty_like(array._meta, shape=shape, chunks=wanted)
     return array.rechunk(wanted)
 
 

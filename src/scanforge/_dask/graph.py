@@ -14,9 +14,9 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 import numpy.typing as npt
+from dask.array import core
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
@@ -86,7 +86,7 @@ class ScanGraph:
         chunks = _replaced(self._chunks, axis, sizes)
         if len(request.outputs + request.finals) == 1:
             meta = arrays.meta(home, len(chunks), request.outputs[0])
-            return [da.Array(graph, self._label(), chunks, meta=meta)], []
+            return [core.Array(graph, self._label(), chunks, meta=meta)], []
         outputs = [self._picked(home, graph, i, chunks) for i in range(len(request.outputs))]
         chunks = _without(self._chunks, axis)
         if self._stretches:
@@ -158,7 +158,7 @@ class ScanGraph:
             {**graph.layers, name: layer}, {**graph.dependencies, name: {self._label()}}
         )
         dtype = (self._request.outputs + self._request.finals)[place]
-        return da.Array(whole, name, chunks, meta=arrays.meta(home, len(chunks), dtype))
+        return core.Array(whole, name, chunks, meta=arrays.meta(home, len(chunks), dtype))
 
 
 def _without(chunks: Chunks, axis: int) -> Chunks:

@@ -8,11 +8,13 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array import core
 
 import scanforge
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, integer
 from scanforge._dask import arrays
 from scanforge._dask.arrays import Lazy, is_lazy
+from scanforge._dask.planning import as_configured
 from scanforge._dtypes import BOOL
 from scanforge._engine.arrays import Array
 
@@ -43,7 +45,7 @@ def elementwise(name: str, given: Mapping[str, Any]) -> Lazy:
         chunks = next(iter(shaped.values())).chunks
     dims = tuple(range(len(chunks)))
     pairs = [(shaped[key], dims) if key in shaped else (x, None) for key, x in operands.items()]
-    return da.blockwise(
+    return core.blockwise(
         function,
         dims,
         *(item for pair in pairs for item in pair),
@@ -62,14 +64,14 @@ def all_finite(given: Any) -> Lazy:
     home, verdicts = Home(models.items()), []
     for name, value in named.items():
         array, _ = home.array(models[name], name, exact=True)
-        lazy = value if is_lazy(value) else da.from_array(array, -1, asarray=False)
+        lazy = value if is_lazy(value) else core.from_array(array, -1, asarray=False)
         each = lazy.map_blocks(
             _verdict,
             token="all_finite",
             chunks=(1,) * lazy.ndim,
             meta=arrays.meta(home, lazy.ndim, BOOL),
         )
-        verdicts.append(each.all())
+        verdicts.append(as_configured(each).all())
     return verdicts[0] if len(verdicts) == 1 else da.stack(verdicts).all()
 
 

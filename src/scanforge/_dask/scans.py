@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import dask.array as da
 import numpy as np
+from dask.array import core, creation
 
 from scanforge._api import split_segments
 from scanforge._api.arguments import PYTHON_NUMBERS, Home
@@ -92,12 +92,12 @@ def _flattened(x: Any, shape: Shape, axis: int | None) -> Any:
     if axis is not None or isinstance(x, Scalar):
         return x
     if not is_lazy(x):
-        x = da.from_array(x, asarray=False)
+        x = core.from_array(x, asarray=False)
     if 0 in shape:
-        return da.empty_like(x._meta, shape=(0,), chunks=((0,),))
+        return creation.empty_like(x._meta, shape=(0,), chunks=((0,),))
     # Dask cannot reshape around empty chunks.
     x = x.rechunk(tuple(tuple(filter(None, sizes)) for sizes in x.chunks))
-    return da.broadcast_to(x, shape).reshape(-1)
+    return core.broadcast_to(x, shape).reshape(-1)
 
 
 def _spread(limit: Any, call: SplitCall) -> Any:
