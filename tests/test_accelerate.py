@@ -150,5 +150,5 @@ def test_other_threads_and_later_calls_are_left_alone():
 
 def test_a_missing_pytorch_names_the_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ImportError, match=r"pip install 'scanforge\[torch\]'"), sf.accelerate():
+    with pytest.raises(ImportError, match=r"pip install torch$"), sf.accelerate():
         pass

@@ -15,7 +15,7 @@ def accelerate() -> Iterator[None]:
     as functions and as methods. A call that scanforge does not support stays with PyTorch.
     """
     if importlib.util.find_spec("torch") is None:
-        raise ImportError("scanforge.accelerate needs PyTorch: pip install 'scanforge[torch]'")
+        raise ImportError("scanforge.accelerate needs PyTorch: pip install torch")
     from scanforge._api.torch_mode import Accelerate
 
     with Accelerate():
