@@ -94,6 +94,16 @@ def padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's own stops at 32 dimensions, half of what its arrays may have."""
+    rank = max(map(len, shapes), default=0)
+    columns = zip(*(padded(tuple(shape), rank) for shape in shapes), strict=True)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    if any(len(options) > 1 for options in sizes):
+        raise ValueError(f"the shapes {shapes} do not broadcast")
+    return tuple(options.pop() for options in sizes)
+
+
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)

@@ -14,7 +14,7 @@ from scanforge._engine.arrays import CPU, UNPLACED, Array, Device, Spec
 from scanforge._engine.overlap import overlaps_itself
 from scanforge._frameworks import NUMPY, framework_of
 from scanforge._frameworks.base import Framework
-from scanforge._layout import Shape
+from scanforge._layout import Shape, broadcast_shapes
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 _MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
@@ -137,7 +137,7 @@ def type_name(value: object) -> str:
 def common_shape(shapes: Mapping[str, Shape]) -> Shape:
     distinct = set(shapes.values())
     try:
-        return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+        return distinct.pop() if len(distinct) == 1 else broadcast_shapes(*distinct)
     except ValueError:
         listed = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
         raise ValueError(f"{listed}, which do not broadcast") from None

@@ -7,13 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, NoReturn
 
-import numpy as np
-
 from scanforge._dtypes import DType
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array, Library, Scalar
 from scanforge._engine.scalars import to_scalar
-from scanforge._layout import Shape, padded
+from scanforge._layout import Shape, broadcast_shapes, padded
 
 # An entry is an array, or None for an absent operand or a zero derivative. Operands may be Scalars.
 Arrays = Sequence[Array]
@@ -33,7 +31,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def elementwise(cls, shapes: Shapes) -> Frame:
-        return cls(np.broadcast_shapes(*(shape for shape in shapes if shape is not None)))
+        return cls(broadcast_shapes(*(shape for shape in shapes if shape is not None)))
 
 
 class Rule(ABC):

@@ -7,15 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
-import numpy as np
-
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
 from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
 from scanforge._dtypes import DType
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Argument, Array, Library
 from scanforge._engine.scan_plan import ScanRequest
-from scanforge._layout import Shape, resized, without_item
+from scanforge._layout import Shape, broadcast_shapes, resized, without_item
 
 
 class Point(NamedTuple):
@@ -156,7 +154,7 @@ class ScanRule(Rule):
 
 
 def _kept(ops: Calculus, mask: Array, array: Array, other: float) -> Array:
-    shape = np.broadcast_shapes(mask.shape, array.shape)
+    shape = broadcast_shapes(mask.shape, array.shape)
     return ops.where(mask, broadcast_to(ops, array, shape), other)
 
 

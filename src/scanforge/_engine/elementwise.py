@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import devices
 from scanforge._engine.arrays import (
@@ -23,6 +21,7 @@ from scanforge._expr.program import MapProgram
 from scanforge._layout import (
     Shape,
     Strides,
+    broadcast_shapes,
     broadcast_strides,
     dense_strides,
     map_layout,
@@ -51,7 +50,7 @@ def _plan(
     function: Function, result: DType, out: Spec | None, *kinds: Spec | DType
 ) -> tuple[Library, Callable[[], Array], devices.Runner]:
     arrays = [kind for kind in kinds if isinstance(kind, Spec)]
-    shape = np.broadcast_shapes(*(spec.shape for spec in [*arrays, out] if spec))
+    shape = broadcast_shapes(*(spec.shape for spec in [*arrays, out] if spec))
     strides = [broadcast_strides(spec.shape, spec.strides, shape) for spec in arrays]
     leader = max(arrays, key=lambda spec: spec.size) if arrays else out
     assert leader, "some operand must be an array"
