@@ -86,9 +86,9 @@ def _target_fixture(name, targets):
             module = importlib.import_module(OTHER_LIBRARIES[request.param])
             yield from module.targets(request.param)
         elif request.param == "interpreter":
-            import gpu_interpreter
+            import gpu_emulator
 
-            with gpu_interpreter.interpreting():
+            with gpu_emulator.emulating():
                 yield TorchTarget(request.param)
         else:
             yield TorchTarget(request.param)

@@ -8,7 +8,7 @@ from collections import namedtuple
 from fractions import Fraction
 from pathlib import Path
 
-import gpu_interpreter
+import gpu_emulator
 import numpy as np
 import pytest
 import scipy.signal
@@ -315,7 +315,7 @@ def test_traced_kernels_compile_for_gpus(name):
 if __name__ == "__main__":
     from test_gpu_compiles import TARGETS, Compiling
 
-    with gpu_interpreter.running_on(Compiling(TARGETS[sys.argv[1]])):
+    with gpu_emulator.running_on(Compiling(TARGETS[sys.argv[1]])):
         types = torch.float32, torch.int8, torch.complex64, torch.bool
         xs = tuple(torch.empty(2, 64, dtype=dtype) for dtype in types)
         sf.associative_scan(every_kind_of_step, xs, 0, identity=(0, 0, 0, False))

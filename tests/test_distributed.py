@@ -7,7 +7,7 @@ import contextlib
 import itertools
 from unittest import mock
 
-import gpu_interpreter
+import gpu_emulator
 import numpy as np
 import plain_loop
 import process_group
@@ -272,7 +272,7 @@ def on_rank_gpu(device, operands, ids, weights, sizes):
     def own(x):
         return shard(x, sizes).to("cuda" if device == "cuda" else "cpu")
 
-    with contextlib.nullcontext() if device == "cuda" else gpu_interpreter.interpreting():
+    with contextlib.nullcontext() if device == "cuda" else gpu_emulator.emulating():
         a, b = (own(x).requires_grad_() for x in operands)
         h = sf.distributed.linear_recurrence(a, b, 1, segments=own(ids))
         gradients = torch.autograd.grad(h, (a, b), own(weights))

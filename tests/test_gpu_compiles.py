@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-import gpu_interpreter
+import gpu_emulator
 import pytest
 import torch
 
@@ -62,5 +62,5 @@ def test_kernels_compile(name):
 
 
 if __name__ == "__main__":
-    with gpu_interpreter.running_on(Compiling(TARGETS[sys.argv[1]])):
+    with gpu_emulator.running_on(Compiling(TARGETS[sys.argv[1]])):
         call_each_kind_of_kernel()

@@ -6,7 +6,7 @@ interpreter can run them.
 
 from unittest import mock
 
-import gpu_interpreter
+import gpu_emulator
 import numpy as np
 import pytest
 import reference
@@ -26,7 +26,7 @@ def gpu():
     if torch.cuda.is_available():
         yield TorchTarget("cuda")
     else:
-        with gpu_interpreter.interpreting():
+        with gpu_emulator.emulating():
             yield TorchTarget("interpreter")
 
 

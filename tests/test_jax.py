@@ -392,10 +392,10 @@ def test_a_program_for_a_gpu_asks_xla_for_its_scratch_memory():
 @slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU itself runs these kernels")
 def test_the_gpu_kernels_run_on_xlas_buffers_in_the_interpreter():
-    import gpu_interpreter
+    import gpu_emulator
 
     a, b = exact_operands_for("linear_recurrence", (1, 9001))
-    with gpu_interpreter.interpreting():
+    with gpu_emulator.emulating():
         ours, theirs = (
             jax.jit(lambda a, b, f=f: jax.vjp(f, a, b)[1](b)) for f in (recurrence, looped)
         )

@@ -23,9 +23,9 @@ class Fuzzer:
     def __init__(self, device, stack: contextlib.ExitStack):
         self.device, self.memory = device, None
         if device == "interpreter":
-            import gpu_interpreter
+            import gpu_emulator
 
-            stack.enter_context(gpu_interpreter.interpreting())
+            stack.enter_context(gpu_emulator.emulating())
         stack.enter_context(allocating_from(lambda: self.memory))
 
     def run(self, seed, case):

@@ -7,7 +7,7 @@ on. Their methods build expression graphs from the nodes that the back end passe
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from scanforge._dtypes import FLOAT32, FLOAT64, DType
@@ -103,6 +103,10 @@ class ScanProgram(ABC):
         """If given, `emit` and `end` must see states whose levels follow one another."""
         return None
 
+    @property
+    def loop(self) -> Loop | None:
+        return None
+
     @abstractmethod
     def identity(self) -> State:
         """Constants that change no result when combined on either side; pads ragged edges."""
@@ -125,6 +129,18 @@ class ScanProgram(ABC):
     @abstractmethod
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
         """The line outputs, from the very state that `emit` saw after the last element."""
+
+
+class Loop(NamedTuple):
+    """A cheaper form of a scan, for a back end that takes a few dozen elements one by one."""
+
+    # Its `combine` takes only a lifted element as the later state.
+    program: ScanProgram
+    # From a carry, for results alone.
+    enter: Callable[[State], State]
+    # From a fold of elements to their total, which is right if the fold `is_in_range`.
+    leave: Callable[[State], State]
+    is_in_range: Callable[[State], Value]
 
 
 def widen(state: State) -> State:

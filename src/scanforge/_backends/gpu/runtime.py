@@ -8,6 +8,15 @@ from typing import NamedTuple
 
 # Takes a launch's words and a stream.
 Run = Callable[[Sequence[int], int], None]
+# What every supported GPU gives a block.
+MOST_SHARED_BYTES = 64 * 1024
+_MOST_BLOCKS = 2**31 - 1
+
+
+def checked_blocks(blocks: int) -> int:
+    if blocks > _MOST_BLOCKS:
+        raise ValueError("the array has too many elements for one GPU call; split it")
+    return blocks
 
 
 class Kernel(NamedTuple):

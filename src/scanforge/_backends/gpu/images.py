@@ -1,0 +1,251 @@
+"""Where a tile's operands lie in shared memory, and how they get there. See `tile.cuh`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import struct
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from scanforge._backends.gpu.render import item_name
+from scanforge._expr.program import Operands, Storage
+from scanforge._layout import Dim
+
+STACK, AXIS, LANE = range(3)
+PIECE = 16
+# Shorter rows would be little but edges.
+_SHORTEST_ROW = 32
+_BANKS = 128
+# One number for each of the stack, the axis and the lanes.
+Triple = tuple[int, ...]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def rounded_up(size: int, unit: int = PIECE) -> int:
+    return ceil_div(size, unit) * unit
+
+
+def divisor(by: int) -> tuple[int, int, int]:
+    """A `Divisor` of `basics.cuh`."""
+    shift = 31 + (by - 1).bit_length()
+    return by, (1 << shift) // by + 1, shift
+
+
+class Grid(NamedTuple):
+    """An array's dimensions, and the tiles that cover the last three."""
+
+    batch: tuple[Dim, ...]
+    dims: tuple[Dim, Dim, Dim]
+    extents: Triple
+    # Whether consecutive tiles lie along the axis, rather than across it.
+    goes_along: bool = False
+
+    @property
+    def counts(self) -> Triple:
+        return tuple(ceil_div(d.size, e) for d, e in zip(self.dims, self.extents, strict=True))
+
+    @property
+    def tiles(self) -> int:
+        return functools.reduce(int.__mul__, (*self.counts, *(dim.size for dim in self.batch)))
+
+    def packed(self) -> bytes:
+        stacks, steps, strips = self.counts
+        near, far = (1, strips) if self.goes_along else (strips, 1)
+        counts = (near, steps, far, stacks, *(dim.size for dim in reversed(self.batch)))
+        numbers = (*self.extents, *itertools.chain(*map(divisor, counts)))
+        return struct.pack(f"3q{len(numbers)}I0q", *(dim.size for dim in self.dims), *numbers)
+
+
+def split_batch(batch: Sequence[Dim], operands: int) -> tuple[tuple[Dim, ...], Dim]:
+    """The longest dimension comes last. Each of the two has at least one of size 1."""
+    rest, single = list(batch), Dim(1, (0,) * operands)
+    longest = rest.pop(max(range(len(rest)), key=lambda d: (rest[d].size, d))) if rest else single
+    return tuple(rest) or (single,), longest
+
+
+class Access(NamedTuple):
+    """What a kernel's code knows of an operand."""
+
+    view: int
+    motion: str = "SCATTERED"
+    # None unless it is a constant of the code.
+    axis_pitch: int | None = None
+    # The input whose image an output takes over.
+    holder: int | None = None
+
+    def declaration(self, operand: int, storage: Storage) -> str:
+        pitch = "ANY_PITCH" if self.axis_pitch is None else self.axis_pitch
+        holder = "" if self.holder is None else f", A{self.holder}"
+        arguments = f"{item_name(storage)}, {operand}, {self.view}, {self.motion}, {pitch}{holder}"
+        return f"typedef Array<{arguments}> A{operand};"
+
+
+class Images(NamedTuple):
+    accesses: tuple[Access, ...]
+    # The fields `views` and `images` of a kernel's arguments.
+    packed: bytes
+    end: int
+
+
+def argument_fields(accesses: Sequence[Access]) -> str:
+    views = max((access.view for access in accesses), default=0) + 1
+    return f"View views[{views}]; int images[{rounded_up(len(accesses) + 1, 2)}];"
+
+
+def place_images(grid: Grid, operands: Operands, warp: tuple[Triple, ...], start: int) -> Images:
+    """From byte `start` on. `warp` lists the places that a warp's threads read at once."""
+    views: dict[bytes, int] = {}
+    accesses, offsets = [], []
+    # The inputs whose images are whole and that no output has taken, with their layouts.
+    spare: dict[int, _Layout] = {}
+    whole = tuple(d.size == extent for d, extent in zip(grid.dims, grid.extents, strict=True))
+    staged = len(operands.inputs + operands.outputs)
+    for operand, storage in enumerate(operands.arrays):
+        strides = tuple(
+            dim.strides[operand] if extent > 1 else 0
+            for dim, extent in zip(grid.dims, grid.extents, strict=True)
+        )
+        shape = _Shape(grid.extents, whole, strides, storage)
+        is_input = operand < len(operands.inputs)
+        fits = (i for i in spare if operands.arrays[i].itemsize == storage.itemsize)
+        holder = None if is_input or operand >= staged else next(fits, None)
+        if holder is not None and operands.arrays[holder].type.bits < storage.type.bits:
+            holder = None  # it may not be aligned for these wider parts
+        offsets.append(start)
+        if operand >= staged:
+            layout = _Layout((), (0, 0, 0), "SCATTERED")
+        elif holder is not None:
+            layout = shape.within(spare.pop(holder).pitches)
+        else:
+            layout = _best_layout(shape, warp)
+            # A piece before it, for its skew, and one after, for reads that go beyond a row.
+            start += rounded_up(layout.size(storage)) + 2 * PIECE
+        if is_input and all(s or e == 1 for s, e in zip(strides, grid.extents, strict=True)):
+            spare[operand] = layout
+        view = views.setdefault(_packed_view(grid, operand, layout, storage), len(views))
+        pitch = layout.pitches[AXIS]
+        is_constant = pitch in (0, storage.itemsize) and operand < staged
+        accesses.append(Access(view, layout.motion, pitch if is_constant else None, holder))
+    images = struct.pack(f"{len(offsets) + 1}i0q", *offsets, 0)
+    return Images(tuple(accesses), b"".join(views) + images, start)
+
+
+class _Loop(NamedTuple):
+    """Over one or more of a tile's dimensions, fastest first."""
+
+    dims: tuple[int, ...]
+    length: int
+    stride: int
+
+
+class _Layout(NamedTuple):
+    # Fastest first.
+    loops: tuple[_Loop, ...]
+    pitches: Triple
+    motion: str
+
+    def size(self, storage: Storage) -> int:
+        return storage.itemsize + sum((x.length - 1) * self.pitches[x.dims[0]] for x in self.loops)
+
+
+class _Shape(NamedTuple):
+    """One operand's tile in memory. A dimension is `whole` if no tile is ragged along it."""
+
+    extents: Triple
+    whole: tuple[bool, ...]
+    strides: Triple
+    storage: Storage
+
+    @property
+    def moving(self) -> list[int]:
+        dims = (d for d in (LANE, AXIS, STACK) if self.strides[d])
+        return sorted(dims, key=lambda d: abs(self.strides[d]))
+
+    def within(self, pitches: Triple) -> _Layout:
+        """The fewest loops that walk both memory and an image with these pitches."""
+        loops: list[_Loop] = []
+        for d in self.moving:
+            loop = _Loop((d,), self.extents[d], self.strides[d])
+            if loops and all(self.whole[inner] for inner in loops[-1].dims):
+                dims, length, stride = loops[-1]
+                if (loop.stride, pitches[d]) == (length * stride, length * pitches[dims[0]]):
+                    loop = _Loop((*dims, d), length * loop.length, loops.pop().stride)
+            loops.append(loop)
+        size, motion = self.storage.itemsize, "SCATTERED"
+        if loops and loops[0].stride == pitches[loops[0].dims[0]] == size:
+            if len(loops) == 1:
+                motion = "FLAT"
+            elif len(loops) == 2 and loops[0].length * size >= _SHORTEST_ROW:
+                motion = "ROWS"
+        return _Layout(tuple(loops), pitches, motion)
+
+    def padded(self, after: int, padding: int) -> _Layout:
+        """Dense in the order of memory, but for `padding` bytes after that many dimensions."""
+        pitches, pitch = [0, 0, 0], self.storage.itemsize
+        for index, d in enumerate(self.moving):
+            pitches[d] = pitch = pitch + padding * (index == after)
+            pitch *= self.extents[d]
+        return self.within(tuple(pitches))
+
+    def layouts(self) -> Iterator[_Layout]:
+        """The likelier ones first."""
+        dense = self.padded(0, 0)
+        if dense.motion != "ROWS":
+            yield dense
+        pitch = self.storage.itemsize
+        for after, (inner, outer) in enumerate(itertools.pairwise(self.moving), 1):
+            pitch *= self.extents[inner]
+            # Pieces that are aligned in memory must be so in the image too.
+            skew = (self.strides[outer] - pitch) % PIECE
+            is_ragged = (self.strides[outer] | pitch) % PIECE != 0
+            for pieces in range(is_ragged, 5):
+                layout = self.padded(after, skew + PIECE * pieces)
+                if layout.motion == "ROWS" and layout.loops[1].dims[0] == outer:
+                    yield layout
+            if dense.motion == "SCATTERED":
+                yield self.padded(after, max(self.storage.type.itemsize, 4))
+
+
+@functools.lru_cache(1024)
+def _best_layout(shape: _Shape, warp: tuple[Triple, ...]) -> _Layout:
+    storage = shape.storage
+    least_size = shape.padded(0, 0).size(storage)
+
+    def cost(layout: _Layout) -> float:
+        offsets = (sum(map(int.__mul__, place, layout.pitches)) for place in warp)
+        cost = bank_conflicts(tuple(offsets), storage) + 8 * layout.size(storage) / least_size
+        if layout.motion == "ROWS":
+            cost += 3 if layout.loops[1].stride % PIECE else 0.5
+        return cost
+
+    return min(shape.layouts(), key=cost)
+
+
+@functools.lru_cache(4096)
+def bank_conflicts(offsets: tuple[int, ...], storage: Storage) -> float:
+    """How many times as long as it might a warp takes to read items at these offsets."""
+    unit = max(storage.type.itemsize, 4)
+    # Wider accesses are served to a part of the warp at a time.
+    words = {offset // unit for offset in offsets[: _BANKS // unit]}
+    return max(Counter(word % (_BANKS // unit) for word in words).values()) / storage.parts
+
+
+def _packed_view(grid: Grid, operand: int, layout: _Layout, storage: Storage) -> bytes:
+    strides = [
+        dim.strides[operand] if dim.size > 1 else 0 for dim in (*grid.batch[::-1], *grid.dims)
+    ]
+    loops = [*layout.loops, *[_Loop((), 1, 0)] * (3 - len(layout.loops))]
+    counts = loops[0].length, loops[1].length
+    if layout.motion == "ROWS":
+        row = loops[0].length * storage.itemsize
+        counts = ceil_div(row, PIECE), ceil_div(row + PIECE - storage.type.itemsize, PIECE)
+    packed = struct.pack(f"{len(strides)}q", *strides)
+    for dims, _, stride in reversed(loops):
+        pitch = layout.pitches[dims[0]] if dims else 0
+        packed += struct.pack("q2i", stride, pitch, sum(1 << d for d in dims))
+    return packed + struct.pack("9I0q", *layout.pitches, *divisor(counts[0]), *divisor(counts[1]))

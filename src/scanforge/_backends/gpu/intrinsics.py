@@ -1,0 +1,50 @@
+"""Portable functions that GPUs have instructions for. `platform.cuh` defines the names."""
+
+from __future__ import annotations
+
+import math
+
+from scanforge._dtypes import FLOAT32, UINT16, UINT32
+from scanforge._expr import conversions, elementary
+from scanforge._expr.graph import Value, fma, intrinsic, where
+from scanforge._expr.overrides import Overrides
+
+_LOG_SERIES = tuple((-1) ** (k + 1) / k for k in range(7, 1, -1))
+
+
+def _closeness(a: Value, b: Value) -> Value | None:
+    if a.type is not FLOAT32:
+        return None
+    # Saturation turns NaN into 0 for free; the scale keeps it away from gaps that matter.
+    gap = intrinsic("saturated", FLOAT32, abs(a - b) * (1 / 256))
+    return intrinsic("rough_exp2", FLOAT32, gap * (-256 * math.log2(math.e)))
+
+
+def _maximum(a: Value, b: Value) -> Value | None:
+    return intrinsic("maximum", FLOAT32, a, b) if a.type is FLOAT32 else None
+
+
+def _divide(a: Value, b: Value) -> Value | None:
+    return a * intrinsic("rough_reciprocal", FLOAT32, b) if a.type is FLOAT32 else None
+
+
+def _log_near_one(x: Value, x_minus_one: Value) -> Value | None:
+    if x.type is not FLOAT32:
+        return None
+    # The hardware's error is absolute, about 2^-22, so close to 1 the series takes over.
+    small = x_minus_one
+    series = fma(small * small, elementary.horner(small, _LOG_SERIES), small)
+    return where(abs(small) < 0.125, series, intrinsic("rough_log2", FLOAT32, x) * math.log(2))
+
+
+OVERRIDES: Overrides = {
+    elementary.closeness: _closeness,
+    elementary.maximum: _maximum,
+    elementary.divide: _divide,
+    elementary.log1p: lambda x: _log_near_one(x + 1, x),
+    elementary.log_near_one: _log_near_one,
+    conversions.in_register: lambda bits: bits.cast(UINT32) if bits.type.bits == 8 else None,
+    conversions.from_float16: lambda bits: intrinsic("from_float16", FLOAT32, bits),
+    conversions.to_float16: lambda x: intrinsic("to_float16", UINT16, x),
+    conversions.to_bfloat16: lambda x: intrinsic("to_bfloat16", UINT16, x),
+}

@@ -1,0 +1,150 @@
+// All that differs between NVIDIA's GPUs, AMD's, and the host on which the tests run the kernels.
+// No toolkit header is included, so a run-time compiler is all that a user needs.
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+
+// The threads that shuffle among themselves. A wavefront of 64 counts as two warps.
+constexpr int WARP = 32;
+
+// The widest access to memory.
+struct alignas(16) Piece { u32 word[4]; };
+
+#if defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__)
+#define DEVICE __device__ inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+extern __shared__ Piece shared_pieces[];
+#endif
+
+DEVICE char* shared_at(int offset) { return (char*)shared_pieces + offset; }
+
+template <class To, class From> DEVICE To bits_as(From from) {
+  static_assert(sizeof(To) == sizeof(From), "a cast of bits keeps the width");
+  union { From from; To to; } both = {from};
+  return both.to;
+}
+
+DEVICE u16 round_to_bfloat16(float x) {
+  u32 bits = bits_as<u32>(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+#ifdef __CUDACC_RTC__
+
+#define KERNEL(most_threads) \
+  extern "C" __global__ void __launch_bounds__(most_threads, 1) \
+  kernel(const __grid_constant__ Arguments args)
+
+// Spares each access the test for other kinds of memory.
+DEVICE char* in_global_memory(u64 address) { return (char*)__cvta_global_to_generic(address); }
+
+DEVICE u32 shuffle_word(u32 word, int from) { return __shfl_sync(~0u, word, from); }
+
+// Accesses that other blocks see while the kernel runs.
+DEVICE u64 load_coherent(const u64* at) {
+  u64 word;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
+  return word;
+}
+DEVICE void store_coherent(u64* at, u64 word) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" :: "l"(at), "l"(word) : "memory");
+}
+DEVICE void pause_waiting() { __nanosleep(PAUSE_NS); }
+
+// Data that is touched once should not push anything else out of the L2 cache.
+DEVICE Piece load_once(const Piece* at) { return bits_as<Piece>(__ldcs((const uint4*)at)); }
+DEVICE void store_once(Piece* at, Piece piece) {
+#if STORE_HINT
+ __stcs((uint4*)at, bits_as<uint4>(piece));
+#else
+ *at = piece;
+#endif
+}
+
+DEVICE float fused(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+DEVICE double fused(double a, double b, double c) { return __fma_rn(a, b, c); }
+DEVICE float root(float x) { return __fsqrt_rn(x); }
+DEVICE double root(double x) { return __dsqrt_rn(x); }
+DEVICE float magnitude(float x) { return fabsf(x); }
+DEVICE double magnitude(double x) { return fabs(x); }
+
+#define UNARY(name, instruction) \
+  DEVICE float name(float x) { float y; asm(instruction " %0, %1;" : "=f"(y) : "f"(x)); return y; }
+UNARY(rough_exp2, "ex2.approx.ftz.f32")
+UNARY(rough_log2, "lg2.approx.ftz.f32")
+UNARY(rough_reciprocal, "rcp.approx.ftz.f32")
+// Into [0, 1], where NaN becomes 0.
+DEVICE float saturated(float x) { return __saturatef(x); }
+
+DEVICE float from_float16(u16 bits) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
+
+#else
+
+DEVICE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+DEVICE double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
+DEVICE float root(float x) { return __builtin_sqrtf(x); }
+DEVICE double root(double x) { return __builtin_sqrt(x); }
+DEVICE float magnitude(float x) { return __builtin_fabsf(x); }
+DEVICE double magnitude(double x) { return __builtin_fabs(x); }
+DEVICE float rough_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+DEVICE float rough_log2(float x) { return __builtin_log2f(x); }
+DEVICE float rough_reciprocal(float x) { return 1 / x; }
+DEVICE float saturated(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
+DEVICE float from_float16(u16 bits) { return bits_as<_Float16>(bits); }
+DEVICE u16 to_float16(float x) { return bits_as<u16>((_Float16)x); }
+DEVICE char* in_global_memory(u64 address) { return (char*)address; }
+DEVICE Piece load_once(const Piece* at) { return *at; }
+DEVICE void store_once(Piece* at, Piece piece) { *at = piece; }
+
+#ifdef __HIPCC_RTC__
+#define KERNEL(most_threads) \
+  extern "C" __global__ void __launch_bounds__(most_threads) kernel(const Arguments args)
+DEVICE u32 read_from_wavefront(u32 word, int lane) { return __builtin_amdgcn_ds_bpermute(4 * lane, word); }
+DEVICE int wavefront_lane() { return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)); }
+DEVICE u64 load_coherent(const u64* at) { return __hip_atomic_load(at, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT); }
+DEVICE void store_coherent(u64* at, u64 word) { __hip_atomic_store(at, word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT); }
+DEVICE void pause_waiting() { __builtin_amdgcn_s_sleep(1); }
+#endif
+
+DEVICE u32 shuffle_word(u32 word, int from) {
+  return read_from_wavefront(word, (wavefront_lane() & -WARP) | (from & (WARP - 1)));
+}
+
+#endif
+
+#if __CUDA_ARCH__ >= 800
+
+// Starts a copy to shared memory, which `await_copies` ends.
+template <class T> DEVICE void copy_async(int to, const char* from) {
+  u32 address = (u32)__cvta_generic_to_shared(shared_at(to));
+  if constexpr (sizeof(T) == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(address), "l"(from) : "memory");
+  else if constexpr (sizeof(T) >= 4)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(address), "l"(from), "n"(sizeof(T)) : "memory");
+  else
+    *(T*)shared_at(to) = __ldg((const T*)from);
+}
+DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// The packing forms run at four times the rate of the plain conversions.
+DEVICE u16 to_bfloat16(float x) { u32 y; asm("cvt.rn.bf16x2.f32 %0, 0f00000000, %1;" : "=r"(y) : "f"(x)); return y; }
+DEVICE u16 to_float16(float x) { u32 y; asm("cvt.rn.f16x2.f32 %0, 0f00000000, %1;" : "=r"(y) : "f"(x)); return y; }
+DEVICE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+
+#else
+
+template <class T> DEVICE void copy_async(int to, const char* from) { *(T*)shared_at(to) = *(const T*)from; }
+DEVICE void await_copies() {}
+DEVICE u16 to_bfloat16(float x) { return round_to_bfloat16(x); }
+DEVICE float maximum(float a, float b) { return b > a || b != b ? b : a; }
+#ifdef __CUDACC_RTC__
+DEVICE u16 to_float16(float x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+#endif
+
+#endif

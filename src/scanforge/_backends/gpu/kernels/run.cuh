@@ -1,0 +1,150 @@
+// What a thread does with its own run of a line. It walks the run twice: for its total, and then,
+// knowing the state before it, for the results. The elements stay in shared memory in between.
+//
+// `Scan` names the operands: Inputs, Outputs, LineInputs and LineOutputs. In a round trip, each
+// position also has `Passed`, what the outward scan hands to the other. Those stay in registers.
+
+template <class Scan> struct Run {
+  typedef typename Scan::Arguments Arguments;
+  typedef typename Scan::Inputs::Items Inputs;
+  typedef typename Scan::Passed Passed;
+
+  const Arguments& args;
+  const Tile& tile;
+  Place place;
+  bool has_line;
+  int count;
+
+  DEVICE Run(const Arguments& args, const Tile& tile, u32 line, int index) : args(args), tile(tile) {
+    place.lane = args.teams.lanes.split(line);
+    place.stack = line;
+    place.axis = index * args.teams.run;
+    has_line = place.stack < tile.extent[STACK] && place.lane < tile.extent[LANE];
+    count = has_line ? most(least(tile.extent[AXIS] - place.axis, args.teams.run), 0) : 0;
+  }
+
+  DEVICE Inputs read(int at) const { return Scan::Inputs::read(args, tile, place, at); }
+
+  template <class Op> DEVICE typename Op::State start(const Op& op) const {
+    return has_line ? op.start(Scan::LineInputs::read_line(args, tile, place)) : op.identity();
+  }
+
+  // Stores the line outputs if this run ends the line.
+  template <class Op> DEVICE void end(const Op& op, const typename Op::State& state) const {
+    if constexpr (Scan::LineOutputs::COUNT > 0 && !Op::OUTWARD) {
+      bool is_last = Op::REVERSE ? place.axis == 0 : place.axis + count == tile.extent[AXIS];
+      if (count && is_last && tile.step == args.grid.steps.by - 1)
+        Scan::LineOutputs::write_line(args, tile, place, op.end(state, Scan::LineInputs::read_line(args, tile, place)));
+    }
+  }
+
+  template <class Op, class Results> DEVICE void put(int at, Passed* passed, const Results& results) const {
+    if constexpr (Op::OUTWARD) passed[at] = results;
+    else Scan::Outputs::write(args, tile, place, at, results);
+  }
+
+  // Calls step(inputs, passed, position) in the order of the scan. CHUNK elements are read at once,
+  // since the compiler would not move a read ahead of an earlier element's write. Only an UNROLLED
+  // walk can index registers.
+  template <bool REVERSE, int CHUNK, bool UNROLLED, class Step> DEVICE void walk(const Passed* passed, Step step) const {
+    Inputs inputs[CHUNK];
+    if constexpr (UNROLLED) {
+      constexpr int CHUNKS = (Scan::LONGEST_RUN + CHUNK - 1) / CHUNK;
+#pragma unroll
+      for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        int first = (REVERSE ? CHUNKS - 1 - chunk : chunk) * CHUNK;
+        if (first >= count) continue;
+#pragma unroll
+        for (int k = 0; k < CHUNK; k++) inputs[k] = first + k < count ? read(first + k) : Inputs{};
+#pragma unroll
+        for (int n = 0; n < CHUNK; n++) {
+          int k = REVERSE ? CHUNK - 1 - n : n;
+          if (first + k < Scan::LONGEST_RUN && first + k < count) step(inputs[k], passed[first + k], first + k);
+        }
+      }
+    } else {
+      constexpr int WAY = REVERSE ? -1 : 1;
+      int at = REVERSE ? count - 1 : 0, left = count;
+#pragma unroll 1
+      for (; left >= CHUNK; left -= CHUNK, at += WAY * CHUNK) {
+#pragma unroll
+        for (int k = 0; k < CHUNK; k++) inputs[k] = read(at + WAY * k);
+#pragma unroll
+        for (int k = 0; k < CHUNK; k++) step(inputs[k], Passed{}, at + WAY * k);
+      }
+#pragma unroll 1
+      for (; CHUNK > 1 && left; left--, at += WAY) step(read(at), Passed{}, at);
+    }
+  }
+
+  template <int CHUNK, class Op> DEVICE typename Op::State fold(const Op& op, const Passed* passed) const {
+    auto state = op.identity();
+    walk<Op::REVERSE, CHUNK, Op::LIFTS_PASSED>(passed, [&](const Inputs& inputs, const Passed& other, int) INLINED {
+      state = op.append(state, inputs, other);
+    });
+    return state;
+  }
+
+  // An operator may have a `Loop`: a cheaper form, which is right while its numbers stay in range.
+  template <class Op> DEVICE typename Op::State total(const Op& op, const Passed* passed) const {
+    if constexpr (Op::HAS_LOOP) {
+      auto quick = fold<Scan::CHUNK>(op.loop(), passed);
+      return op.is_in_range(quick) ? op.from_loop(quick) : fold<1>(op, passed);
+    } else {
+      return fold<Scan::CHUNK>(op, passed);
+    }
+  }
+
+  // One step after another, as a plain loop does.
+  template <class Op> DEVICE typename Op::State step_through(const Op& op, typename Op::State state, Passed* passed) const {
+    walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at) INLINED {
+      auto after = op.append(state, inputs, other);
+      put<Op>(at, passed, op.emit(state, after, inputs, other));
+      state = after;
+    });
+    end(op, state);
+    return state;
+  }
+
+  template <class Op> DEVICE void write(const Op& op, const typename Op::State& before, Passed* passed) const {
+    if constexpr (Op::HAS_LOOP) {
+      step_through(op.loop(), op.to_loop(before), passed);
+    } else {
+      // Each prefix joins `before` on its own, which is so rounded once and not at every step.
+      auto prefix = op.identity(), state = before;
+      walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at) INLINED {
+        prefix = op.append(prefix, inputs, other);
+        auto after = op.combine(before, prefix);
+        put<Op>(at, passed, op.emit(state, after, inputs, other));
+        state = after;
+      });
+      end(op, state);
+    }
+  }
+
+  // The same, with results that follow one another from `level` and end on `last`, from which the
+  // next run goes on. `order.py` has the rule.
+  template <class Op, class Level>
+  DEVICE void write_in_order(const Op& op, const typename Op::State& before, Level level, Level last) const {
+    constexpr int CHUNK = Op::MONOTONE ? 1 : Scan::CHUNK, WAY = Op::REVERSE ? -1 : 1;
+    // The last elements that may raise the result, and lower it.
+    int last_rise = Op::CAN_FALL ? -count : count, last_fall = -count;
+    if constexpr (Op::CAN_FALL)
+      walk<Op::REVERSE, CHUNK, false>(nullptr, [&](const Inputs& inputs, const Passed&, int at) INLINED {
+        Moves moves = op.moves(inputs, last);
+        if (moves.up) last_rise = WAY * at;
+        if (moves.down) last_fall = WAY * at;
+      });
+    auto prefix = op.identity(), state = before;
+    walk<Op::REVERSE, CHUNK, false>(nullptr, [&](const Inputs& inputs, const Passed& other, int at) INLINED {
+      prefix = op.append(prefix, inputs, other);
+      state = op.combine(before, prefix);
+      // Seen backwards from `last`, a result may lie higher only if something later falls.
+      Moves back = {Op::CAN_FALL && WAY * at < last_fall, !Op::CAN_FALL || WAY * at < last_rise};
+      Level own = op.follow(last, op.level(state), back), previous = level;
+      level = op.follow(previous, own, op.moves(inputs, own));
+      put<Op>(at, nullptr, op.emit_levels(previous, level, state, inputs));
+    });
+    end(op, op.settled(state, level));
+  }
+};

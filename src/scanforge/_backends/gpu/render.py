@@ -1,0 +1,139 @@
+"""Writes expression graphs as C++ functions. Only node types and numbers reach the text."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+
+from scanforge._dtypes import BOOL, FLOAT32, UINT32, DType
+from scanforge._expr.emitter import Emitter
+from scanforge._expr.graph import State, Value, leaf
+from scanforge._expr.program import Storage
+
+_INFIX = {
+    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "shl": "<<", "shr": ">>"},
+    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"},
+}
+_FORMS = {
+    "neg": "-{0}",
+    "abs": "magnitude({0})",
+    "sqrt": "root({0})",
+    "fma": "fused({0}, {1}, {2})",
+    "select": "{0} ? {1} : {2}",
+    "cast": "({type}){0}",
+    "bitcast": "bits_as<{type}>({0})",
+}
+# C++ lets these overflow only in unsigned types that are at least as wide as an int.
+_WRAPPING = ("add", "sub", "mul", "shl")
+
+
+def type_name(type: DType) -> str:
+    if type.is_integer:
+        return f"{type.kind[0]}{type.bits}"
+    return "bool" if type is BOOL else "float" if type is FLOAT32 else "double"
+
+
+def item_name(storage: Storage) -> str:
+    return f"Item<{type_name(storage.type)}, {storage.parts}>"
+
+
+def literal(value: bool) -> str:
+    return "true" if value else "false"
+
+
+def fields(name: str, like: State) -> State:
+    """The parts of the C++ variable `name`, of a struct that `state_struct` declared."""
+    return tuple(leaf(f"{name}.p{index}", part.type) for index, part in enumerate(like))
+
+
+def state_struct(name: str, like: State) -> str:
+    parts = " ".join(f"{type_name(part.type)} p{index};" for index, part in enumerate(like))
+    return f"struct {name} {{ {parts} }};"
+
+
+def function(signature: str, results: Value | Iterable[Value]) -> str:
+    """A member function that returns one value, or several as an aggregate."""
+    body = _Body()
+    values = [results] if isinstance(results, Value) else list(results)
+    body.find_rare(values)
+    names = ", ".join(map(body.name, values))
+    lines = [*body.lines, f"return {names if isinstance(results, Value) else f'{{{names}}}'};"]
+    return "\n  ".join([f"DEVICE {signature} const {{", *lines]) + "\n}"
+
+
+def struct_of(name: str, members: Iterable[str]) -> str:
+    lines = (line for member in members for line in member.splitlines())
+    return "\n  ".join([f"struct {name} {{", *lines]) + "\n};"
+
+
+class _Body(Emitter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+        self._count = 0
+        # The selects that are marked as rare, by their condition.
+        self._rare: dict[Value, list[Value]] = {}
+
+    def find_rare(self, results: Sequence[Value]) -> None:
+        """Writes such selects as branches: one for each condition, the innermost first."""
+        for node in _in_order(results):
+            if node.op == "select" and node.attr == "rare":
+                self._rare.setdefault(node.args[0], []).append(node)
+        for condition, selects in self._rare.items():
+            usual = [self._declare(node.type, self.name(node.args[2]), "") for node in selects]
+            self.lines.append(f"if (__builtin_expect({self.name(condition)}, 0)) {{")
+            with self.scope():
+                rare = [self.name(node.args[1]) for node in selects]
+            self.lines += [*(f"{a} = {b};" for a, b in zip(usual, rare, strict=True)), "}"]
+            self._names.update(zip(selects, usual, strict=True))
+
+    def write_node(self, node: Value, args: Sequence[str]) -> str:
+        if node.op == "leaf":
+            return str(node.attr)
+        if node.op == "const":
+            return _constant(node)
+        if node.op == "scalar":
+            return f"args.words[FIRST_SCALAR + {node.attr:d}]"
+        return self._declare(node.type, _expression(node, args), "const ")
+
+    def _declare(self, type: DType, expression: str, qualifier: str) -> str:
+        self._count += 1
+        self.lines.append(f"{qualifier}{type_name(type)} v{self._count} = {expression};")
+        return f"v{self._count}"
+
+
+def _in_order(results: Sequence[Value]) -> list[Value]:
+    """Every node, each after its arguments."""
+
+    class Lister(Emitter):
+        def write_node(self, node: Value, args: Sequence[str]) -> str:
+            nodes.append(node)
+            return ""
+
+    nodes: list[Value] = []
+    lister = Lister()
+    for value in results:
+        lister.name(value)
+    return nodes
+
+
+def _expression(node: Value, args: Sequence[str]) -> str:
+    if node.op == "intrinsic":
+        return f"{node.attr}({', '.join(args)})"
+    if node.op not in _INFIX:
+        return _FORMS[node.op].format(*args, type=type_name(node.type))
+    if node.type.is_integer and node.op in _WRAPPING:
+        unsigned = type_name(node.type.unsigned if node.type.bits > 32 else UINT32)
+        args = [f"({unsigned}){arg}" for arg in args]
+    return f"{args[0]} {_INFIX[node.op]} {args[1]}"
+
+
+def _constant(node: Value) -> str:
+    type, name = node.type, type_name(node.type)
+    if type is BOOL:
+        return literal(node.attr)
+    if type.is_integer:
+        return f"({name}){node.attr % (1 << type.bits):#x}ull"
+    # By its bits, since C++ has no literal for inf or NaN.
+    bits = int.from_bytes(struct.pack("<f" if type is FLOAT32 else "<d", node.attr), "little")
+    return f"bits_as<{name}>(({type_name(type.unsigned)}){bits:#x}ull)"

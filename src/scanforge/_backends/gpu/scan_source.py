@@ -1,0 +1,237 @@
+"""Renders a scan's programs as the structs that `scan.cuh` works with."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from scanforge._backends.gpu import words
+from scanforge._backends.gpu.images import Access, argument_fields
+from scanforge._backends.gpu.intrinsics import OVERRIDES
+from scanforge._backends.gpu.render import fields, function, state_struct, struct_of, type_name
+from scanforge._backends.gpu.runtime import Kernel
+from scanforge._backends.gpu.source import arrays, assemble, elements, traits
+from scanforge._dtypes import BOOL
+from scanforge._expr.graph import State, Value, const, leaf, where
+from scanforge._expr.order import Moves, Order, follow, settled
+from scanforge._expr.overrides import overriding
+from scanforge._expr.program import Element, Operands, ScanProgram
+
+_REGISTER_FILE = 65536
+
+
+class ScanVariant(NamedTuple):
+    """Everything that a scan's kernel depends on."""
+
+    program: ScanProgram
+    # The opposite scan whose outputs are the first inputs of `program`, in a round trip.
+    outward: ScanProgram | None
+    schedule: str
+    rank: int
+    accesses: tuple[Access, ...]
+    # How many slots a member reads at once in a look-back; 0 without one.
+    looks: int
+    chunk: int
+    longest_run: int
+    registers: int
+
+
+def stored_operands(program: ScanProgram, outward: ScanProgram | None) -> Operands:
+    unstored = len(outward.operands.outputs) if outward else 0
+    return program.operands._replace(inputs=program.operands.inputs[unstored:])
+
+
+def most_threads(registers: int) -> int:
+    return min(_REGISTER_FILE // registers // 128 * 128, 1024)
+
+
+def clamps_like(program: ScanProgram, order: Order) -> State:
+    """The state of the second scan: the lowest and the highest result that a stretch can end on."""
+    type = order.level(program.identity()).type
+    return const(-math.inf, type), const(math.inf, type)
+
+
+@functools.cache
+def scan_kernel(variant: ScanVariant) -> Kernel:
+    program, outward = variant.program, variant.outward
+    operands = stored_operands(program, outward)
+    numbers = iter(range(len(operands.arrays)))
+    groups = {
+        name: arrays(itertools.islice(numbers, len(storages)))
+        for name, storages in zip(
+            ("Inputs", "Outputs", "LineInputs", "LineOutputs"), operands, strict=False
+        )
+    }
+    count = len(operands.arrays) + operands.scalars
+    with overriding(OVERRIDES):
+        passed = _passed(outward)
+        operators = [_Operator(program, operands, passed).struct("Operator")]
+        if outward:
+            operators.append(_Operator(outward, operands, [], is_outward=True).struct("Outward"))
+    scan = traits(
+        Arguments="::Arguments",
+        **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},
+        Outward="::Outward" if outward else "void",
+        OutwardInputs=arrays(range(len(outward.operands.inputs) if outward else 0)),
+        ROUND_TRIP=outward is not None,
+        LOOKS=variant.looks,
+        CHUNK=variant.chunk,
+        LONGEST_RUN=variant.longest_run,
+        SCRATCH=count,
+    )
+    rendered = [
+        f"struct Arguments {{ u64 words[{count + bool(variant.looks)}]; Grid grid; Teams teams;",
+        f"  Tree tree; u32 tiles, lead; {argument_fields(variant.accesses)} }};",
+        *map(Access.declaration, variant.accesses, itertools.count(), operands.arrays),
+        *(f"typedef {group} {name};" for name, group in groups.items()),
+        state_struct("Passed", _flat(passed)),
+        *operators,
+        struct_of("Scan", scan),
+    ]
+    return assemble(
+        ("tile", "team", "look_back", "run", "scan"),
+        {"RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
+        rendered,
+        f"scan_{variant.schedule}<Scan>",
+        most_threads(variant.registers),
+    )
+
+
+def _passed(outward: ScanProgram | None) -> list[Element]:
+    places = itertools.count()
+    return [
+        tuple(leaf(f"passed.p{next(places)}", type) for _ in range(parts))
+        for type, parts in (outward.operands.outputs if outward else ())
+    ]
+
+
+def _flat(elements: Sequence[Element]) -> State:
+    return tuple(itertools.chain(*elements))
+
+
+def _monoid(like: State, combined: State, reverse: bool) -> Iterator[str]:
+    """What teams and look-backs need. `combined` is that of the states `earlier` and `later`."""
+    state = fields("state", like)
+    encoded = words.encode(state)
+    yield from traits(REVERSE=reverse, WORDS=len(encoded))
+    yield "const Arguments& args;"
+    yield state_struct("State", like)
+    yield "struct Words { u64 word[WORDS]; };"
+    yield function("State identity()", like)
+    yield function("State combine(const State& earlier, const State& later)", combined)
+    moved = (leaf(f"shuffle({part.attr}, from)", part.type) for part in state)
+    yield function("State shuffled(const State& state, int from)", moved)
+    yield function("Words encode(const State& state)", encoded)
+    given = (leaf(f"words.word[{k}]", word.type) for k, word in enumerate(encoded))
+    yield function("State decode(const Words& words)", words.decode(given, like))
+
+
+class _Operator:
+    def __init__(
+        self,
+        program: ScanProgram,
+        operands: Operands,
+        passed: Sequence[Element],
+        *,
+        is_outward: bool = False,
+    ):
+        self._program, self._is_outward = program, is_outward
+        self._inputs = [*passed, *elements("inputs", operands.inputs)]
+        del self._inputs[len(program.operands.inputs) :]
+        first = len(operands.inputs + operands.outputs)
+        self._line_inputs = elements("line", program.operands.line_inputs, first)
+
+    def struct(self, name: str) -> str:
+        program = self._program
+        like, order, loop = program.identity(), program.order, program.loop
+        combined = program.combine(fields("earlier", like), fields("later", like))
+        members = [
+            *_monoid(like, combined, program.reverse),
+            *self._walker(program),
+            *traits(ORDERED=order is not None, HAS_LOOP=loop is not None),
+            function(
+                "State start(const LineInputs::Items& line)", program.start(self._line_inputs)
+            ),
+        ]
+        if order:
+            members += self._ordering(order)
+        if loop:
+            plain = loop.program.identity()
+            own = [
+                *traits(REVERSE=program.reverse),
+                "const Arguments& args;",
+                state_struct("State", plain),
+                function("State identity()", plain),
+                *self._walker(loop.program),
+            ]
+            state, quick = fields("state", like), fields("quick", plain)
+            members += [
+                struct_of("Loop", own),
+                "DEVICE Loop loop() const { return {args}; }",
+                function("Loop::State to_loop(const State& state)", loop.enter(state)),
+                function("State from_loop(const Loop::State& quick)", loop.leave(quick)),
+                function("bool is_in_range(const Loop::State& quick)", loop.is_in_range(quick)),
+            ]
+        return struct_of(name, members)
+
+    def _walker(self, program: ScanProgram) -> Iterator[str]:
+        """What a walk along a run needs."""
+        like, position = program.identity(), "const Inputs::Items& inputs, const Passed& passed"
+        state, before = fields("state", like), fields("before", like)
+        appended = program.combine(state, program.lift(self._inputs))
+        append = function(f"State append(const State& state, {position})", appended)
+        yield from traits(OUTWARD=self._is_outward, LIFTS_PASSED="passed." in append)
+        yield append
+        results = "Passed" if self._is_outward else "Outputs::Items"
+        yield function(
+            f"{results} emit(const State& before, const State& state, {position})",
+            _flat(program.emit(before, state, self._inputs)),
+        )
+        yield function(
+            "LineOutputs::Items end(const State& state, const LineInputs::Items& line)",
+            _flat(program.end(state, self._line_inputs)),
+        )
+
+    def _ordering(self, order: Order) -> Iterator[str]:
+        program, like = self._program, self._program.identity()
+        bounds, state = clamps_like(program, order), fields("state", like)
+        type = bounds[0].type
+        level, previous = leaf("level", type), leaf("previous", type)
+        moves = order.moves(program.lift(self._inputs), level)
+        yield from traits(
+            Level=type_name(type),
+            MONOTONE=order.is_monotone,
+            CAN_FALL=not (moves.down.op == "const" and not moves.down.attr),
+        )
+        later = fields("later", bounds)
+        clamped = tuple(_clamped(bound, *later) for bound in fields("earlier", bounds))
+        yield struct_of("Clamps", _monoid(bounds, clamped, program.reverse))
+        yield function("Level level(const State& state)", order.level(state))
+        yield function("Moves moves(const Inputs::Items& inputs, Level level)", moves)
+        yield function(
+            "Level follow(Level previous, Level level, Moves moves)",
+            follow(previous, level, Moves(leaf("moves.up", BOOL), leaf("moves.down", BOOL))),
+        )
+        yield function("Clamps::State clamp_to(const State& state)", (order.level(state),) * 2)
+        yield function(
+            "Clamps::State clamp(const State& state, Level level)",
+            (follow(bound, level, order.moves(state, level)) for bound in bounds),
+        )
+        kept = settled(order, state, level)
+        yield function("State settled(const State& state, Level level)", kept)
+        # Any further outputs are the final values of segments, which keep all their digits.
+        before = order.state_at(previous)
+        values = program.emit(before, order.state_at(level), self._inputs)[:1]
+        yield function(
+            "Outputs::Items emit_levels(Level previous, Level level, const State& state, "
+            "const Inputs::Items& inputs)",
+            _flat([*values, *program.emit(before, kept, self._inputs)[1:]]),
+        )
+
+
+def _clamped(x: Value, low: Value, high: Value) -> Value:
+    """A NaN becomes `low`, so that it does not outlast its segment."""
+    return where(x >= low, where(x <= high, x, high), low)
