@@ -3,6 +3,9 @@
 // A wavefront runs as far ahead of the others as barriers let it, which shows most missing ones.
 // Races between blocks cannot show. Since all earlier blocks have ended, any wait is a hang.
 
+// Its check would refuse a jump to another stack.
+#undef _FORTIFY_SOURCE
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <cstdlib>
@@ -22,7 +25,7 @@ enum Stop { READY, SHUFFLE, BARRIER, ENDED, WAITING };
 constexpr size_t STACK = 1 << 18;
 
 struct Fibre {
-  void* resume[5];
+  jmp_buf resume;
   Stop stop;
   unsigned word;
   int source;
@@ -30,14 +33,13 @@ struct Fibre {
 
 Fibre fibres[1024];
 unsigned started, wavefront_size;
-void* scheduler[5];
+jmp_buf scheduler;
 void (*body)(const void*);
 const void* arguments;
 
 // Unlike swapcontext, these make no system call.
-__attribute__((noinline)) void jump(void** to) { __builtin_longjmp(to, 1); }
-__attribute__((noinline)) void transfer(void** from, void** to) {
-  if (!__builtin_setjmp(from)) jump(to);
+__attribute__((noinline)) void transfer(jmp_buf from, jmp_buf to) {
+  if (!_setjmp(from)) _longjmp(to, 1);
 }
 
 void stop(Stop reason) {
@@ -58,7 +60,7 @@ __attribute__((noinline)) void start_fibre() {
   context.uc_stack = {.ss_sp = malloc(STACK), .ss_flags = 0, .ss_size = STACK};
   makecontext(&context, serve, 0);
   threadIdx.x = started++;
-  if (!__builtin_setjmp(scheduler)) setcontext(&context);
+  if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 // Until none of its threads can go on without another wavefront.
