@@ -27,6 +27,10 @@ CHECKED = [
     *select(["grid", "filter", "masks", "operator"], Selection(12, SCANS, shapes=["tall"])),
     *(case for case in select(["programs"], Selection(9)) if case.variant),
 ]
+GRADIENTS = [
+    *select(["gradient"], Selection(12, shapes=["middle"])),
+    *(case for case in select(["training"], Selection(12)) if "layer" in case.name),
+]
 
 
 def test_the_cpu_grid_has_its_longest_dimensions_quartered():
@@ -52,6 +56,18 @@ def test_random_shapes_are_repeatable_and_in_range():
 
 def test_real_programs_keep_their_shapes_on_both_devices():
     assert select(["programs"], Selection(24)) == select(["programs"], Selection(30))
+
+
+def test_the_odd_grid_keeps_its_shapes_on_the_gpu():
+    assert select(["odd", "training"], Selection(26)) == select(["odd", "training"], Selection(30))
+
+
+def test_the_matrix_operator_multiplies_matrices():
+    (case,) = select(["startup"], Selection(12, shapes=["4x4 matrices"]))
+    matrices = np.random.default_rng(0).integers(-2, 3, (5, 4, 4)).astype(np.float32)
+    entries = public_call(case)(*matrices.reshape(5, 16).T)
+    expected = list(itertools.accumulate(matrices, lambda earlier, later: later @ earlier))
+    np.testing.assert_array_equal(np.stack(entries, 1).reshape(5, 4, 4), expected)
 
 
 def test_names_are_unique_and_baselines_exist():
@@ -139,7 +155,7 @@ def test_the_check_accepts_the_result_and_notices_one_wrong_element(case, device
         assert_notices_one_wrong_element(expectation, result, device)
 
 
-@pytest.mark.parametrize("case", select(["gradient"], Selection(12, shapes=["middle"])), ids=str)
+@pytest.mark.parametrize("case", GRADIENTS, ids=str)
 def test_the_check_of_gradients(case):
     device = TensorsOnTheHost()
     inputs = Inputs(device).of(case)

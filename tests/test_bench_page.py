@@ -73,18 +73,29 @@ def test_each_machine_has_a_section(folder):
     assert page.count("No peer is faster") == 3
 
 
-def test_a_full_run_makes_a_short_page(folder):
-    cases = full_run("cuda", list(SUITES), Selection(26))
+def render_invented(folder, cases):
     timings = [{"scanforge": timed(1.5 if case.baseline else 1.2)} for case in cases]
     for case, entry in zip(cases, timings, strict=True):
         if case.has_peers and SUITES[case.suite].peers != ():
             entry |= {"torch": timed(6), "jax": timed(3), "cupy": {"status": "unsupported"}}
     save(folder / "a.json", 1, timings, cases, gpu="Card")
-    page = render(folder)
+    return render(folder)
+
+
+def test_a_full_run_makes_a_short_page(folder):
+    cases = full_run("cuda", list(SUITES), Selection(26))
+    extras = ("odd", "training", "lists", "startup")
+    main_part = render_invented(folder, [case for case in cases if case.suite not in extras])
+    page = render_invented(folder, cases)
+    assert "| cumsum bfloat16, odd grid | odd flat | 1.20 | 1.20 |" in page
+    assert "| layer | layer, log_a | layer, zero gates | layer, tiny gates |" in page
+    assert "| all_finite float32 | 768 x 768, 300 arrays |" in page
+    assert "| cumprod float32 | 1048576, 4x4 matrices |" in page
     assert "| cumsum, 14 other types | float64, flat | 1.20 | 1.20 | 2.50 | 6.00 | 3.00 |" in page
     assert "| linear_recurrence float32 | offsets | flat | 1.25 | 1.25 |" in page
     assert "Forward and backward, in units of their least traffic" in page
-    assert len(page.splitlines()) < 160
+    assert len(main_part.splitlines()) < 160
+    assert len(page.splitlines()) < 200
     assert (folder / "a.json").stat().st_size < 400_000
 
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -19,6 +20,8 @@ class TroubledBench:
         self.peers, self.on_turn, self.given_up = settings.peers, on_turn, {}
 
     def measure(self, case):
+        if case.name == "no reference":
+            raise RuntimeError("nor this")
         for peer in self.peers:
             if (case, peer) not in self.given_up:
                 self.on_turn(peer)
@@ -44,5 +47,8 @@ def test_a_worker_outlives_its_peers(monkeypatch):
         }
         with pytest.raises(ChildProcessError, match=r"cannot prepare cumsum.*no peer's fault"):
             worker.run("prepare", CASE)
+        timings = worker.measure(replace(CASE, name="no reference"))["timings"]
+        assert timings["scanforge"]["note"].endswith("nor this")
+        assert len(worker.measure(CASE)) == 3
     finally:
         worker.close()

@@ -64,7 +64,9 @@ def test_bench_prints_a_table_and_saves_its_figures(capsys, tmp_path):
 def test_every_suite_runs(tmp_path):
     path = tmp_path / "run.json"
     shapes = ["--shape", "rows", "returns", "random 0", "line of 100", "new process"]
-    narrowed = ["--function", "cumsum", "linear_recurrence", *shapes, "--peers", "none"]
+    shapes += ["odd tall", "300 arrays"]
+    functions = ["--function", "cumsum", "linear_recurrence", "all_finite"]
+    narrowed = [*functions, *shapes, "--peers", "none"]
     assert main([*TINY, "--suite", "all", *narrowed, "--json", str(path)]) == 0
     assert {record["suite"] for record in results.load(path)["records"]} == set(SUITES)
 

@@ -76,7 +76,10 @@ better, and 1 is the practical limit.
   transposes that put time last. PyTorch's `cummax` and `cummin` always write indices, so they are
   compared with the call that does too.
 - `where` and int32 `segments` are as large as the input. `offsets` mix lengths from 0 to half the
-  line. `user-written` is a sum through `associative_scan`, against `cumsum`.
+  line. `user-written` is a sum through `associative_scan`, against `cumsum`; `4x4 matrices` is an
+  unrolled matrix product through it. One in 128 `zero gates` is 0, and `tiny gates` are
+  exp(-10 |normal|). `300 arrays` are vectors and matrices in turn, and PyTorch runs its
+  `_amp_foreach_non_finite_check_and_unscale_` on them.
 
 `geomean` is the geometric mean over the grid, unless the row names other cases, and a peer's column
 holds its own. `lead` is that of the fastest peer's time over scanforge's, case by case. A row of
@@ -136,14 +139,14 @@ def machine_section(machine: Machine) -> Iterator[str]:
     hardware = latest["hardware"]
     versions = ", ".join(f"{name} {version}" for name, version in latest["versions"].items())
     commands = dict.fromkeys(run["command"] for run in machine.runs)
-    grid = [record for record in records if record["suite"] == "grid"]
-    shapes = {r["name"]: tables.geometry(r) for r in grid if r["axis"] is not None}
 
     yield f"## {machine.title}"
     yield f"{hardware['system']}, {hardware['processor']}, {hardware['cores']} cores; {versions}."
     yield "\n".join(["```sh", *commands, "```"])
-    if shapes:
-        yield Table("The grid", ["", *shapes], [["shape", *shapes.values()]], 1).markdown()
+    for suite, title in (("grid", "The grid"), ("odd", "The odd grid")):
+        scans = (r for r in records if r["suite"] == suite and r["axis"] is not None)
+        if shapes := {record["name"]: tables.geometry(record) for record in scans}:
+            yield Table(title, ["", *shapes], [["shape", *shapes.values()]], 1).markdown()
     yield from (table.markdown() for table in summaries(records))
     if failures := tables.peer_failures(records):
         yield "\n".join(f"- `{line.replace('`', '')}`" for line in failures)

@@ -15,9 +15,16 @@ Method = Literal["throughput", "gradient", "latency", "startup"]
 # The options that take an array.
 Marks = Literal["where", "segments", "offsets"]
 MARKS: tuple[Marks, ...] = ("where", "segments", "offsets")
-Variant = Literal[Marks, "constant gate", "channel gates", "user-written"]
+# Gates that lead a recurrence off its usual path.
+HardGates = Literal["zero gates", "tiny gates"]
+HARD_GATES: tuple[HardGates, ...] = ("zero gates", "tiny gates")
+Variant = Literal[
+    Marks, HardGates, "constant gate", "channel gates", "user-written", "4x4 matrices", "300 arrays"
+]
 # What an input array is filled with.
-Contents = Literal["normal", "positive", "special", "gates", "factors", Marks]
+Contents = Literal[
+    "normal", "positive", "special", "gates", "log gates", "factors", Marks, HardGates
+]
 
 
 @dataclass(frozen=True)

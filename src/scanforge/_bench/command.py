@@ -157,10 +157,11 @@ def _choose_peers(names: Sequence[str] | None, device: str) -> tuple[str, ...]:
 def _choose_cases(arguments: argparse.Namespace, device: str) -> list[Case]:
     asked = arguments.suite or ["all" if arguments.full else "grid"]
     suites = [name for name in SUITES if name in asked or "all" in asked]
-    if "gradient" in suites and not is_installed("torch"):
-        if "gradient" in asked:
-            raise UsageError("--suite gradient needs PyTorch: pip install torch")
-        suites.remove("gradient")
+    for name in ("gradient", "training"):
+        if name in suites and not is_installed("torch"):
+            if name in asked:
+                raise UsageError(f"--suite {name} needs PyTorch: pip install torch")
+            suites.remove(name)
     dtypes = arguments.dtype or ()
     size, shapes = arguments.size or DEFAULT_SIZES[device], arguments.shape or ()
     selection = Selection(

@@ -26,7 +26,9 @@ class _Part(NamedTuple):
 
 
 _GRID = ("grid",)
-_ON_EVERY_DEVICE = _Part(("programs", "masks", "operator", "libraries", "latency", "startup"))
+_ON_EVERY_DEVICE = _Part(
+    ("programs", "masks", "operator", "libraries", "latency", "lists", "startup")
+)
 
 # Where two parts hold the same case, the first counts.
 _PARTS = {
@@ -34,7 +36,8 @@ _PARTS = {
         _Part(_GRID, ("cumsum", "logcumsumexp", *_ELEMENTWISE), _EVERY_TYPE),
         _Part(_GRID, ("linear_recurrence", *_PRODUCTS_AND_EXTREMES)),
         _Part(_GRID, _PRODUCTS_AND_EXTREMES, _COMMON_TYPES, has_peers=False),
-        _Part(("gradient", "options", "layouts", "random")),
+        _Part(("odd",), has_peers=False),
+        _Part(("gradient", "training", "options", "layouts", "random")),
         _ON_EVERY_DEVICE,
     ),
     "cpu": (

@@ -59,7 +59,7 @@ _EXTREME = Function(
     _FLOATS + _EXACT,
     result_bytes=_with_indices,
     is_scan=True,
-    usual_suites=(),
+    usual_suites=("startup",),
     has_indices=True,
 )
 _TWO_ARRAYS: tuple[Contents, ...] = ("normal", "normal")
@@ -88,7 +88,16 @@ FUNCTIONS = {
         gradient_reference=references.linear_recurrence_gradient,
         # Forward reads a and b and writes h; backward reads a, h and the cotangent and writes two.
         gradient_unit=(8, "units of their least traffic, 8 array passes"),
-        usual_suites=("grid", "gradient", "masks", "filter", "libraries"),
+        usual_suites=(
+            "grid",
+            "odd",
+            "gradient",
+            "training",
+            "masks",
+            "filter",
+            "libraries",
+            "startup",
+        ),
     ),
     "cumprod": Function(
         references.cumprod,
@@ -96,7 +105,7 @@ FUNCTIONS = {
         result_bytes=_like_input_or_int64,
         is_scan=True,
         operands=("factors",),
-        usual_suites=(),
+        usual_suites=("startup",),
     ),
     "cummax": _EXTREME,
     "cummin": _EXTREME,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scanforge._bench import prefixes
-from scanforge._bench.cases import Array, Case, Contents, Shape
+from scanforge._bench.cases import HARD_GATES, Array, Case, Contents, Shape
 from scanforge._bench.devices.base import Device
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._dtypes import BOOL, BY_NAME, INT32, INT64, DType
@@ -18,6 +18,8 @@ _MASKED_BEYOND = 1.15
 _BOUNDARY_BEYOND = 2.66
 # A state then fades over about a hundred steps.
 _DECAY = 1 / 64
+# The product of a dozen tiny gates is then below the range of float32.
+_TINY_DECAY = 10
 _SHORT_SEGMENTS = (0, 1, 7, 0, 0, 1, 1, 30, 200, 1000)
 _MARK_TYPES = {"where": BOOL, "segments": INT32, "offsets": INT64}
 
@@ -32,7 +34,15 @@ def operands(case: Case) -> list[Operand]:
     """The arguments of the call, then its where, segments or offsets, or else its cotangent."""
     dtype = BY_NAME[case.dtype]
     found = [Operand(contents, dtype, case.shape) for contents in FUNCTIONS[case.function].operands]
-    if case.variant == "constant gate":
+    if case.keywords.get("log_a"):
+        found[0] = found[0]._replace(contents="log gates")
+    if case.variant in HARD_GATES:
+        found[0] = found[0]._replace(contents=case.variant)
+    elif case.variant == "4x4 matrices":
+        found *= 16
+    elif case.variant == "300 arrays":  # biases and weights, in turn
+        found = [found[0]._replace(shape=case.shape[-1:]), found[0]] * 150
+    elif case.variant == "constant gate":
         found[0] = found[0]._replace(shape=(1,))
     elif case.variant == "channel gates":
         found[0] = found[0]._replace(shape=case.shape[-1:])
@@ -70,7 +80,7 @@ class Inputs:
         device, (contents, dtype, shape) = self._device, operand
         if contents == "offsets":
             return device.from_host(mixed_offsets(case.shape[case.axis or 0]))
-        if shape != case.shape:
+        if shape != case.shape or case.variant == "300 arrays":
             return self._generate(position, contents, dtype, math.prod(shape)).reshape(shape)
         stored = _stored_shape(case)
         axis = len(shape) - 1 - (case.axis or 0) if case.view == "transposed" else case.axis or 0
@@ -100,8 +110,12 @@ class Inputs:
             values[7::1013] = math.inf
         elif contents == "positive":
             real[...] = abs(real)
-        elif contents == "gates":
+        elif contents in ("gates", "log gates"):
             real[...] = -_DECAY * abs(real)
+        elif contents == "zero gates":
+            real[...] = xp.where(abs(real) > _BOUNDARY_BEYOND, -math.inf, -_DECAY * abs(real))
+        elif contents == "tiny gates":
+            real[...] = -_TINY_DECAY * abs(real)
         elif contents == "where":
             return abs(values) < _MASKED_BEYOND
         elif contents == "segments":
@@ -115,7 +129,7 @@ class Inputs:
             values = device.cast(16 * (abs(values) if dtype.kind == "uint" else values), INT32)
             if contents == "factors":  # a product of odd numbers wraps, but never to zero
                 values |= 1
-        return device.cast(xp.exp(values) if contents == "gates" else values, dtype)
+        return device.cast(xp.exp(values) if contents in ("gates", *HARD_GATES) else values, dtype)
 
     def _telescoping(self, shape: Shape, axis: int, dtype: DType) -> Array:
         """Factors whose every product along the axis is exact and between 1/2 and 2 in size."""

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from scanforge._bench import startup
 from scanforge._bench.cases import Array, Case
 from scanforge._bench.contenders import GUESTS, load_contender
 from scanforge._bench.contenders.base import Contender
@@ -20,6 +19,7 @@ from scanforge._bench.expectation import Check
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.inputs import Inputs
 from scanforge._bench.results import OURS, Record, Timing, failure, is_ours, new_record
+from scanforge._bench.startup import Startup
 from scanforge._bench.suites import SUITES
 from scanforge._bench.timing import back_to_back, median_seconds
 
@@ -46,6 +46,7 @@ class Bench:
         self._on_turn = on_turn
         self._inputs = Inputs(self._device)
         self._contenders: dict[str, Contender] = {}
+        self._startups: dict[Case, Startup] = {}
         # The size and the time of the copy that closed the previous case.
         self._last_copy = 0, math.inf
         # What is not tried again: a compiler can take seconds to fail, and once is enough.
@@ -54,6 +55,7 @@ class Bench:
     def prepare(self, case: Case) -> None:
         """Compiles for `case` and then holds no memory, as other processes are doing the same."""
         if case.method == "startup":
+            self._startups[case] = Startup(self._device.name, case)
             return
         # The other processes may have left no memory. Then `measure` does the compiling.
         with suppress(RuntimeError, MemoryError):
@@ -83,7 +85,8 @@ class Bench:
     def measure(self, case: Case) -> Record:
         record = new_record(case)
         if case.method == "startup":
-            record["timings"] = startup.measure(self._device.name, case)
+            startup = self._startups.pop(case, None) or Startup(self._device.name, case)
+            record["timings"] = startup.measure()
             return record
         try:
             inputs = self._inputs.of(case)

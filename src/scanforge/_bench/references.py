@@ -91,7 +91,7 @@ def linear_recurrence(
     device: Device, case: Case, a: Array, b: Array, marks: Array | None = None
 ) -> Expectation:
     lines = Lines(device, case, marks)
-    a, b = device.widen(a), device.widen(b)
+    a, b = _gates(device, case, a), device.widen(b)
     states = lines.recurrence(a, b)
     # The bound weighs the term from s by t - s + 17, and a second pass by t - s + 1.
     inclusive = Lines(device, replace(case, options=_without_exclusive(case)), marks)
@@ -114,9 +114,10 @@ def linear_recurrence_gradient(
 
     def gradients(a: Array, b: Array, cotangent: Array) -> tuple[Array, Array]:
         of_b = lines.recurrence(lines.previous(a, 0, backward=True), cotangent, backward=True)
-        return of_b * lines.previous(lines.recurrence(a, b), 0), of_b
+        of_a = of_b * lines.previous(lines.recurrence(a, b), 0)
+        return of_a * a if case.keywords.get("log_a") else of_a, of_b
 
-    a, b, cotangent = map(device.widen, (a, b, cotangent))
+    a, b, cotangent = _gates(device, case, a), device.widen(b), device.widen(cotangent)
     values = gradients(a.conj(), b.conj(), cotangent)
     scales = gradients(abs(a), abs(b), abs(cotangent))
     _, eps, tiny = _precision(case)
@@ -132,8 +133,9 @@ def predicate(device: Device, case: Case, x: Array) -> Expectation:
     return Expectation(device, 1 * getattr(device.wide_xp, case.function)(device.widen(x)))
 
 
-def all_finite(device: Device, case: Case, x: Array) -> Expectation:
-    return Expectation(device, 1 * device.wide_xp.isfinite(device.widen(x)).all())
+def all_finite(device: Device, case: Case, *arrays: Array) -> Expectation:
+    each = (device.wide_xp.isfinite(device.widen(x)).all() for x in arrays)
+    return Expectation(device, 1 * functools.reduce(operator.and_, each))
 
 
 def nextafter(device: Device, case: Case, x: Array, toward: Array) -> Expectation:
@@ -147,6 +149,10 @@ def ulp_distance(device: Device, case: Case, x: Array, y: Array) -> Expectation:
     ranks = _rank(device, x), _rank(device, y)
     distance = xp.maximum(*ranks) - xp.minimum(*ranks)
     return Expectation(device, xp.where(distance < 0, 2**63 - 1, distance))
+
+
+def _gates(device: Device, case: Case, a: Array) -> Array:
+    return device.wide_xp.exp(device.widen(a)) if case.keywords.get("log_a") else device.widen(a)
 
 
 def _without_exclusive(case: Case) -> tuple[tuple[str, str | bool], ...]:

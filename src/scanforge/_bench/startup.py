@@ -13,54 +13,91 @@ from scanforge._bench.cases import Case
 from scanforge._bench.inputs import operands
 from scanforge._bench.results import OURS, Timing, failure
 
-_SCRIPT = """
+_PATIENCE_SECONDS = 60
+_IMPORT = """
 import time
 import numpy
 
+print(flush=True)
+input()
 start = time.perf_counter()
 import scanforge
 print(time.perf_counter() - start)
-
-{make_input}
-start = time.perf_counter()
-scanforge.{case.function}(*[x] * {arity}, **{case.keywords})
-{wait}
-print(time.perf_counter() - start)
 """
+_FIRST_CALL = """
+import os, time
+import {libraries}
+from scanforge._bench.cases import Case
+from scanforge._bench.contenders.ours import public_call
+
+print(flush=True)
+os.environ["SCANFORGE_CACHE_DIR"] = input()
+call, x = public_call({case!r}), {make_input}
+start = time.perf_counter()
+call(*[x] * {arity})
+{wait}
+print(time.perf_counter() - start, flush=True)
+os._exit(0)
+"""
+_LIBRARIES = {"cpu": "numpy, ml_dtypes", "cuda": "torch"}
 _MAKE_INPUT = {
-    "cpu": "import ml_dtypes; x = numpy.ones({case.shape}, '{case.dtype}')",
-    "cuda": "import torch; x = torch.ones({case.shape}).to(torch.{case.dtype}).cuda()",
+    "cpu": "numpy.ones({case.shape}, '{case.dtype}')",
+    "cuda": "torch.ones({case.shape}).to(torch.{case.dtype}).cuda()",
 }
 _WAIT = {"cpu": "", "cuda": "torch.cuda.synchronize()"}
 
 
-def measure(device: str, case: Case) -> dict[str, Timing]:
-    make_input = _MAKE_INPUT[device].format(case=case)
-    arity = len(operands(case))
-    script = _SCRIPT.format(case=case, arity=arity, make_input=make_input, wait=_WAIT[device])
-    try:
-        with tempfile.TemporaryDirectory() as empty_cache:
-            first_import, cold = _run(script, empty_cache)
-            second_import, cached = _run(script, empty_cache)
-    except ChildProcessError as error:
-        return {OURS: failure(error)}
-    stages = {
-        "import, after NumPy": min(first_import, second_import),
-        "first call, compiling": cold,
-        "first call, from disk": cached,
-    }
-    return {stage: Timing(status="ok", seconds=round(time, 6)) for stage, time in stages.items()}
+class Startup:
+    """Processes that have done their slow, untimed imports, and wait for their turn."""
+
+    def __init__(self, device: str, case: Case):
+        first_call = _FIRST_CALL.format(
+            libraries=_LIBRARIES[device],
+            case=case,
+            make_input=_MAKE_INPUT[device].format(case=case),
+            arity=len(operands(case)),
+            wait=_WAIT[device],
+        )
+        self._stages = {
+            "import, after NumPy": _start(_IMPORT),
+            "first call, compiling": _start(first_call),
+            "first call, from disk": _start(first_call),
+        }
+        for child in self._stages.values():
+            assert child.stdout
+            child.stdout.readline()
+
+    def measure(self) -> dict[str, Timing]:
+        try:
+            with tempfile.TemporaryDirectory() as empty_cache:
+                return {stage: _finish(child, empty_cache) for stage, child in self._stages.items()}
+        except ChildProcessError as error:
+            return {OURS: failure(error)}
+        finally:
+            for child in self._stages.values():
+                with child:
+                    child.kill()
 
 
-def _run(script: str, cache: str) -> list[float]:
+def _start(script: str) -> subprocess.Popen[str]:
     search_path = [str(Path(scanforge.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
-        "SCANFORGE_CACHE_DIR": os.path.join(cache, "scanforge"),
-    }
-    child = subprocess.run(
-        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, search_path))}
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        [sys.executable, "-c", script],
+        env=environment,
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        text=True,
     )
+
+
+def _finish(child: subprocess.Popen[str], cache: str) -> Timing:
+    try:
+        seconds, errors = child.communicate(f"{cache}\n", _PATIENCE_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise ChildProcessError(f"stopped after {_PATIENCE_SECONDS} s") from None
     if child.returncode:
-        raise ChildProcessError(child.stderr.strip().rpartition("\n")[2])
-    return [float(line) for line in child.stdout.split()]
+        raise ChildProcessError(errors.strip().rpartition("\n")[2])
+    return Timing(status="ok", seconds=round(float(seconds), 6))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from scanforge._bench.cases import MARKS, Case, Shape, Variant, View
+from scanforge._bench.cases import HARD_GATES, MARKS, Case, Shape, Variant, View
 from scanforge._bench.functions import FUNCTIONS
 
 # At 2^26 elements: name -> shape and axis.
@@ -21,6 +21,18 @@ GRID: dict[str, tuple[Shape, int]] = {
     "short rows": ((2**20, 64), 1),
     "middle": ((16, 4096, 1024), 1),
     "tall": ((2**20, 64), 0),
+}
+# Sizes that are no power of two, most with lengths that are no multiple of a vector.
+ODD_GRID: dict[str, tuple[Shape, int]] = {
+    "odd flat": ((50000017,), 0),
+    "odd few rows": ((37, 1300021), 1),
+    "odd vocabulary": ((400, 151936), 1),
+    "odd rows": ((9001, 6007), 1),
+    "odd short rows": ((700001, 77), 1),
+    "odd middle": ((12, 3000, 1536), 1),
+    "layer": ((8, 2048, 2560), 1),
+    "odd tall": ((700001, 77), 0),
+    "images": ((3, 1080, 1920, 8), 2),
 }
 
 _REVERSE = (("reverse", True),)
@@ -47,6 +59,13 @@ _PROGRAMS = (
     _recurrence("float32", "returns", (2048, 128, 1), 0, _REVERSE),
 )
 
+# By suite, where not float32 alone. None leaves the choice to the function.
+_USUAL_DTYPES = {
+    "grid": None,
+    "gradient": None,
+    "odd": ("float32", "bfloat16"),
+    "training": ("float32", "bfloat16"),
+}
 _RANDOM_SHAPES = 200
 _HOSTS = ("torch", "jax", "cupy", "paddle")
 SMALL_CALL = "line of 100"
@@ -68,13 +87,13 @@ class Selection:
             is_usual = function.usual_suites is None or suite in function.usual_suites
             if not is_usual and name not in self.functions:
                 continue
-            usual = function.usual_dtypes if suite in ("grid", "gradient") else ("float32",)
+            usual = _USUAL_DTYPES.get(suite, ("float32",)) or function.usual_dtypes
             for dtype in function.dtypes:
                 if dtype in (self.dtypes or usual) and (function.is_scan or not scans_only):
                     yield Case(suite, name, dtype, "", ())
 
     def on_grid(self, subject: Case, name: str) -> Case:
-        shape, axis = GRID[name]
+        shape, axis = (GRID | ODD_GRID)[name]
         return replace(subject, name=name, shape=_shrunk(shape, 2**self.size), axis=axis)
 
     def includes(self, case: Case) -> bool:
@@ -103,6 +122,11 @@ def _grid(selection: Selection) -> Iterator[Case]:
         if function.has_indices:
             indexed = replace(subject, options=(("return_indices", True),))
             yield from (selection.on_grid(indexed, name) for name in GRID)
+
+
+def _odd(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("odd"):
+        yield from (selection.on_grid(subject, name) for name in ODD_GRID)
 
 
 def _filter(selection: Selection) -> Iterator[Case]:
@@ -205,6 +229,19 @@ def _gradient(selection: Selection) -> Iterator[Case]:
                 yield replace(selection.on_grid(subject, name), method="gradient")
 
 
+def _training(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("training"):
+        if subject.function == "linear_recurrence":
+            subject = replace(subject, method="gradient")
+            layer = selection.on_grid(subject, "layer")
+            yield layer
+            yield replace(layer, name="layer, log_a", options=(("log_a", True),))
+            yield from (
+                replace(layer, name=f"layer, {gates}", variant=gates) for gates in HARD_GATES
+            )
+            yield from (selection.on_grid(subject, name) for name in ("vocabulary", "rows"))
+
+
 def _libraries(selection: Selection) -> Iterator[Case]:
     for subject in selection.subjects("libraries"):
         yield from (selection.on_grid(subject, name) for name in GRID)
@@ -219,10 +256,24 @@ def _latency(selection: Selection) -> Iterator[Case]:
             yield replace(subject, name=name, shape=(length,), axis=axis, method="latency")
 
 
+def _lists(selection: Selection) -> Iterator[Case]:
+    shape = _shrunk((768, 768), 2**selection.size)
+    for subject in selection.subjects("lists", scans_only=False):
+        if subject.function == "all_finite":
+            yield replace(
+                subject, name="300 arrays", shape=shape, variant="300 arrays", method="latency"
+            )
+
+
 def _startup(selection: Selection) -> Iterator[Case]:
     for subject in selection.subjects("startup"):
-        yield replace(subject, name="new process", shape=(4096,), axis=0, method="startup")
-        yield replace(subject, name="long line", shape=(2**20,), axis=0, method="startup")
+        # A long line takes the kernel that is slowest to compile.
+        long = replace(subject, name="long line", shape=(2**20,), axis=0, method="startup")
+        if subject.function in ("cumsum", "logcumsumexp"):
+            yield replace(long, name="new process", shape=(4096,))
+        yield long
+        if subject.function == "cumprod":
+            yield replace(long, name="4x4 matrices", variant="4x4 matrices")
 
 
 class Suite(NamedTuple):
@@ -236,6 +287,7 @@ class Suite(NamedTuple):
 
 SUITES = {
     "grid": Suite(_grid, "Seven shapes that stand for the ways an axis can lie in memory", None),
+    "odd": Suite(_odd, "The odd grid: nine shapes whose sizes are no power of two", None),
     "programs": Suite(_programs, "Shapes from real programs", None),
     "filter": Suite(_filter, "A first-order filter: a recurrence with one constant gate", None),
     "masks": Suite(_masks, "Masks, segment ids and offsets against the plain call"),
@@ -244,10 +296,14 @@ SUITES = {
     "layouts": Suite(_layouts, "Odd, narrow and strided arrays against their tidy neighbours"),
     "random": Suite(_random, f"{_RANDOM_SHAPES} seeded random shapes"),
     "gradient": Suite(_gradient, "Forward and backward together", ("torch", "accelerated-scan")),
+    "training": Suite(_training, "A recurrence and its backward pass", ("accelerated-scan",)),
     "libraries": Suite(
         _libraries, "scanforge on each library's arrays, beside its own function", _HOSTS, True
     ),
     "latency": Suite(_latency, "Small calls, the host's time included", ("numpy", "torch"), True),
+    "lists": Suite(
+        _lists, "A model's gradients in one call, the host's time included", ("torch",), True
+    ),
     "startup": Suite(_startup, "The import and the first call"),
 }
 

@@ -19,6 +19,7 @@ Row = tuple[str, list[Records]]
 
 _SUITE_LABELS = {
     "grid": "",
+    "odd": ", odd grid",
     "filter": ", first-order filter",
     "programs": ", real programs",
     "random": ", random shapes",
@@ -37,6 +38,7 @@ def summaries(records: Records) -> Iterator[Table]:
     gradients = suites.get("gradient", [])
     for unit, alike in grouped(gradients, tables.gradient_unit).items():
         yield _beside_peers(f"Forward and backward, in {unit}", list(_rows("gradient", alike)))
+    yield from tables.tables(suites.get("training", []))
     yield from tables.extra_memory(gradients)
     if (variations := _variations(records)).rows:
         yield variations
@@ -44,8 +46,7 @@ def summaries(records: Records) -> Iterator[Table]:
         yield _by_library(suites["libraries"])
     if "latency" in suites:
         yield _small_calls(suites["latency"])
-    if "startup" in suites:
-        yield from tables.tables(suites["startup"])
+    yield from tables.tables([*suites.get("lists", []), *suites.get("startup", [])])
     if flat_sums := [record for record in suites.get("grid", []) if copies([record], "cub")]:
         yield _beside_cub(flat_sums)
 
@@ -196,7 +197,7 @@ def lost_cases(records: Records) -> Table:
     for record in records:
         if record["suite"] == "libraries":  # its shapes are the grid's, and it has its own table
             continue
-        is_small = record["suite"] == "latency"
+        is_small = record["suite"] in ("latency", "lists")
         measure: Literal["copies", "seconds"] = "seconds" if is_small else "copies"
         timings, best = record["timings"], _fastest_peer(record, measure)
         if best is None or OURS not in timings:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 from scanforge._bench.contenders import PEERS
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.results import OURS, Record, Timing, is_ours
-from scanforge._bench.suites import GRID, SMALL_CALL, SUITES
+from scanforge._bench.suites import SMALL_CALL, SUITES
 
 LEGEND = "-: the peer lacks this function or type. *: the peer's result is off by more than 5%."
 _SLOWEST_SHOWN = 10
@@ -60,7 +60,7 @@ def function_name(record: Record) -> str:
 
 def geometry(record: Record) -> str:
     parts = [" x ".join(map(str, record["shape"]))]
-    if len(record["shape"]) > 1:
+    if len(record["shape"]) > 1 and record["axis"] is not None:
         parts.append(f"axis {record['axis']}")
     return ", ".join(parts + peculiarities(record))
 
@@ -112,8 +112,7 @@ def mean_and_worst(values: Sequence[float]) -> list[str]:
 
 
 def shape_names(records: Iterable[Record]) -> list[str]:
-    present = {record["name"] for record in records}
-    return [name for name in GRID if name in present]
+    return list(dict.fromkeys(record["name"] for record in records))
 
 
 def cells_by_shape(records: Sequence[Record], contender: str, shapes: Sequence[str]) -> list[str]:
@@ -123,7 +122,7 @@ def cells_by_shape(records: Sequence[Record], contender: str, shapes: Sequence[s
 
 
 def by_shape(title: str, records: Sequence[Record]) -> Table:
-    """A row for each function, type and contender; a column for each shape of the grid."""
+    """A row for each function, type and contender; a column for each shape."""
     shapes = shape_names(records)
     rows = [
         ["" if index else label, title_of(name), *cells_by_shape(group, name, shapes)]
@@ -207,7 +206,7 @@ def tables(records: Sequence[Record]) -> Iterator[Table]:
                 yield by_shape(title, scans)
             if others := [record for record in group if record["axis"] is None]:
                 yield by_case("Elementwise functions, in copies", others)
-        elif suite == "filter":
+        elif suite in ("odd", "filter"):
             yield by_shape(title, group)
         elif suite == "libraries":
             if large := [record for record in group if record["name"] != SMALL_CALL]:
@@ -218,9 +217,11 @@ def tables(records: Sequence[Record]) -> Iterator[Table]:
             for unit, alike in grouped(group, gradient_unit).items():
                 yield by_shape(f"{summary}, in {unit}", alike)
             yield from extra_memory(group)
+        elif suite == "training":
+            yield by_shape(f"{summary}, in {gradient_unit(group[0])}", group)
         elif suite == "random":
             yield from _spread(title, group)
-        elif suite == "latency":
+        elif suite in ("latency", "lists"):
             yield by_case(f"{summary}, in microseconds", group, "us")
         elif suite == "startup":
             yield by_case(f"{summary}, in milliseconds", group, "ms")

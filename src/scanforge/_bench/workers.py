@@ -10,12 +10,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from scanforge._bench.cases import Case
 from scanforge._bench.measure import Bench, Settings
-from scanforge._bench.results import Record, Timing, failure
+from scanforge._bench.results import OURS, Record, Timing, failure, new_record
 
 # A GPU stays busy for a moment after a process has left it.
 _SETTLING_SECONDS = 0.1
@@ -44,7 +45,8 @@ def measure_in_workers(
     def prepare(case: Case) -> Worker:
         worker = idle.get()
         try:
-            worker.run("prepare", case)
+            with suppress(ChildProcessError):  # `measure` meets it again, and reports it
+                worker.run("prepare", case)
         finally:
             idle.put(worker)
         return worker
@@ -58,7 +60,7 @@ def measure_in_workers(
         for worker in workers:
             for case in cases:
                 if owners[case].result() is worker:
-                    yield case, worker.run("measure", case)
+                    yield case, worker.measure(case)
             worker.close()  # the only way to get JAX's memory back
             time.sleep(_SETTLING_SECONDS)
     finally:
@@ -93,11 +95,21 @@ class Worker:
                     contender = content
             except (OSError, EOFError) as error:
                 reason = error if str(error) else ChildProcessError("its process died")
+                if not self._is_closed:
+                    self._stop()
+                    self._start()
                 if contender is None or self._is_closed:
                     raise ChildProcessError(f"cannot {method} {case}: {reason}") from None
                 self._given_up[case, contender] = failure(reason)
-                self._stop()
-                self._start()
+
+    def measure(self, case: Case) -> Record:
+        """A failure costs this case, and not the rest of the run."""
+        try:
+            record: Record = self.run("measure", case)
+        except ChildProcessError as error:
+            record = new_record(case)
+            record["timings"][OURS] = failure(error)
+        return record
 
     def close(self) -> None:
         self._is_closed = True

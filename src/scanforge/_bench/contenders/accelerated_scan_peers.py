@@ -23,9 +23,10 @@ class AcceleratedScan(OnTensors):
         if case.elements > _MOST_ELEMENTS:
             raise NotImplementedError("too many elements")
         scan = importlib.import_module(_MODULES[case.dtype]).scan
-        axis = case.axis or 0
+        axis, is_logarithm = case.axis or 0, case.keywords.get("log_a")
 
         def time_last(a: Array, b: Array) -> Array:
+            a = a.exp() if is_logarithm else a
             a, b = (x.expand(case.shape).movedim(axis, -1).contiguous() for x in (a, b))
             # Every line counts as a batch entry: its launch grid holds only 65535 channels.
             lines = (-1, 1, case.shape[axis])

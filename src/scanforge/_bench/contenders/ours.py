@@ -8,10 +8,19 @@ import scanforge
 from scanforge._bench.cases import Array, Case
 from scanforge._bench.contenders.base import Contender, Implementation
 
+_ENTRIES = [(row, column) for row in range(4) for column in range(4)]
+
 
 def public_call(case: Case) -> Implementation:
     if case.variant == "user-written":
         return functools.partial(scanforge.associative_scan, _add, identity=0.0, **case.keywords)
+    if case.variant == "4x4 matrices":
+        identity = tuple(float(row == column) for row, column in _ENTRIES)
+        return lambda *entries: scanforge.associative_scan(
+            _multiply_matrices, entries, identity=identity, **case.keywords
+        )
+    if case.variant == "300 arrays":
+        return lambda *arrays: scanforge.all_finite(arrays)
     call = functools.partial(getattr(scanforge, case.function), **case.keywords)
     if (option := case.marks) is None:
         return call
@@ -20,6 +29,15 @@ def public_call(case: Case) -> Implementation:
 
 def _add(earlier: Array, later: Array) -> Array:
     return earlier + later
+
+
+def _multiply_matrices(earlier: Array, later: Array) -> Array:
+    def entry(row: int, column: int) -> Array:
+        return functools.reduce(
+            _add, (later[4 * row + k] * earlier[4 * k + column] for k in range(4))
+        )
+
+    return tuple(entry(row, column) for row, column in _ENTRIES)
 
 
 class Scanforge(Contender):

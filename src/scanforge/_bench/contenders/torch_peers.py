@@ -53,7 +53,23 @@ class Torch(OnTensors, Precompiled):
     def implement(self, case: Case) -> Implementation:
         if FUNCTIONS[case.function].has_indices and not case.keywords.get("return_indices"):
             raise NotImplementedError("always writes indices too")
-        return _eager(case)
+        return (
+            _gradient_scalers_check(self.device.name)
+            if case.variant == "300 arrays"
+            else _eager(case)
+        )
+
+
+def _gradient_scalers_check(device: str) -> Implementation:
+    """The fused check inside `GradScaler`. It also writes the arrays, here times one."""
+    one = torch.ones((), device=device)
+
+    def all_finite(*arrays: Array) -> Array:
+        found = torch.zeros_like(one)
+        torch._amp_foreach_non_finite_check_and_unscale_(arrays, found, one)
+        return found.logical_not()
+
+    return all_finite
 
 
 def _eager(case: Case) -> Implementation:
