@@ -15,7 +15,7 @@ line would round differently in two kernels.
 | lt le eq ne             | a, b         | bool; only ne is true for a NaN                    |
 | and or xor              | a, b         | bools or integers                                  |
 | shl shr                 | a, b         | shr is arithmetic on signed types                  |
-| select                  | cond, a, b   |                                                    |
+| select                  | cond, a, b   | `attr` is "rare" if `a` is worth a branch          |
 | cast                    | a            | by value; never to bool; float to integer truncates|
 | bitcast                 | a            | between types of one width                         |
 | intrinsic               | any          | `attr` is known to the back end that made the node |
@@ -159,6 +159,17 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     if a is b or (a.op == b.op == "const" and repr(a.attr) == repr(b.attr)):
         return a
     return Value("select", typed.type, (condition, a, b))
+
+
+def rarely(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    """`where`, for a condition that is nearly always false: a back end may branch on it."""
+    chosen = where(condition, if_true, if_false)
+    is_new = chosen.op == "select" and chosen.args[0] is condition and chosen is not if_false
+    return Value("select", chosen.type, chosen.args, "rare") if is_new else chosen
+
+
+def is_constant(value: Value, number: float) -> bool:
+    return value.op == "const" and bool(value.attr == number)
 
 
 def fma(a: Value, b: Operand, c: Operand) -> Value:

@@ -30,7 +30,7 @@ def overridable(portable: Callable[P, R]) -> Callable[P, R]:
 @contextmanager
 def overriding(overrides: Overrides) -> Iterator[None]:
     """Apply `overrides` to all that is traced inside the block."""
-    token = _active.set(overrides)
+    token = _active.set({**(_active.get() or {}), **overrides})
     try:
         yield
     finally:

@@ -7,13 +7,13 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scanforge._dtypes import DType
-from scanforge._expr import numbers
-from scanforge._expr.graph import Value, const, leaf
+from scanforge._expr import infinite_gates, scaled
+from scanforge._expr.graph import Value, leaf
 from scanforge._expr.numbers import Number
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram, State
-from scanforge._expr.scaled import normalized
+from scanforge._expr.scaled import Scaled
+from scanforge._expr.wide import Wide
 
 
 class Range(NamedTuple):
@@ -25,7 +25,7 @@ class Range(NamedTuple):
 
 # A carry's mantissa times a number from each is still exact to scale, so that needs no check.
 # Gates shrink far more often than they grow.
-JOINED, FEW = Range(1, 3 / 4), Range(2, 3 / 16)
+JOINED, FEW = Range(2, 3 / 8), Range(2, 3 / 8)
 
 
 class Check(NamedTuple):
@@ -63,19 +63,14 @@ def combine_plainly(
 ) -> tuple[State, list[tuple[Number, ...]]]:
     """The state, and each product in it as (factor, factor, product)."""
     products: list[tuple[Number, ...]] = []
-    zeros: dict[DType, Value] = {}
 
-    def unnormalized(a: Number, b: Number, unit: float) -> tuple[list[Number], Value]:
-        products.append((a, b, numbers.multiply(a, b)))
-        return [a, b], zeros.setdefault(a[0].type, const(0, a[0].type))
+    def multiply(a: Wide, b: Wide) -> Scaled:
+        product = a.times(b)
+        products.append((a.high, b.high, product.high))
+        return Scaled.of(product)
 
-    def simplified(part: Value) -> Value:
-        """LLVM may not drop `0 + exponent`, and would then scale by both."""
-        is_idle = part.op == "add" and part.args[0] is zeros.get(part.type)
-        return part.args[1] if is_idle else part
-
-    with overriding({normalized: unnormalized}):
-        return tuple(map(simplified, program.combine(earlier, later))), products
+    with overriding({scaled.multiply: multiply, infinite_gates.prepared: lambda *maps: maps}):
+        return program.combine(earlier, later), products
 
 
 def has_products(program: ScanProgram) -> bool:

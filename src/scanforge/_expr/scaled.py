@@ -1,104 +1,134 @@
-"""Products that neither overflow nor underflow, because they keep an exponent of their own."""
+"""Wide products that neither overflow nor underflow, because they keep an exponent of their own."""
 
 from __future__ import annotations
 
 import functools
 from typing import NamedTuple
 
-from scanforge._dtypes import FLOAT32, DType
+from scanforge._dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
 from scanforge._expr import numbers
-from scanforge._expr.elementary import bias, bits_of, power_of_two
-from scanforge._expr.graph import Value, const, fma, where
+from scanforge._expr.elementary import bits_of, power_of_two
+from scanforge._expr.graph import State, Value, const, fma, is_constant, where
 from scanforge._expr.numbers import Number
 from scanforge._expr.overrides import overridable
+from scanforge._expr.wide import Wide
+
+# A float32 exponent counts in such large units that it becomes infinite rather than inexact.
+_UNIT = 2.0**104
+_SHIFT = FLOAT64.format.fraction_bits
 
 
 class Scaled(NamedTuple):
-    """mantissa * 2^(exponent / unit). Unless the exponent is 0, the mantissa is just below 1."""
+    """mantissa * 2^exponent, or for single precision, mantissa * 4^(exponent / _UNIT).
 
-    mantissa: Number
+    Unless the exponent is 0, the mantissa is near 1. For single precision it always lies within
+    2^-500 and 2^500, or is 0, inf or NaN, so that the product of two is in range.
+    """
+
+    mantissa: Wide
     exponent: Value
-    unit: float
 
     @classmethod
-    def of(cls, number: Number) -> Scaled:
-        return cls(number, const(0, number[0].type), unit_for(number[0].type))
+    def of(cls, gate: Wide) -> Scaled:
+        """For a number within the range of the state type."""
+        return cls(gate, const(0, FLOAT64 if gate.low else FLOAT32))
+
+    @classmethod
+    def normalized(cls, number: Wide) -> Scaled:
+        """For any number."""
+        word = UINT64 if number.low else UINT32
+        mask = 0x7FF if number.low else 0x7FE
+        fields = [(part.bitcast(UINT64) >> _SHIFT).cast(word) & mask for part in number.high]
+        field = functools.reduce(lambda a, b: where(a < b, b, a), fields)
+        field = where(field < 2044, field, 2044)
+        mantissa = number.shifted(((2045 - field).cast(UINT64) << _SHIFT).bitcast(FLOAT64))
+        if number.low:
+            return cls(mantissa, _to_float(field, FLOAT64, 1, 1022))
+        return cls(mantissa, _to_float(field >> 1, FLOAT32, _UNIT, 511))
+
+    @classmethod
+    def from_parts(cls, parts: State, dtype: DType) -> Scaled:
+        size = 2 if dtype.kind == "complex" else 1
+        return cls(Wide(parts[:size], parts[size:-1]), parts[-1])
 
     @property
-    def parts(self) -> tuple[Value, ...]:
-        return (*self.mantissa, self.exponent)
+    def parts(self) -> State:
+        return (*self.mantissa.parts, self.exponent)
 
     @property
     def is_plain(self) -> bool:
-        return _is_constant(self.exponent, 0)
+        return is_constant(self.exponent, 0)
 
     @property
     def is_one(self) -> bool:
-        return self.is_plain and all(map(_is_constant, self.mantissa, (1, 0)))
+        first, *others = self.parts
+        return is_constant(first, 1) and all(is_constant(part, 0) for part in others)
 
     def times(self, other: Scaled) -> Scaled:
         if self.is_one or other.is_one:
             return other if self.is_one else self
-        (a, b), exponent = normalized(self.mantissa, other.mantissa, self.unit)
+        mantissa, exponent = multiply(self.mantissa, other.mantissa)
         for factor in (self, other):
-            exponent = exponent if factor.is_plain else exponent + factor.exponent
-        return Scaled(numbers.multiply(a, b), exponent, self.unit)
+            if not factor.is_plain:
+                # Between blocks, exponents travel in float64.
+                own = factor.exponent
+                exponent = own if is_constant(exponent, 0) else exponent.cast(own.type) + own
+        return Scaled(mantissa, exponent)
 
     def value(self) -> Number:
-        if self.is_plain:
-            return self.mantissa
-        return scale(self.mantissa, self.exponent, self.unit, None)
+        """In float64."""
+        number = self.mantissa.rounded()
+        for power in () if self.is_plain else self._powers():
+            number = numbers.multiply((power,), number)
+        return number
 
     def multiply_add(self, x: Number, y: Number) -> Number:
-        """self * x + y"""
+        """self * x + y, in float64."""
         if self.is_plain:
-            return numbers.multiply_add(self.mantissa, x, y)
-        return scale(numbers.multiply(self.mantissa, x), self.exponent, self.unit, y)
+            return self.mantissa.multiply_add(x, y)
+        if not self.mantissa.low:
+            first, last = self._powers()
+            x = numbers.multiply(self.mantissa.shifted(first).high, x)
+            return numbers.multiply_add((last,), x, y)
+        # Here x is scaled first, and must not overflow only to meet a 0.
+        exponent = where(numbers.is_zero(self.mantissa.high), 0, self.exponent)
+        *powers, last = self._replace(exponent=exponent)._powers()
+        for power in powers:
+            x = numbers.multiply((power,), x)
+        return self.mantissa.shifted(last).multiply_add(x, y)
 
-
-def unit_for(type: DType) -> float:
-    """In float32, so large that an exponent becomes infinite rather than inexact."""
-    return 2.0**104 if type is FLOAT32 else 1.0
-
-
-def _is_constant(value: Value, number: float) -> bool:
-    return value.op == "const" and bool(value.attr == number)
-
-
-@overridable
-def normalized(a: Number, b: Number, unit: float) -> tuple[list[Number], Value]:
-    """Both numbers brought just below 1, and the sum of the exponents that were taken out."""
-    type = a[0].type
-    shift, highest = type.format.fraction_bits, 2 * bias(type) - 2
-    fields = [_exponent_field(number, highest << shift) for number in (a, b)]
-    scales = [(((highest + 1) << shift) - field).bitcast(type) for field in fields]
-    # Through the bits: AVX2 cannot convert 64-bit integers, and GPUs convert slowly.
-    offset = 2.0**shift * unit
-    exponent = ((fields[0] + fields[1]) >> shift | bits_of(offset, type)).bitcast(type)
-    near_one = [numbers.multiply((by,), number) for by, number in zip(scales, (a, b), strict=True)]
-    return near_one, exponent - (offset + highest * unit)
-
-
-def _exponent_field(number: Number, limit: int) -> Value:
-    type = number[0].type
-    fields = [part.bitcast(type.unsigned) & bits_of(float("inf"), type) for part in number]
-    field = functools.reduce(lambda a, b: where(a < b, b, a), fields)
-    return where(field < limit, field, limit)
+    def _powers(self) -> list[Value]:
+        """Factors that make up the exponent. None is 0 or inf, so that 0 and inf stay."""
+        if not self.mantissa.low:
+            return [_power(_clamped(self.exponent, 1000 * _UNIT), _UNIT)] * 2
+        # The last takes all that it can, so that a subnormal x or result is rounded only once.
+        half = _clamped(self.exponent - _clamped(self.exponent, 900), 2000) * 0.5
+        half = (half + 1.5 * 2.0**_SHIFT) - 1.5 * 2.0**_SHIFT
+        last = _clamped(fma(half, -2, self.exponent), 901)
+        return [*[_power(half, 1)] * 2, _power(last, 1)]
 
 
 @overridable
-def scale(x: Number, exponent: Value, unit: float, addend: Number | None) -> Number:
-    """x * 2^(exponent / unit) + addend. Without an addend, x must be a mantissa."""
-    type, steps = exponent.type, 3 if addend else 2
-    limit = steps * (bias(type) - 2) * unit
-    # In this order a NaN counts as an overflow. No factor is 0 or inf, so 0 and inf stay.
-    exponent = where(exponent < limit, exponent, limit)
-    exponent = where(exponent > -limit, exponent, -limit)
-    shifter = 1.5 * 2.0**type.format.fraction_bits
-    rest, share = (
-        fma(exponent, 1 / (n * unit), shifter).bitcast(type.unsigned) for n in (1, steps)
-    )
-    for _ in range(steps - 1):
-        x, rest = numbers.multiply((power_of_two(share, type),), x), rest - share
-    last = (power_of_two(rest, type),)
-    return numbers.multiply_add(last, x, addend) if addend else numbers.multiply(last, x)
+def multiply(a: Wide, b: Wide) -> Scaled:
+    """The product of two mantissas."""
+    if not a.low:
+        return Scaled.normalized(a.times(b))
+    (a, first), (b, second) = Scaled.normalized(a), Scaled.normalized(b)
+    return Scaled(a.times(b), first + second)
+
+
+def _to_float(whole: Value, type: DType, unit: float, zero: int) -> Value:
+    """(whole - zero) * unit, through the bits: AVX2 cannot convert 64-bit integers."""
+    offset = 2.0**type.format.fraction_bits * unit
+    return (whole | bits_of(offset, type)).bitcast(type) - (offset + zero * unit)
+
+
+def _clamped(x: Value, limit: float) -> Value:
+    """In this order a NaN counts as an overflow."""
+    x = where(x < limit, x, limit)
+    return where(x > -limit, x, -limit)
+
+
+def _power(exponent: Value, unit: float) -> Value:
+    shifted = fma(exponent, 1 / unit, 1.5 * 2.0**exponent.type.format.fraction_bits)
+    return power_of_two(shifted.bitcast(exponent.type.unsigned).cast(UINT64), FLOAT64)

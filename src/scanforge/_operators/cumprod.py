@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from scanforge._dtypes import BOOL, UINT8, DType, at_least_float32
+from scanforge._dtypes import BOOL, INT32, INT64, UINT8, DType, at_least_float32
 from scanforge._expr import numbers
-from scanforge._expr.graph import const
+from scanforge._expr.conversions import convert
+from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
+from scanforge._expr.order import Moves, Order
 from scanforge._expr.program import State
-from scanforge._expr.scaled import Scaled, unit_for
+from scanforge._expr.scaled import Scaled
+from scanforge._expr.wide import Wide
 from scanforge._operators.scan import ScanOperator
 
 
@@ -38,26 +41,63 @@ class ScaledOperator(ScanOperator):
     def state_type(self) -> DType:
         return at_least_float32(self.dtype)
 
-    def product(self, parts: State) -> Scaled:
-        return Scaled(parts[:-1], parts[-1], unit_for(self.state_type.part))
+    def narrowed(self, number: Number) -> Number:
+        return tuple(part.cast(self.state_type.part) for part in number)
 
 
-class Product(ScaledOperator):
+class Product(ScaledOperator, Order):
+    @property
+    def order(self) -> Order | None:
+        return self if self.dtype.kind == "float" else None
+
+    @property
+    def is_monotone(self) -> bool:
+        return self.dtype.bits < 64
+
     def identity(self) -> State:
-        return self.lift(numbers.constant(1, self.state_type))
+        return Scaled.of(Wide.one(self.state_type)).parts
 
     def lift(self, *inputs: Number) -> State:
-        return Scaled.of(inputs[0]).parts
+        return Scaled.of(Wide.of(inputs[0])).parts
+
+    def state_of(self, product: Wide) -> State:
+        """For a stretch whose factors were multiplied plainly, and stayed in range."""
+        return Scaled.normalized(product).parts
+
+    def product(self, state: State) -> Scaled:
+        return Scaled.from_parts(state, self.dtype)
 
     def combine(self, earlier: State, later: State) -> State:
         return self.product(earlier).times(self.product(later)).parts
 
     def begin(self, start: State, first: State) -> State:
         """This stands for an element, and multiplying plainly needs those to have no exponent."""
-        return self.lift(numbers.multiply(*(self.product(x).value() for x in (start, first))))
+        a, b = (self.product(x).mantissa for x in (start, first))
+        return Scaled.of(b._replace(high=numbers.multiply(a.high, b.high))).parts
 
     def finish(self, state: State) -> tuple[Number, ...]:
-        return (self.product(state).value(),)
+        # A 16-bit result is rounded from the final value, with which a streamed piece goes on.
+        return (self.narrowed(self.product(state).value()),)
+
+    def level(self, state: State) -> Value:
+        return convert(self.finish(state)[0], self.state_type, self.dtype)[0]
+
+    def moves(self, stretch: State, level: Value) -> Moves:
+        (factor,) = self.product(stretch).value()
+        keeps_sign, is_negative = ~_has_sign(factor), _has_sign(level)
+        no_growth, no_decay = keeps_sign & (factor <= 1), keeps_sign & (factor >= 1)
+        return Moves(
+            ~((is_negative & no_decay) | (~is_negative & no_growth)),
+            ~((is_negative & no_growth) | (~is_negative & no_decay)),
+        )
+
+    def state_at(self, level: Value) -> State:
+        return self.lift((level,))
+
+
+def _has_sign(x: Value) -> Value:
+    """Also for -0, which is all that is left of a negative number that underflows."""
+    return x.bitcast(INT32 if x.type.bits == 32 else INT64) < 0
 
 
 def product(dtype: DType) -> ScanOperator:

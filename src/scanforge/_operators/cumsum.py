@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from scanforge._dtypes import BOOL, COMPLEX128, FLOAT32, FLOAT64, UINT8, DType
 from scanforge._expr.conversions import convert
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Moves, Order
+from scanforge._expr.pairs import Pair
 from scanforge._expr.program import State
 from scanforge._operators.scan import ScanOperator
 
 
 class Sum(ScanOperator, Order):
-    is_monotone = True
+    """A sum in double precision has no wider type, so each part of its state is a `Pair`."""
+
+    @property
+    def is_monotone(self) -> bool:
+        return not self._has_pairs
 
     @property
     def order(self) -> Order | None:
@@ -30,26 +37,43 @@ class Sum(ScanOperator, Order):
     def _accumulator(self) -> DType:
         return UINT8 if self.dtype is BOOL else self.state_type.part
 
+    @property
+    def _has_pairs(self) -> bool:
+        return self.dtype.part is FLOAT64
+
     def identity(self) -> State:
         # Only -0 leaves every float as it is: 0 + -0 is 0.
-        return (const(-0.0, self._accumulator),) * (2 if self.dtype.kind == "complex" else 1)
+        zero = const(-0.0, self._accumulator)
+        return self.lift((zero,) * (2 if self.dtype.kind == "complex" else 1))
 
     def lift(self, *inputs: Number) -> State:
-        return tuple(part.cast(self._accumulator) for part in inputs[0])
+        terms = tuple(part.cast(self._accumulator) for part in inputs[0])
+        return _flat(map(Pair.of, terms)) if self._has_pairs else terms
 
     def combine(self, earlier: State, later: State) -> State:
         if self.dtype is BOOL:
             return (earlier[0] | later[0],)
+        if self._has_pairs:
+            return _flat(map(Pair.plus, _pairs(earlier), _pairs(later)))
         return tuple(a + b for a, b in zip(earlier, later, strict=True))
 
     def finish(self, state: State) -> tuple[Number, ...]:
-        return (state,)
+        return (tuple(pair.rounded() for pair in _pairs(state)) if self._has_pairs else state,)
 
     def level(self, state: State) -> Value:
-        return convert(state, self.state_type, self.dtype)[0]
+        return convert(self.finish(state)[0], self.state_type, self.dtype)[0]
 
     def moves(self, stretch: State, level: Value) -> Moves:
-        return Moves(~(stretch[0] <= 0), ~(stretch[0] >= 0))
+        ((total,),) = self.finish(stretch)
+        return Moves(~(total <= 0), ~(total >= 0))
 
     def state_at(self, level: Value) -> State:
         return self.lift((level,))
+
+
+def _pairs(state: State) -> list[Pair]:
+    return list(map(Pair, state[::2], state[1::2]))
+
+
+def _flat(pairs: Iterable[Pair]) -> State:
+    return tuple(part for pair in pairs for part in pair)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from scanforge._dtypes import DType
-from scanforge._expr import numbers
-from scanforge._expr.graph import Value
+from scanforge._dtypes import FLOAT32, FLOAT64, DType
+from scanforge._expr import infinite_gates, numbers, wide_exponential
+from scanforge._expr.graph import Value, const
+from scanforge._expr.infinite_gates import Affine
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import Element, State
 from scanforge._expr.scaled import Scaled
+from scanforge._expr.wide import Wide
 from scanforge._operators.cumprod import ScaledOperator
 from scanforge._operators.elementwise import Function, Input
 from scanforge._operators.encoding import Encoding
@@ -17,7 +19,7 @@ from scanforge._operators.encoding import Encoding
 
 @dataclass(frozen=True)
 class Recurrence(ScaledOperator):
-    """The state (*gate, *term) stands for the map h -> gate * h + term."""
+    """The state is an `Affine` map, whose term is in float64."""
 
     gate_type: DType
     log_gates: bool = False
@@ -29,31 +31,61 @@ class Recurrence(ScaledOperator):
         return self.gate_type, self.dtype
 
     def gate(self, given: Number) -> Number:
+        """In the state type, for a single use."""
         return numbers.exponential(given) if self.log_gates else given
 
+    def wide_gate(self, given: Number) -> Wide:
+        return wide_exponential.exponential(given) if self.log_gates else Wide.of(given)
+
     def identity(self) -> State:
-        zero = numbers.constant(0, self.state_type)
-        return self.start(tuple(part.like(-0.0) for part in zero))
+        return self.start((const(-0.0, FLOAT64),) * self._term_parts)
 
     def start(self, *initial: Number) -> State:
-        return Scaled.of(numbers.constant(1, self.gate_type)).parts + initial[0]
+        return self._state(Scaled.of(Wide.one(self.gate_type)), initial[0])
 
     def lift(self, *inputs: Number) -> State:
-        return Scaled.of(self.gate(inputs[0])).parts + inputs[1]
+        return self._state(Scaled.of(self.wide_gate(inputs[0])), inputs[1])
+
+    def state_of(self, product: Wide, term: Number) -> State:
+        """For a stretch whose gates were multiplied plainly, and stayed finite and in range."""
+        return self._state(Scaled.normalized(product), term)
 
     def combine(self, earlier: State, later: State) -> State:
-        (first_gate, h), (gate, term) = self._split(earlier), self._split(later)
-        result = gate.multiply_add(h, term)
-        if self.absorbs:
-            result = numbers.choose(_either_is_zero(gate.mantissa, h), term, result)
-        return first_gate.times(gate).parts + result
+        first, second = self.affine(earlier), self.affine(later)
+        if second.tail:
+            first, second = infinite_gates.prepared(first, second)
+        gate = first.gate.times(second.gate)
+        return Affine(gate, self._applied(second, first.term), second.tail).parts
+
+    def begin(self, start: State, first: State) -> State:
+        """Nothing is combined ahead of this, so it needs no gate."""
+        term = self._applied(self.affine(first), self.affine(start).term)
+        return self._state(Scaled.of(Wide.one(self.gate_type)), term)
 
     def finish(self, state: State) -> tuple[Number, ...]:
-        return (self._split(state)[1],)
+        _, term, tail = self.affine(state)
+        return (infinite_gates.result(self.narrowed(term), tail),)
 
-    def _split(self, state: State) -> tuple[Scaled, Number]:
-        size = 3 if self.gate_type.kind == "complex" else 2
-        return self.product(state[:size]), state[size:]
+    def affine(self, state: State) -> Affine:
+        size = len(Wide.one(self.gate_type).parts) + 1
+        end = size + self._term_parts
+        return Affine(Scaled.from_parts(state[:size], self.gate_type), state[size:end], state[end:])
+
+    @property
+    def _term_parts(self) -> int:
+        return 2 if self.dtype.kind == "complex" else 1
+
+    def _state(self, gate: Scaled, term: Number) -> State:
+        # A complex infinity has no sign to keep, and derivatives need only `absorbs`.
+        has_tail = self.gate_type.kind == "float" and not self.absorbs
+        tail = (const(0, FLOAT32),) * len(term) if has_tail else ()
+        return Affine(gate, tuple(part.cast(FLOAT64) for part in term), tail).parts
+
+    def _applied(self, map: Affine, h: Number) -> Number:
+        result = map.gate.multiply_add(h, map.term)
+        if self.absorbs:
+            return numbers.choose(_either_is_zero(map.gate.mantissa.high, h), map.term, result)
+        return result
 
 
 @dataclass(frozen=True)
@@ -81,8 +113,8 @@ class Adjoint(Recurrence):
         return super().start(initial[-1])
 
     def lift(self, *inputs: Number) -> State:
-        gate, g = self.gate(inputs[bool(self.scan_inputs)]), inputs[-1]
-        return Scaled.of(gate).parts + (g if self.scan_is_exclusive else _times(gate, g))
+        gate, g = self.wide_gate(inputs[bool(self.scan_inputs)]), Wide.of(inputs[-1]).high
+        return self._state(Scaled.of(gate), g if self.scan_is_exclusive else _times(gate.high, g))
 
     def emit(self, state: State, *inputs: Number) -> tuple[Number, ...]:
         (passed,) = self.finish(state)

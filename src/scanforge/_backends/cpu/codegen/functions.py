@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from scanforge._backends.cpu.target import Target
 from scanforge._dtypes import FLOAT32, INT32
-from scanforge._expr import elementary, polynomials
+from scanforge._expr import elementary, exact, polynomials
 from scanforge._expr.elementary import bias, bits_of, smallest_normal
 from scanforge._expr.graph import Value, const, fma, isnan, where
 from scanforge._expr.overrides import Overrides
@@ -23,6 +23,7 @@ def overrides(target: Target) -> Overrides:
         elementary.closeness: functools.partial(_closeness, target),
         elementary.maximum: _maximum,
         elementary.binary_exponent: _binary_exponent,
+        **({} if target.has_fma else {exact.product_error: _product_error}),
     }
 
 
@@ -46,6 +47,10 @@ def _closeness(target: Target, a: Value, b: Value) -> Value:
     # Beside 0, LLVM would compare and mask where one minimum will do.
     gap, almost_zero = -abs(a - b), -smallest_normal(a.type)
     return moderate_exp(target, where(gap < almost_zero, gap, almost_zero))
+
+
+def _product_error(a: Value, b: Value, product: Value) -> Value:
+    return exact.product_and_error(a, b)[1]
 
 
 def _maximum(a: Value, b: Value) -> Value:

@@ -97,8 +97,10 @@ class _Band(NamedTuple):
         """What `advance` would do, for as long as no lane needs an exponent."""
         code, program = self.group.code, self.group.program
         (entry := Shortcut(program)).resume(self.prefix.get())
+        if (carry := self._carry()) is not None:
+            entry.extend(carry, entry.resume(self.prefix.get()))
         with code.when(entry.holds(code)):
-            carry, limit = self._carry(), code.variable(stop)
+            limit = code.variable(stop)
             with self._steps(limit.get) as spot:
                 elements, shortcut = spot.load(self.inputs), Shortcut(program)
                 prefix = shortcut.join(entry.resume(self.prefix.get()), program.lift(elements))

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
+from scanforge._dtypes import FLOAT64, UINT64
 from scanforge._expr import numbers
 from scanforge._expr.graph import Value, leaf
 from scanforge._expr.plain_products import (
@@ -72,13 +73,16 @@ class Shortcut(Combiner):
         return state
 
     def extend(self, carry: State, later: State) -> State:
-        return combine_plainly(self.program, carry, later)[0]
+        state = combine_plainly(self.program, carry, later)[0]
+        pairs = zip(carry, state, strict=True)
+        self.exponents += [part for part, new in pairs if new.op == "const" != part.op]
+        return state
 
     def resume(self, state: State) -> State:
         """The exponents are the parts that come out of a plain join as constants."""
         inputs = [(leaf(None, s.type),) * s.parts for s in self.program.operands.inputs]
         lifted = self.program.lift(inputs)
-        pairs = list(zip(state, self.extend(lifted, lifted), strict=True))
+        pairs = list(zip(state, combine_plainly(self.program, lifted, lifted)[0], strict=True))
         self.exponents += [part for part, plain in pairs if plain.op == "const"]
         return tuple(plain if plain.op == "const" else part for part, plain in pairs)
 
@@ -92,7 +96,9 @@ class Shortcut(Combiner):
         signs = [*map(_signed_if_zero, self.exponents)]
         for check in self.checks:
             zeros = (all_of([*map(_signed_if_zero, factor)]) for factor in check.factors)
-            signs.append(functools.reduce(operator.or_, zeros, all_of(in_range([check]))))
+            is_zero = functools.reduce(operator.or_, zeros)
+            is_zero &= all_of([*map(_signed_if_zero, check.number)])
+            signs.append(is_zero | all_of(in_range([check])))
         return all_of(signs)
 
 
@@ -143,4 +149,4 @@ def compute_lanewise(
 
 
 def _signed_if_zero(x: Value) -> Value:
-    return abs(x).bitcast(x.type.unsigned) - 1
+    return abs(x.cast(FLOAT64)).bitcast(UINT64) - 1
