@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home
@@ -44,6 +44,12 @@ def all_finite(arrays: Any, /) -> Any:
     if framework and not framework.ops.traces(arrays):
         spec = framework.describe(arrays, "arrays")
         return elementwise.holds_everywhere(AllFinite, ((arrays, spec),), framework, spec.device)
+    if (
+        isinstance(arrays, list | tuple)
+        and arrays
+        and (verdict := _of_plain_list(arrays)) is not None
+    ):
+        return verdict
     if isinstance(arrays, list | tuple) and not all(isinstance(a, PYTHON_NUMBERS) for a in arrays):
         named = [(f"arrays[{index}]", array) for index, array in enumerate(arrays)]
     else:
@@ -54,6 +60,17 @@ def all_finite(arrays: Any, /) -> Any:
     if ops.traces(*(array for array, _ in checked)):
         return ops.apply_fused(AllFiniteRule(), *(array for array, _ in checked))[0]
     return elementwise.holds_everywhere(AllFinite, checked, home.framework, home.device)
+
+
+def _of_plain_list(arrays: Sequence[Any]) -> Array | None:
+    """None where the list needs a closer look, or an error that names one of its arrays."""
+    framework = framework_of(arrays[0])
+    if not framework or framework.ops.traces(arrays[0]) or not (found := framework.spans(arrays)):
+        return None
+    spans, others = found
+    device = framework.describe(arrays[0], "arrays[0]").device
+    described = [(array, framework.describe(array, "arrays")) for array in others]
+    return elementwise.holds_everywhere(AllFinite, described, framework, device, spans)
 
 
 def _test(predicate: type[Predicate], x: Any, out: Any) -> Any:

@@ -38,6 +38,16 @@ class Backend(ABC):
         """
         return None
 
+    def veto_many(
+        self, program: MapProgram
+    ) -> Callable[[Sequence[int], Sequence[int], int, int], None] | None:
+        """A vetoing program of one array, over many in a few launches; None if not offered.
+
+        The result takes the addresses and the element counts of any number of dense, non-empty
+        arrays of the program's type, then the verdict's address and the stream.
+        """
+        return None
+
     def round_trip(
         self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout
     ) -> Launch | None:

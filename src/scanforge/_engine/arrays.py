@@ -56,6 +56,14 @@ class Spec:
         return math.prod(self.shape)
 
 
+class Spans(NamedTuple):
+    """Arrays without gaps, none of them empty, for work that ignores the order of elements."""
+
+    encoding: Encoding
+    addresses: list[int]
+    counts: list[int]
+
+
 class Scalar(NamedTuple):
     """A number that goes to the kernel by value: the bits of each of its parts."""
 

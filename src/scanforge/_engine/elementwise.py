@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
+from scanforge._backends.base import Backend, Launch
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import devices
 from scanforge._engine.arrays import (
+    CACHE_SIZE,
     Argument,
     Array,
     Device,
     Library,
     Scalar,
+    Spans,
     Spec,
     source_of,
     words_of,
@@ -19,6 +23,7 @@ from scanforge._engine.arrays import (
 from scanforge._engine.overlap import would_clobber
 from scanforge._expr.program import MapProgram
 from scanforge._layout import (
+    Dim,
     Shape,
     Strides,
     broadcast_shapes,
@@ -28,7 +33,7 @@ from scanforge._layout import (
     memory_order,
 )
 from scanforge._operators.elementwise import Cast, Function, Map
-from scanforge._operators.encoding import Encoding
+from scanforge._operators.encoding import Encoding, Source
 
 
 def map_runner(
@@ -126,15 +131,82 @@ def holds_everywhere(
     arrays: Sequence[tuple[Array, Spec]],
     library: Library,
     device: Device,
+    spans: Sequence[Spans] = (),
 ) -> Array:
-    """A 0-d array: whether no element of any array is vetoed by `predicate`."""
+    """A 0-d array: whether no element of any array or span is vetoed by `predicate`."""
     allocate, approve, _ = _verdict(library, device)
     verdict = allocate()
     place = library.address(verdict)
     approve((place, 1))
+    if len(arrays) > 1 or (arrays and spans):
+        spans, arrays = _gathered(spans, arrays, library)
+    for encoding, addresses, counts in spans:
+        if addresses and encoding.dtype.is_inexact:
+            _veto_spans(predicate, library, device, encoding)([*addresses, *counts, place])
     for array, spec in arrays:
         _veto(predicate, spec)((library.address(array), place))
     return verdict
+
+
+def _gathered(
+    spans: Sequence[Spans], arrays: Sequence[tuple[Array, Spec]], library: Library
+) -> tuple[list[Spans], list[tuple[Array, Spec]]]:
+    """The spans, joined by the arrays that have no gaps, and the arrays that are left."""
+    by_encoding = {
+        span.encoding: Spans(span.encoding, [*span.addresses], [*span.counts]) for span in spans
+    }
+    left = []
+    for array, spec in arrays:
+        if count := _span_count(spec):
+            if spec.encoding not in by_encoding:
+                by_encoding[spec.encoding] = Spans(spec.encoding, [], [])
+            _, addresses, counts = by_encoding[spec.encoding]
+            addresses.append(library.address(array))
+            counts.append(count)
+        else:
+            left.append((array, spec))
+    return list(by_encoding.values()), left
+
+
+@functools.lru_cache(CACHE_SIZE)
+def _span_count(spec: Spec) -> int:
+    """The number of elements if they fill the memory from the first one on, and else 0."""
+    (size, (stride,)), *inner = map_layout(
+        spec.shape, [spec.strides], memory_order(spec.shape, spec.strides)
+    )
+    return size if not inner and (size == 1 or stride == spec.dtype.itemsize) else 0
+
+
+@devices.plan_cache
+def _veto_spans(
+    predicate: Callable[[DType], Function], library: Library, device: Device, encoding: Encoding
+) -> devices.Runner:
+    """Its words are the addresses, then as many counts, and then the verdict's address."""
+    program = Map(predicate(encoding.dtype), (Source(encoding),), Encoding(BOOL))
+    backend = devices.backend_for(device)
+    veto_many = backend.veto_many(program) or _one_by_one(backend, program, encoding.dtype.itemsize)
+
+    def run(words: Sequence[int], stream: int) -> None:
+        count = len(words) // 2
+        veto_many(words[:count], words[count:-1], words[-1], stream)
+
+    return devices.runner(Launch(run), library, device)
+
+
+def _one_by_one(
+    backend: Backend, program: MapProgram, itemsize: int
+) -> Callable[[Sequence[int], Sequence[int], int, int], None]:
+    @functools.lru_cache(CACHE_SIZE)
+    def launch(count: int) -> Launch:
+        return backend.map(program, (Dim(count, (itemsize, 0)),))
+
+    def veto_many(
+        addresses: Sequence[int], counts: Sequence[int], verdict: int, stream: int
+    ) -> None:
+        for address, count in zip(addresses, counts, strict=True):
+            launch(count).run((address, verdict), stream)
+
+    return veto_many
 
 
 @devices.plan_cache

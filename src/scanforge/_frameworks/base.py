@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy.typing as npt
 
 from scanforge._derivatives.rule import Calculus
 from scanforge._dtypes import DType
-from scanforge._engine.arrays import CPU, Array, Device, Library, Spec
+from scanforge._engine.arrays import CPU, Array, Device, Library, Spans, Spec
 
 
 class Framework(Library):
@@ -31,6 +32,13 @@ class Framework(Library):
     @abstractmethod
     def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
         """An array of what were Python numbers: unless `exact`, in the library's default types."""
+
+    def spans(self, arrays: Sequence[Any]) -> tuple[list[Spans], list[Array]] | None:
+        """Quicker than `describe` on each: the spans of the plainest arrays, and the other arrays.
+
+        It may ignore signs. None unless all are valid arrays of this library on one device.
+        """
+        return None
 
     def is_on_host(self, array: Array, name: str) -> bool:
         """Whether its values can be read now, without waiting for a GPU."""

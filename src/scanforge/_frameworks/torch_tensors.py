@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy.typing as npt
 import torch
 
 from scanforge._dtypes import BY_NAME, INT64, DType
-from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spec
+from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spans, Spec
 from scanforge._engine.pages import on_huge_pages
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.torch_autograd import TorchCalculus
@@ -24,6 +26,8 @@ _NO_GPU = {"cpu": CPU, "meta": META}
 # The allocators of torch.compile's own code. They skip the dispatcher, which a small call feels.
 _guards: Any = torch._C._dynamo.guards
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+_PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
+_is_nested = operator.attrgetter("is_nested")
 
 
 def _torch_device(device: Device) -> torch.device:
@@ -86,6 +90,29 @@ class Torch(Framework):
                 "after its storage is freed; pass an ordinary tensor, or use torch.func"
             )
         return address
+
+    def spans(self, arrays: Sequence[Any]) -> tuple[list[Spans], list[Array]] | None:
+        # Every loop here runs in C: a model has hundreds of gradients, and each step checks them.
+        if not _PLAIN_TYPES.issuperset(map(type, arrays)) or any(map(_is_nested, arrays)):
+            return None
+        groups: Any = torch._C._group_tensors_by_device_and_dtype([list(arrays)], False)
+        if len({device for device, _ in groups}) > 1 or any(t not in _OURS for _, t in groups):
+            return None
+        spans: list[Spans] = []
+        others: list[Array] = []
+        for (_, dtype), ((tensors,), _) in groups.items():
+            try:
+                addresses = list(map(torch.Tensor.data_ptr, tensors))
+            except RuntimeError:  # a sparse tensor, or a transform's stand-in
+                return None
+            counts = list(map(torch.Tensor.numel, tensors))
+            contiguous = list(map(torch.Tensor.is_contiguous, tensors))
+            if not (all(contiguous) and all(addresses) and all(counts)):
+                plain = list(map(all, zip(contiguous, addresses, counts, strict=True)))
+                others += compress(tensors, map(operator.not_, plain))
+                addresses, counts = list(compress(addresses, plain)), list(compress(counts, plain))
+            spans.append(Spans(Encoding(_OURS[dtype]), addresses, counts))
+        return spans, others
 
     def allocator(
         self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
