@@ -23,12 +23,15 @@ class MinGRU(nn.Module):
     def forward(self, x: torch.Tensor, offsets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """From [tokens, inputs] to all states [tokens, width] and the last [sequences, width]."""
         logit, candidate = self.project(x).chunk(2, dim=-1)
-        keep, update = torch.sigmoid(-logit), torch.sigmoid(logit) * candidate
-        return sf.linear_recurrence(keep, update, axis=0, offsets=offsets, return_final=True)
+        # In bfloat16 a gate of 0.999 would round to 1 and never forget. Its logarithm is safe.
+        log_keep, update = nn.functional.logsigmoid(-logit), torch.sigmoid(logit) * candidate
+        return sf.linear_recurrence(
+            log_keep, update, axis=0, log_a=True, offsets=offsets, return_final=True
+        )
 
     def step(self, x: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
-        """One more token for each sequence."""
-        logit, candidate = self.project(x).chunk(2, dim=-1)
+        """One more token for each sequence. The state keeps its type, at least float32."""
+        logit, candidate = self.project(x).to(state.dtype).chunk(2, dim=-1)
         return torch.lerp(state, candidate, torch.sigmoid(logit))
 
 

@@ -1,5 +1,6 @@
 """The examples run, and their own checks can fail."""
 
+import math
 import runpy
 import sys
 from pathlib import Path
@@ -47,6 +48,18 @@ def test_ecg_resonator(run_example, tmp_path):
 def test_an_example_passes_its_own_check(name, line, run_example, capsys):
     run_example(name)
     assert line in capsys.readouterr().out
+
+
+def test_the_min_gru_forgets_slowly_in_bfloat16():
+    layer = runpy.run_path(str(EXAMPLES / "min_gru.py"))["MinGRU"](1, 1).bfloat16()
+    layer.project.load_state_dict({"weight": torch.zeros(2, 1), "bias": torch.tensor([-7.0, 1])})
+    x = torch.zeros(4096, 1, dtype=torch.bfloat16)
+    _, state = layer(x[:2048], torch.tensor([0, 2048]))
+    for token in x[2048:]:
+        state = layer.step(token, state)
+    _, whole = layer(x, torch.tensor([0, 4096]))
+    exact = 1 - (1 - 1 / (1 + math.exp(7))) ** 4096
+    assert [whole.item(), state.item()] == pytest.approx([exact] * 2, rel=2**-7)
 
 
 @pytest.mark.parametrize("name", NAMES)
