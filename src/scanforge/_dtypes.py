@@ -52,6 +52,12 @@ class DType:
         return self.kind == "float" and self.bits == 8
 
     @property
+    def bounds(self) -> tuple[int, int]:
+        """The lowest and highest value of an integer type or bool."""
+        low = -(1 << self.bits - 1) if self.kind == "int" else 0
+        return low, 1 if self.kind == "bool" else low + (1 << self.bits) - 1
+
+    @property
     def part(self) -> DType:
         """The type of the real part."""
         return BY_NAME[f"float{self.bits // 2}"] if self.kind == "complex" else self

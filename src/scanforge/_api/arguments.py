@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from scanforge._api import columns, lists
+from scanforge._api.lists import PYTHON_NUMBERS as PYTHON_NUMBERS
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import CPU, UNPLACED, Array, Device, Spec
 from scanforge._engine.overlap import overlaps_itself
@@ -16,16 +17,18 @@ from scanforge._frameworks import NUMPY, framework_of
 from scanforge._frameworks.base import Framework
 from scanforge._layout import Shape, broadcast_shapes
 
-PYTHON_NUMBERS = (bool, int, float, complex)
-_MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
-
 
 class Home:
     """The library and device of a call: those of its first array, or else NumPy's."""
 
-    __slots__ = ("device", "framework", "name")
+    __slots__ = ("_labels", "_stand_ins", "device", "framework", "maskable", "name")
 
-    def __init__(self, arguments: Iterable[tuple[str, object]]):
+    def __init__(self, arguments: Iterable[tuple[str, object]], stand_ins: Container[int] = ()):
+        """`stand_ins` are the ids of arrays whose values mean nothing."""
+        self._stand_ins = stand_ins
+        self._labels: columns.Labels | None = None
+        # The scan's inputs that came from pandas, by name.
+        self.maskable: dict[str, columns.Column] = {}
         self.framework: Framework = NUMPY
         self.device: Device = CPU
         self.name = ""
@@ -36,15 +39,28 @@ class Home:
                 self.device = framework.describe(value, name).device
                 break
 
-    def array(self, value: Any, name: str, *, exact: bool = False) -> tuple[Array, Spec]:
-        """`value` as an array here. Only Python's own data is ever converted or moved."""
+    def array(
+        self,
+        value: Any,
+        name: str,
+        *,
+        exact: bool = False,
+        maskable: bool = False,
+        dims: columns.Dims = columns.TRAILING,
+    ) -> tuple[Array, Spec]:
+        """`value` as an array here. Only Python's own data is ever converted or moved.
+
+        If it is `maskable`, the caller checks that `where` covers what pandas has as missing.
+        `dims` says whose labels it must share.
+        """
         framework = framework_of(value)
         if framework is None:
-            value = _as_ndarray(original := value, name)
-            framework = NUMPY
-            NUMPY.describe(value, name)
-            if not _is_pandas(original):
-                framework = self.framework
+            _refuse_foreign(value, name)
+            if columns.is_pandas(value):
+                value, framework = self._column(value, name, maskable, dims), NUMPY
+            else:
+                value, framework = lists.as_ndarray(value, name), self.framework
+                NUMPY.describe(value, name)
                 value = framework.from_host(value, self.device, exact=exact)
         if framework is not self.framework:
             raise TypeError(
@@ -60,6 +76,20 @@ class Home:
                 f"{name} is on {spec.device} but {self.name} is on {self.device}; move one of them"
             )
         return value, spec
+
+    def _column(self, value: Any, name: str, maskable: bool, dims: columns.Dims) -> Array:
+        self._labels = self._labels or columns.Labels()
+        self._labels.add(value, name, dims)
+        column = columns.read(value, name)
+        if maskable:
+            self.maskable[name] = column
+        else:
+            columns.refuse_missing(column, name)
+        return column.values
+
+    def can_read(self, array: Array, name: str) -> bool:
+        """Whether its values are there to be checked, without waiting or computing."""
+        return id(array) not in self._stand_ins and self.framework.is_on_host(array, name)
 
     def output(
         self, out: object, shape: Shape, dtype: DType, name: str = "out"
@@ -90,42 +120,17 @@ class Home:
             )
 
 
-def _is_pandas(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.Series | pandas.Index | pandas.DataFrame)
-
-
-def _as_ndarray(value: Any, name: str) -> Any:
+def _refuse_foreign(value: Any, name: str) -> None:
     if "sparse" in type(value).__module__ or "Sparse" in type(getattr(value, "dtype", 0)).__name__:
         raise TypeError(f"{name} is a sparse array ({type_name(value)}); pass a dense one")
     if not (
-        isinstance(value, (*PYTHON_NUMBERS, np.generic, list, tuple, range)) or _is_pandas(value)
+        isinstance(value, (*PYTHON_NUMBERS, np.generic, list, tuple, range))
+        or columns.is_pandas(value)
     ):
         raise TypeError(
             f"{name} must be an array of NumPy, PyTorch, JAX, CuPy, Paddle or Dask, a number or "
             f"a list of numbers, not {type_name(value)}"
         )
-    if isinstance(value, list | tuple) and _holds_variable(value):
-        raise ValueError(
-            f"{name} is a {type_name(value)} of arrays that are traced or record a gradient, "
-            "which would be lost; stack them into one array"
-        )
-    try:
-        return np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{name} must be a rectangular list of numbers: {error}") from None
-
-
-def _holds_variable(values: Sequence[Any], depth: int = 0) -> bool:
-    if set(map(type, values)).issubset(PYTHON_NUMBERS) or depth > _MOST_DIMENSIONS:
-        return False
-    for value in values:
-        framework = framework_of(value)
-        if framework and framework.ops.records(value):
-            return True
-        if isinstance(value, list | tuple) and _holds_variable(value, depth + 1):
-            return True
-    return False
 
 
 def type_name(value: object) -> str:

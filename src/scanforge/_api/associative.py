@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
-import numpy as np
-
 from scanforge import _first_use
 from scanforge._api import scan_options
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, flag, type_name
 from scanforge._api.capture import capturable
+from scanforge._api.initial import checked_number
 from scanforge._api.scan_call import Job, call_scan
 from scanforge._api.scan_options import EVERY_KIND, Restrictions
 from scanforge._derivatives.rule import Arrays
 from scanforge._derivatives.scan import NoRule
 from scanforge._dtypes import DType
+from scanforge._engine.scalars import python_number
 from scanforge._frameworks import framework_of
 
 _NAME = "associative_scan"
@@ -98,7 +98,7 @@ def _job(
     given = _members(xs, "xs", xs)
     dtypes = [None] * len(given) if dtype is None else _members(dtype, "dtype", xs).values()
     arrays = {
-        name: home.array(x, name, exact=wanted is not None)
+        name: home.array(x, name, exact=wanted is not None, maskable=True)
         for (name, x), wanted in zip(given.items(), dtypes, strict=True)
     }
     results = tuple(
@@ -145,12 +145,11 @@ def _identity(value: Any, name: str, dtype: DType) -> complex:
     is_on_host = framework and framework.is_on_host(value, name)
     if framework and is_on_host and framework.ops.records(value):
         raise TypeError(f"{name} asks for a gradient, but {_NAME} has none; detach it")
-    if isinstance(value, np.generic) or (is_on_host and not tuple(value.shape)):
-        value = value.item()
+    value = value.item() if is_on_host and not tuple(value.shape) else python_number(value)
     if not isinstance(value, PYTHON_NUMBERS):
         raise TypeError(
             f"{name} must be a number, not {type_name(value)}; "
             "to start each line from a value of its own, pass initial"
         )
-    scan_options.checked_number(value, name, dtype)
+    checked_number(value, name, dtype)
     return value

@@ -55,7 +55,7 @@ def all_finite(arrays: Any, /) -> Any:
     else:
         named = [("arrays", arrays)]
     home = Home(named)
-    checked = [home.array(array, name, exact=True) for name, array in named]
+    checked = [home.array(array, name, exact=True, dims=()) for name, array in named]
     ops = home.framework.ops
     if ops.traces(*(array for array, _ in checked)):
         return ops.apply_fused(AllFiniteRule(), *(array for array, _ in checked))[0]

@@ -17,7 +17,7 @@ from scanforge._derivatives.recurrence import RecurrenceRule
 from scanforge._dtypes import COMPLEX64, COMPLEX128, FLOAT64, DType, at_least_float32
 from scanforge._engine.arrays import CACHE_SIZE, Array, Spec
 from scanforge._engine.devices import plan_cache
-from scanforge._engine.scalars import to_scalar
+from scanforge._engine.scalars import python_number, to_scalar
 from scanforge._frameworks import NUMPY, framework_of
 from scanforge._frameworks.base import Framework
 from scanforge._operators.recurrence import Recurrence
@@ -94,17 +94,23 @@ def _job_for(
     home: Home, given: Mapping[str, Any], axis: int | None, dtype: Any, log_a: bool
 ) -> Job:
     numbers = {name: x for name, x in given.items() if _is_number(home, x)}
-    numbers = {name: x.item() if isinstance(x, np.generic) else x for name, x in numbers.items()}
+    numbers = {name: python_number(x) for name, x in numbers.items()}
     if len(numbers) == len(given):
         del numbers["b"]
-    specs = {name: home.array(x, name)[1] for name, x in given.items() if name not in numbers}
+    specs = {
+        name: home.array(x, name, maskable=True)[1]
+        for name, x in given.items()
+        if name not in numbers
+    }
     job = _job(home.framework, specs, numbers, axis, dtype, log_a)
     inputs = []
     for (name, x), input_type in zip(given.items(), job.operator.input_types, strict=True):
         if name in numbers:
             inputs.append(to_scalar(numbers[name], input_type))
         else:  # a list counts as the library's default type, but is not rounded to it
-            inputs.append(x if framework_of(x) else home.array(x, name, exact=True)[0])
+            inputs.append(
+                x if framework_of(x) else home.array(x, name, exact=True, maskable=True)[0]
+            )
     return job._replace(inputs=inputs)
 
 
@@ -134,7 +140,7 @@ def _job(
 def _is_number(home: Home, value: object) -> bool:
     """Whether it has no type of its own. NumPy's scalars have one only among NumPy's arrays."""
     if isinstance(value, np.generic):
-        return home.framework is not NUMPY and isinstance(value.item(), PYTHON_NUMBERS)
+        return home.framework is not NUMPY and isinstance(python_number(value), PYTHON_NUMBERS)
     return isinstance(value, PYTHON_NUMBERS)
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import numpy.typing as npt
 
 from scanforge._api.arguments import Home
+from scanforge._api.columns import TRAILING
 from scanforge._api.scan_options import Flags, Restrictions
 from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.discrete import SAME_OFFSETS, IdMarks, OfOffsets
@@ -18,6 +20,9 @@ from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import Array, Scalar, Spec
 from scanforge._layout import Shape, broadcasts_to, padded, resized
 from scanforge._operators.elementwise import Cast
+
+if TYPE_CHECKING:
+    from scanforge._api.scan_call import Job
 
 
 def check_combination(restrictions: Restrictions, flags: Flags) -> None:
@@ -41,22 +46,59 @@ def checked_mask(home: Home, where: Any, shape: Shape, axis: int | None) -> Arra
     """A bool array of the scan's rank, or None if nothing is skipped."""
     if where is None or where is True:
         return None
-    array, spec = home.array(where, "where")
+    array, spec = limit_array(home, where, "where", shape, axis)
     if spec.dtype is not BOOL and spec.size:
         raise TypeError(f"where has dtype {spec.dtype}, but must be bool; pass `where != 0`")
     mask = _aligned(home, array, spec, "where", shape, axis)
     return mask if spec.size else None  # an empty list does not arrive as bools
 
 
-def id_marks(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array:
-    """Marks of the scan's rank, or None if no line has room for a boundary."""
-    array, spec = home.array(segments, "segments")
+def check_missing(home: Home, where: Any, job: Job) -> None:
+    """That a checked `where` skips what pandas has as missing, unless it stays a NaN."""
+    cast = {
+        id(x) for x, dtype in zip(job.inputs, job.outputs, strict=False) if not dtype.is_inexact
+    }
+    for name, (values, missing) in home.maskable.items():
+        if id(values) in cast and values.dtype.kind == "f":
+            missing = np.isnan(values) if missing is None else missing | np.isnan(values)
+        if missing is None or not missing.any():
+            continue
+        if where is not None:
+            given, spec = limit_array(home, where, "where", job.shape, job.axis)
+            mask = _aligned(home, given, spec, "where", job.shape, job.axis)
+            missing = (
+                missing if job.axis is not None else np.broadcast_to(missing, job.shape).ravel()
+            )
+            if home.can_read(given, "where") and not (missing & mask.astype(bool)).any():
+                continue
+        raise ValueError(
+            f"{name} has missing values, which an integer or a bool cannot hold; skip them all "
+            f"with where={name}.notna(), or pass {name}.fillna(value)"
+        )
+
+
+def limit_array(
+    home: Home, limit: Any, name: str, shape: Shape, axis: int | None
+) -> tuple[Array, Spec]:
+    """`where` or `segments` as an array. A 1-D one lies along the axis."""
+    line = None if axis is None else axis - len(shape)
+    return home.array(limit, name, dims=(line,) if getattr(limit, "ndim", 1) == 1 else TRAILING)
+
+
+def checked_ids(home: Home, segments: Any, shape: Shape, axis: int | None) -> tuple[Array, Array]:
+    """As they were given, and with the scan's rank."""
+    array, spec = limit_array(home, segments, "segments", shape, axis)
     if not spec.dtype.is_integer and spec.size:
         raise TypeError(
-            f"segments has dtype {spec.dtype}, but must hold integer ids; "
-            "the cumsum of flags that mark each start gives such ids"
+            f"segments has dtype {spec.dtype}, but must hold integer ids, and equal ids must be "
+            "adjacent; the cumsum of flags that mark each start gives such ids"
         )
-    ids = _aligned(home, array, spec, "segments", shape, axis)
+    return array, _aligned(home, array, spec, "segments", shape, axis)
+
+
+def id_marks(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array:
+    """Marks of the scan's rank, or None if no line has room for a boundary."""
+    _, ids = checked_ids(home, segments, shape, axis)
     if ids.shape[axis or 0] < 2 or 0 in shape:
         return None
     return home.framework.ops.apply(IdMarks(axis or 0), ids)[0]
@@ -77,6 +119,14 @@ def _aligned(
         f"{name} has shape {own}, but must be a scalar, have shape {line} to lie along the axis, "
         f"or have {len(shape)} dimensions and broadcast to {shape}{advice}"
     )
+
+
+def unpadded(offsets: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """With the last boundary in place of zeros at the end, which pad offsets to a fixed shape."""
+    if offsets.ndim != 1 or not offsets.size or offsets[-1] or not offsets.any():
+        return offsets
+    last = np.flatnonzero(offsets)[-1]
+    return np.pad(offsets[: last + 1], (0, len(offsets) - last - 1), "edge")
 
 
 class Offsets:
@@ -103,6 +153,8 @@ class Offsets:
 
             (array,) = self._ops.apply(Unbatched(checked, SAME_OFFSETS), array)
         self._offsets = array
+        if not self._checked:
+            self._offsets = self._derive(marks.never_falling)
         # Of initial and final values.
         self.shape = resized(shape, axis, spec.size - 1)
 

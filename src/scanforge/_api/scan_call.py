@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from scanforge._api import restrictions
 from scanforge._api.arguments import Home
+from scanforge._api.initial import checked_initial
 from scanforge._api.restrictions import Offsets
-from scanforge._api.scan_options import Flags, Restrictions, checked_initial
+from scanforge._api.scan_options import Flags, Restrictions
 from scanforge._derivatives.rule import Arrays
 from scanforge._derivatives.scan import ScanRule
 from scanforge._dtypes import DType
@@ -21,6 +22,7 @@ from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest, result_shape
 from scanforge._frameworks.base import Framework
 from scanforge._layout import Shape, padded, with_item, without_item
+from scanforge._operators.extremes import Extreme
 from scanforge._operators.scan import ScanOperator
 
 
@@ -74,8 +76,10 @@ def call_scan(
     restrictions.check_combination(limits, flags)
     shape, axis = (job.shape, job.axis) if job.axis is not None else ((math.prod(job.shape),), 0)
     mask = restrictions.checked_mask(home, limits.where, job.shape, job.axis)
+    if home.maskable:
+        restrictions.check_missing(home, limits.where, job)
     offsets = None if limits.offsets is None else Offsets(home, limits.offsets, shape, axis)
-    starts = _checked_starts(home, job, initial, offsets, without_item(shape, axis))
+    starts = _checked_starts(home, job, initial, offsets, shape, axis)
     outs = _checked_outs(home, job, request, out, starts)
 
     marks, collectors = None, []
@@ -134,13 +138,26 @@ def repeater(job: Job, flags: Flags, inputs: tuple[Spec, ...]) -> Callable[..., 
 
 
 def _checked_starts(
-    home: Home, job: Job, initial: Mapping[str, Any], offsets: Offsets | None, lines: Shape
+    home: Home,
+    job: Job,
+    initial: Mapping[str, Any],
+    offsets: Offsets | None,
+    shape: Shape,
+    axis: int,
 ) -> list[Array | Scalar]:
-    shape, meaning = lines, "the shape of the input without the axis"
+    if not initial:
+        return []
+    highest = job.operator.highest if isinstance(job.operator, Extreme) else None
+    dims: list[int | None] = list(range(-len(shape), 0))
+    dims[axis : axis + 1] = [None] if offsets else []
+    shape, meaning = without_item(shape, axis), "the shape of the input without the axis"
     if offsets:
         shape, meaning = offsets.shape, "the input's shape with one entry for each segment"
     named = zip(initial.items(), job.operator.initial_types, strict=False)
-    return [checked_initial(home, x, name, dtype, shape, meaning) for (name, x), dtype in named]
+    return [
+        checked_initial(home, x, name, dtype, highest, shape, meaning, dims)
+        for (name, x), dtype in named
+    ]
 
 
 def _checked_outs(

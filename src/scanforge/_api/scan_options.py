@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import cmath
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scanforge._api.arguments import PYTHON_NUMBERS, Home, flag, integer
+from scanforge._api.arguments import flag, integer
 from scanforge._dtypes import BY_NAME, DType, Kind
-from scanforge._engine.arrays import Array, Scalar
-from scanforge._engine.scalars import to_scalar
 from scanforge._frameworks.base import Framework
-from scanforge._layout import Shape, broadcasts_to
+from scanforge._layout import Shape
 
 EVERY_KIND: Collection[Kind] = ("bool", "int", "uint", "float", "complex")
 REAL_KINDS: Collection[Kind] = ("bool", "int", "uint", "float")
@@ -103,37 +100,4 @@ def check_types(
         raise TypeError(
             f"dtype is {result}, which would drop the imaginary part of {source} {name}; "
             f"pass {name}.real, or a complex dtype"
-        )
-
-
-def checked_number(number: complex, name: str, dtype: DType) -> Scalar:
-    _refuse_complex(isinstance(number, complex), name, dtype)
-    if dtype.is_integer and isinstance(number, float) and not cmath.isfinite(number):
-        raise ValueError(f"{name} is {number}, but the scan is in {dtype}; pass an integer")
-    return to_scalar(number, dtype)
-
-
-def checked_initial(
-    home: Home, initial: Any, name: str, state_type: DType, shape: Shape, meaning: str
-) -> Array | Scalar:
-    """A number, or an array that broadcasts to `shape`, which `meaning` puts in words."""
-    if isinstance(initial, np.generic):
-        initial = initial.item()
-    if isinstance(initial, PYTHON_NUMBERS):
-        return checked_number(initial, name, state_type)
-    array, spec = home.array(initial, name, exact=True)
-    _refuse_complex(spec.dtype.kind == "complex", name, state_type)
-    if spec.dtype.is_float8:
-        raise TypeError(f"{name} has dtype {spec.dtype}; cast it to {state_type}")
-    if not broadcasts_to(spec.shape, shape):
-        raise ValueError(
-            f"{name} has shape {spec.shape}, which does not broadcast to {shape}, {meaning}"
-        )
-    return array
-
-
-def _refuse_complex(is_complex: bool, name: str, dtype: DType) -> None:
-    if is_complex and dtype.kind != "complex":
-        raise TypeError(
-            f"{name} is complex, but the scan is in {dtype}; pass a real {name}, or a complex dtype"
         )

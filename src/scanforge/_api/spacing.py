@@ -16,7 +16,7 @@ from scanforge._dtypes import FLOAT64, INT64, DType
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import CACHE_SIZE, Argument, Array, Scalar, Spec
 from scanforge._engine.devices import plan_cache
-from scanforge._engine.scalars import to_scalar
+from scanforge._engine.scalars import python_number, to_scalar
 from scanforge._frameworks import NUMPY, framework_of
 from scanforge._frameworks.base import Framework
 from scanforge._layout import Shape
@@ -99,7 +99,7 @@ def _float_pair(home: Home, values: dict[str, Any]) -> tuple[list[Argument], DTy
     arrays, numbers = {}, {}
     for name, value in values.items():
         if isinstance(value, np.generic) and home.framework is not NUMPY:
-            value = value.item()
+            value = python_number(value)
         if not isinstance(value, PYTHON_NUMBERS) or isinstance(value, np.generic):
             arrays[name] = home.array(value, name)
         elif isinstance(value, complex):

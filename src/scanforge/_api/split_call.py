@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from scanforge._api.scan_options import Flags, Restrictions
 from scanforge._derivatives.rule import Arrays
 from scanforge._engine.arrays import Array
 from scanforge._frameworks import framework_of
-from scanforge._layout import resized, without_item
+from scanforge._layout import resized
 
 _UNARY = {
     function.name: function
@@ -50,11 +50,15 @@ class SplitCall(NamedTuple):
 
 
 def checked_call(
-    name: str, given: Mapping[str, Any], whole_length: Callable[[Home, int], int] | None = None
+    name: str,
+    given: Mapping[str, Any],
+    whole_length: Callable[[Home, int], int] | None = None,
+    stand_ins: Container[int] = (),
 ) -> SplitCall:
     """`given` holds every parameter of the public function.
 
     If the arrays are only part of each line, `whole_length` finds the length that offsets cover.
+    `stand_ins` are the ids of arrays whose values mean nothing.
     """
     flags = scan_options.checked_flags(
         (given["reverse"], given["exclusive"], given["include_initial"], given["return_final"])
@@ -62,7 +66,7 @@ def checked_call(
     limits = Restrictions(given["where"], given["segments"], given["offsets"])
     axis = scan_options.given_axis(given["axis"], given["dim"])
     operands, initial, outs = _members(name, given)
-    home = Home((*operands.items(), *initial.items(), *outs.items(), *limits.members))
+    home = Home((*operands.items(), *initial.items(), *outs.items(), *limits.members), stand_ins)
     result: Callable[[Arrays, Arrays], Any] = single_result
     if name == "associative_scan":
         combine, xs = given["combine"], given["xs"]
@@ -80,20 +84,30 @@ def checked_call(
         job = unary_scan._job_for(_UNARY[name], home, x, axis, dtype, indices, reverse=flags[0])
 
     restrictions.check_combination(limits, flags)
-    mask = None
+    mask = ids = None
     if restrictions.checked_mask(home, limits.where, job.shape, job.axis) is not None:
-        mask = home.array(limits.where, "where")[0]
-    ids = None if limits.segments is None else _checked_ids(home, limits.segments, job)
+        mask = restrictions.limit_array(home, limits.where, "where", job.shape, job.axis)[0]
+    restrictions.check_missing(home, limits.where, job)
+    if limits.segments is not None:
+        ids, _ = restrictions.checked_ids(home, limits.segments, job.shape, job.axis)
     shape, axis = (job.shape, job.axis) if job.axis is not None else ((math.prod(job.shape),), 0)
     offsets = bounds = None
     if limits.offsets is not None:
         length = whole_length(home, shape[axis]) if whole_length else shape[axis]
-        framework = framework_of(limits.offsets)
-        offsets = framework.as_numpy(limits.offsets) if framework else limits.offsets
+        offsets = _on_host(limits.offsets)
         bounds = Offsets(Home(()), offsets, resized(shape, axis, length), axis)
         offsets = np.array(offsets, np.int64)
-    starts = _checked_starts(home, job, initial, bounds, without_item(shape, axis))
+    starts = _checked_starts(home, job, initial, bounds, shape, axis)
     return SplitCall(home, job, flags, mask, ids, offsets, starts, outs, result)
+
+
+def _on_host(offsets: Any) -> Any:
+    framework = framework_of(offsets)
+    if not framework:
+        return offsets
+    may_be_padded = not framework.is_on_host(offsets, "offsets")
+    values = framework.as_numpy(offsets)
+    return restrictions.unpadded(values) if may_be_padded else values
 
 
 def _members(name: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
@@ -107,14 +121,3 @@ def _members(name: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         else associative._members(given[key], key, given["xs"])
         for key in ("xs", "initial", "out")
     )
-
-
-def _checked_ids(home: Home, segments: Any, job: Job) -> Array:
-    ids, spec = home.array(segments, "segments")
-    if not spec.dtype.is_integer and spec.size:
-        raise TypeError(
-            f"segments has dtype {spec.dtype}, but must hold integer ids; "
-            "the cumsum of flags that mark each start gives such ids"
-        )
-    restrictions._aligned(home, ids, spec, "segments", job.shape, job.axis)
-    return ids

@@ -18,6 +18,7 @@ from torch.autograd import forward_ad
 from torch.library import custom_op
 from torch.utils._python_dispatch import _disable_current_modes
 
+from scanforge._api.restrictions import unpadded
 from scanforge._frameworks.torch_autograd import is_inexact
 from scanforge._tracing import sketch
 
@@ -102,10 +103,16 @@ class _Scan(NamedTuple):
         return list(results) if isinstance(results, tuple) else [results]
 
     def run(self) -> list[Tensor]:
-        limits = {"where": self.where, "segments": self.segments, "offsets": self.offsets}
-        return self.call(
-            self.operands, initial=_either(self.initial, self.initial_number), **limits
-        )
+        initial = _either(self.initial, self.initial_number)
+        return self.call(self.operands, initial=initial, **_limits(self))
+
+
+def _limits(call: _Scan | _Custom) -> dict[str, Any]:
+    """A graph's offsets may be padded to its fixed shape, also on the CPU."""
+    offsets = call.offsets
+    if offsets is not None and offsets.is_cpu and not is_inexact(offsets.dtype):
+        offsets = unpadded(offsets.numpy(force=True))
+    return {"where": call.where, "segments": call.segments, "offsets": offsets}
 
 
 def _same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
@@ -252,8 +259,7 @@ class _Custom(NamedTuple):
     def run(self) -> list[Tensor]:
         tensors, words = iter(self.initial), self.initial_numbers.split()
         initial = tuple(next(tensors) if word == "_" else sketch.number_of(word) for word in words)
-        limits = {"where": self.where, "segments": self.segments, "offsets": self.offsets}
-        return self.call(self.xs, initial=initial or None, **limits)
+        return self.call(self.xs, initial=initial or None, **_limits(self))
 
     def model(self, result: int, shape: Sequence[int]) -> tuple[Tensor, bool]:
         """An input, and whether that result has its memory order."""

@@ -83,7 +83,7 @@ def _job_for(
     *,
     reverse: bool,
 ) -> Job:
-    x, spec = home.array(x, "x", exact=dtype is not None)
+    x, spec = home.array(x, "x", exact=dtype is not None, maskable=True)
     job = _job(function, x, spec, axis, _type(function, home.framework, spec, dtype))
     if flag(return_indices, "return_indices"):
         return _with_indices(job, spec, reverse=reverse)

@@ -10,13 +10,13 @@ import numpy as np
 from dask.array import core, creation
 
 from scanforge._api import split_segments
-from scanforge._api.arguments import PYTHON_NUMBERS, Home
+from scanforge._api.arguments import Home
 from scanforge._api.split_call import SplitCall, checked_call
 from scanforge._dask import arrays
 from scanforge._dask.arrays import Chunks, Lazy, is_lazy
 from scanforge._dask.graph import Operands, ScanGraph
 from scanforge._engine.arrays import Array, Scalar
-from scanforge._frameworks import framework_of
+from scanforge._frameworks import NUMPY
 from scanforge._layout import Shape, padded
 
 _ARRAY_PARAMETERS = ("x", "a", "b", "xs", "initial", "where", "segments")
@@ -26,7 +26,9 @@ def scan(name: str, given: Mapping[str, Any]) -> Any:
     stand_ins = _StandIns()
     mirrors_xs = ("xs", "initial") if isinstance(given.get("xs"), tuple) else ()
     call = checked_call(
-        name, {key: stand_ins.swap(x, key, key in mirrors_xs) for key, x in given.items()}
+        name,
+        {key: stand_ins.swap(x, key, key in mirrors_xs) for key, x in given.items()},
+        stand_ins=stand_ins,
     )
     job = call.job
     request = job.request(call.flags)
@@ -57,10 +59,13 @@ def scan(name: str, given: Mapping[str, Any]) -> Any:
 
 
 class _StandIns:
-    """Swaps arrays for ones of the same shape, type and library that take no memory."""
+    """Swaps Dask arrays for ones of their shape and their chunks' type that take no memory."""
 
     def __init__(self) -> None:
         self._originals: dict[int, tuple[Array, Any]] = {}
+
+    def __contains__(self, identity: object) -> bool:
+        return identity in self._originals
 
     def swap(self, value: Any, name: str, has_members: bool = False) -> Any:
         if has_members and isinstance(value, tuple | list):
@@ -76,7 +81,10 @@ class _StandIns:
             return value
         arrays.require_known_sizes(value, name)
         model = arrays.model(value, name)
-        if not framework_of(model) or isinstance(model, (*PYTHON_NUMBERS, np.generic)):
+        if isinstance(value, np.ndarray):
+            NUMPY.describe(value, name)
+            return np.asarray(value)  # a matrix could not be cut or reshaped
+        if not is_lazy(value):
             return value
         home = Home([(name, model)])
         blank = arrays.blank(home, tuple(value.shape), home.array(model, name)[1].dtype)

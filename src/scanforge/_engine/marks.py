@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from scanforge._dtypes import INT64, UINT8
-from scanforge._engine import devices, elementwise
+from scanforge._engine import devices, elementwise, scan
 from scanforge._engine.arrays import Array, Scalar, Spec, source_of
 from scanforge._engine.scalars import to_scalar
+from scanforge._engine.scan_plan import ScanRequest
 from scanforge._layout import dense_strides, memory_order, resized
 from scanforge._operators.elementwise import Map
 from scanforge._operators.encoding import Encoding, Source
+from scanforge._operators.extremes import Extreme
 from scanforge._operators.marks import HIGHEST, LOWEST, IdChanges, OffsetMarks, SegmentEnd
 
 
@@ -64,6 +66,12 @@ def _id_marker(ids: Spec, axis: int) -> Callable[[Array], Array]:
         return marks
 
     return mark
+
+
+def never_falling(offsets: Array, spec: Spec, length: int) -> Array:
+    """Each unchecked offset as the largest so far, so that padding makes empty segments."""
+    request = ScanRequest(Extreme(spec.dtype, True), spec.shape, 0, False, False, (spec.dtype,))
+    return scan.scan(request, [(offsets, spec)])[0]
 
 
 def from_offsets(offsets: Array, spec: Spec, length: int, *, checked: bool) -> Array:

@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from scanforge._dtypes import BY_NAME, FLOAT64, DType, narrowed
 from scanforge._engine.arrays import CACHE_SIZE, UNPLACED, Array, Device, Spec
-from scanforge._engine.scalars import numpy_dtype
+from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.jax_primitives import JaxCalculus, has_wide_types
 from scanforge._frameworks.numpy_arrays import NUMPY
@@ -97,8 +97,7 @@ class Jax(Framework):
             return None
 
     def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
-        with np.errstate(all="ignore"):
-            held = values.astype(jax.dtypes.canonicalize_dtype(values.dtype))
+        held = converted(values, jax.dtypes.canonicalize_dtype(values.dtype))
         if values.dtype.kind in "iu" and (held != values).any():
             raise ValueError(
                 f"{values[held != values][0]} does not fit {held.dtype}; turn on jax_enable_x64"

@@ -24,7 +24,7 @@ from jax.interpreters import ad, batching, mlir
 from scanforge._derivatives.rule import Arrays, Calculus, Fused, Rule, Unbatched
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
-from scanforge._engine.scalars import numpy_dtype, to_scalar
+from scanforge._engine.scalars import converted, numpy_dtype, python_number, to_scalar
 from scanforge._frameworks.jax_sharding import Division, shared_context
 from scanforge._frameworks.jax_steps import KINDS, Step
 from scanforge._layout import Shape, resized
@@ -100,14 +100,13 @@ class JaxCalculus(Calculus):
         value, dtype = self._value(scalar), self.library.available(scalar.dtype)
         if is_eager and 0 < abs(value.item()) < math.inf:
             return value
-        return scalar if dtype is scalar.dtype else to_scalar(value.item(), dtype)
+        return scalar if dtype is scalar.dtype else to_scalar(python_number(value[()]), dtype)
 
     def _value(self, scalar: Scalar) -> npt.NDArray[Any]:
         parts = np.array(scalar.words, numpy_dtype(scalar.dtype.part.unsigned))
-        with np.errstate(all="ignore"):
-            return (
-                parts.view(numpy_dtype(scalar.dtype)).astype(self._type(scalar.dtype)).reshape(())
-            )
+        return converted(parts.view(numpy_dtype(scalar.dtype)), self._type(scalar.dtype)).reshape(
+            ()
+        )
 
     def _type(self, dtype: DType) -> Any:
         return numpy_dtype(self.library.available(dtype))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +22,40 @@ _read_pointer = ctypes.c_size_t.from_address
 # The data pointer follows the object header; compiled extensions rely on that too. Reading it
 # there takes a tenth of the time of `array.ctypes.data`.
 _DATA_OFFSET = object.__basicsize__
+_USUAL_ADVICE = "convert it to bool, an integer, or a float or complex of at most 64 bits a part"
+# For the arguments that take fewer types.
+_ADVICE = {
+    "where": "convert it to bool",
+    "offsets": "convert it to integers",
+    "segments": "pass integer ids, such as np.unique(labels, return_inverse=True)[1]; equal ids "
+    "must be adjacent, so sort by them first",
+}
+
+
+def refuse_own_meaning(array: object, name: str) -> None:
+    """Refuses what is more than the numbers in its memory."""
+    kind = type(array)
+    for attribute in ("unit", "units", "mask"):
+        held = getattr(array, attribute, None)
+        if held is None or callable(held):
+            continue
+        if attribute == "mask":
+            raise TypeError(
+                f"{name} is a masked array ({kind.__name__}), whose mask would be ignored; "
+                "pass its plain data, either filled or with the valid elements as where"
+            )
+        raise TypeError(
+            f"{name} is a {kind.__name__}, whose units would be dropped; "
+            "convert all arguments to one unit, and pass their plain values"
+        )
+    if issubclass(kind, np.ndarray) and (
+        kind.__array_ufunc__ is not np.ndarray.__array_ufunc__
+        or kind.__array_function__ is not np.ndarray.__array_function__
+    ):
+        raise TypeError(
+            f"{name} is a {kind.__name__}, whose own arithmetic would be ignored; "
+            "if its plain values are meant, convert it with np.asarray"
+        )
 
 
 @functools.lru_cache(CACHE_SIZE)  # `name` needs an import, which fails while Python shuts down
@@ -78,18 +111,12 @@ class NumPy(Framework):
 
     def describe(self, array: Array, name: str) -> Spec:
         if type(array) is not np.ndarray:
-            masked = sys.modules.get("numpy.ma")
-            if masked and isinstance(array, masked.MaskedArray):
-                raise TypeError(
-                    f"{name} is a NumPy masked array, whose mask would be ignored; "
-                    f"pass {name}.filled(value)"
-                )
+            refuse_own_meaning(array, name)
         spec = _spec(array.dtype, array.shape, array.strides)
         if spec is None:
             raise TypeError(
                 f"{name} has dtype {array.dtype.type.__name__.rstrip('_')}, which is not "
-                "supported; convert it to bool, an integer, or a float or complex of at most "
-                "64 bits a part"
+                f"supported; {_ADVICE.get(name, _USUAL_ADVICE)}"
             )
         return spec
 

@@ -7,14 +7,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import numpy.typing as npt
 import paddle
 
 from scanforge._dtypes import BY_NAME, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._engine.pages import on_huge_pages
-from scanforge._engine.scalars import numpy_dtype
+from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.numpy_arrays import NUMPY
 from scanforge._frameworks.paddle_autograd import PaddleCalculus
@@ -123,8 +122,7 @@ class Paddle(Framework):
             raise TypeError(f"Paddle has no {dtype}; pass Python numbers or a tensor")
         if dtype in (FLOAT64, COMPLEX128) and not exact and self.default_float() is not FLOAT64:
             dtype = self.default_float() if dtype is FLOAT64 else COMPLEX64
-        with np.errstate(all="ignore"):
-            values = values.astype(numpy_dtype(dtype))
+        values = converted(values, numpy_dtype(dtype))
         if dtype.kind == "complex":
             return paddle.to_tensor(values, place=_place(device))
         bits = paddle.to_tensor(values.view(f"int{dtype.bits}"), place=_place(device))

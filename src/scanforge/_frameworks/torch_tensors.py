@@ -12,9 +12,10 @@ from typing import Any
 import numpy.typing as npt
 import torch
 
-from scanforge._dtypes import BY_NAME, INT64, DType
+from scanforge._dtypes import BY_NAME, FLOAT32, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spans, Spec
 from scanforge._engine.pages import on_huge_pages
+from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._frameworks.base import Framework
 from scanforge._frameworks.torch_autograd import TorchCalculus
 from scanforge._layout import Shape, dense_strides
@@ -159,6 +160,8 @@ class Torch(Framework):
         # PyTorch takes neither ints beyond int64 nor NumPy's `ulonglong`, which holds them.
         if values.dtype == "uint64":
             values, exact = values.view("uint64"), True
+        if not exact and values.dtype.kind == "f" and self.default_float() is FLOAT32:
+            values, exact = converted(values, numpy_dtype(FLOAT32)), True
         return torch.tensor(values if exact else values.tolist(), device=_torch_device(device))
 
     def as_numpy(self, array: Array) -> npt.NDArray[Any]:

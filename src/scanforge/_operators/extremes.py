@@ -25,8 +25,7 @@ class Extreme(ScanOperator):
         """The value that every other one beats."""
         if self.dtype.is_inexact:
             return -math.inf if self.highest else math.inf
-        low = -(1 << self.dtype.bits - 1) if self.dtype.kind == "int" else 0
-        high = 1 if self.dtype is BOOL else low + (1 << self.dtype.bits) - 1
+        low, high = self.dtype.bounds
         return low if self.highest else high
 
     @property
