@@ -7,8 +7,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # One PyTorch for everyone who works on the project. The package itself accepts others.
 TORCH ?= torch==2.13.0
+ROCM := $(VENV)/rocm
 
-.PHONY: help demo test lint format bench benchmark-page
+.PHONY: help demo test lint format bench benchmark-page check-amd
 .PRECIOUS: $(VENV)/.has-%
 .NOTPARALLEL:
 
@@ -19,6 +20,7 @@ help:
 	@echo "make format          fix the style"
 	@echo "make bench           time scanforge beside its peers"
 	@echo "make benchmark-page  rebuild docs/benchmarks.md from the saved results"
+	@echo "make check-amd       compile the GPU kernels for AMD, with no card; needs micromamba"
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/cox_model.py
@@ -47,6 +49,13 @@ bench: $(VENV)/.has-bench
 
 benchmark-page: $(VENV)/.has-examples
 	$(BIN)/python tools/render_benchmarks.py
+
+check-amd: $(VENV)/.has-test $(ROCM)/bin/llvm-objdump
+	PYTHONPATH=tests $(BIN)/python tools/check_amd.py $(ROCM)
+
+$(ROCM)/bin/llvm-objdump: | $(BIN)/python
+	micromamba create --yes --quiet --prefix $(abspath $(ROCM)) --override-channels \
+		--channel conda-forge hip-runtime-amd llvm-tools
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
