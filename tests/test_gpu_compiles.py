@@ -8,10 +8,10 @@ import sys
 import gpu_emulator
 import pytest
 import torch
+from scanforge._backends.gpu.routine import Runtime
 
 import scanforge as sf
 from scanforge._backends.gpu import compiler, dialects, driver
-from scanforge._backends.gpu.routine import Runtime
 
 TARGETS = {
     "sm_80": compiler.Target("cuda", 80, 32),

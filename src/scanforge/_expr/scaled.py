@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
 from scanforge._dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
@@ -36,15 +35,14 @@ class Scaled(NamedTuple):
     @classmethod
     def normalized(cls, number: Wide) -> Scaled:
         """For any number."""
-        word = UINT64 if number.low else UINT32
-        mask = 0x7FF if number.low else 0x7FE
-        fields = [(part.bitcast(UINT64) >> _SHIFT).cast(word) & mask for part in number.high]
-        field = functools.reduce(lambda a, b: where(a < b, b, a), fields)
-        field = where(field < 2044, field, 2044)
-        mantissa = number.shifted(((2045 - field).cast(UINT64) << _SHIFT).bitcast(FLOAT64))
+        real, *imaginary = number.high
+        size = abs(real) + abs(imaginary[0]) if imaginary else real
+        # Without the field's last two bits, the scale is a normal number even for 0 and inf.
+        field = size.bitcast(UINT64) & 0x7FC << _SHIFT
+        mantissa = number.shifted(((2045 << _SHIFT) - field).bitcast(FLOAT64))
         if number.low:
-            return cls(mantissa, _to_float(field, FLOAT64, 1, 1022))
-        return cls(mantissa, _to_float(field >> 1, FLOAT32, _UNIT, 511))
+            return cls(mantissa, _to_float(field >> _SHIFT, FLOAT64, 1, 1022))
+        return cls(mantissa, _to_float((field >> _SHIFT + 1).cast(UINT32), FLOAT32, _UNIT, 511))
 
     @classmethod
     def from_parts(cls, parts: State, dtype: DType) -> Scaled:

@@ -8,8 +8,6 @@ KIB = 1024
 
 # The longest chain of combines. Each link rounds, and the error bounds have no room for more.
 CHAIN_LENGTH = 32
-# The product of this many ordinary gates is nearly always far from underflow.
-MOST_PLAIN_FACTORS = 32
 # Up to this many lines side by side share a vector with their own next elements.
 MOST_PACKED_LANES = 8
 # A heavy operator's long chains of instructions overlap better with several registers at once.

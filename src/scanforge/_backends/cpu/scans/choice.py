@@ -11,10 +11,10 @@ from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
 from scanforge._backends.cpu.scans.log_sums import is_log_sum
 from scanforge._backends.cpu.scans.packed import Packed
+from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.runs import Runs
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._backends.cpu.target import Target
-from scanforge._expr.plain_products import has_products
 from scanforge._expr.program import Operands, ScanProgram
 
 
@@ -85,9 +85,7 @@ def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
         return 1 if lanes == 1 else 2
     is_long = length * lanes > tuning.MEDIUM_ROW
     if traits.has_products:
-        deepest = 8 if is_long and traits.state_parts == 2 else 4
-        fitting = tuning.MOST_PLAIN_FACTORS // (traits.register_lanes // lanes)
-        return max(depth for depth in (2, 4, deepest) if depth <= fitting)
+        return 8 if length * lanes >= 8 * traits.register_lanes else 4
     outputs = traits.operands.outputs
     is_complex = any(storage.parts > 1 for storage in outputs)
     if (traits.state_parts > 1 and lanes > 1) or (is_complex and traits.register_lanes >= 8):

@@ -14,10 +14,10 @@ from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans import products
+from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Shortcut
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
 from scanforge._backends.cpu.windows import Spot, Window
-from scanforge._expr.plain_products import has_products
 from scanforge._expr.program import Element, State, Storage
 
 

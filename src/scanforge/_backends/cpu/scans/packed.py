@@ -15,10 +15,10 @@ from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans import products
+from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Combiner
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
 from scanforge._backends.cpu.windows import Spot
-from scanforge._expr.plain_products import has_products
 from scanforge._expr.program import State, Storage
 
 T = TypeVar("T", bound=Integer)
@@ -83,10 +83,10 @@ class Packed(Schedule):
         def step(spot: Spot, combiner: Combiner) -> list[State]:
             """The next total and base, the state after each vector, and each one's outputs."""
             elements = spot.load_dealt(inputs, deal)[::direction]
-            *partial, whole = itertools.accumulate(map(program.lift, elements), combiner.join_few)
+            *partial, whole = combiner.fold(lifted := [*map(program.lift, elements)])
             scanned = scan_lanes(group, combiner.join, whole, seats)
             last = code.permute(scanned, last_seat)
-            next_total = program.combine(total.get(), last)
+            next_total = combiner.link(total.get(), last)
             if chunk.carry is None:
                 return [next_total]
             # A product's error grows with every factor anyway, and `last` has no exponent to apply.
@@ -97,9 +97,13 @@ class Packed(Schedule):
             entering = tuple(
                 a if a is b else c for a, b, c in zip(start, leaving, shifted, strict=True)
             )
-            states = [entering, *(combiner.extend(entering, p) for p in partial), leaving]
+            if has_products(program):  # an element is cheaper to apply than a prefix
+                states = [*itertools.accumulate(lifted[:-1], combiner.extend, initial=entering)]
+            else:
+                states = [entering, *(combiner.extend(entering, p) for p in partial)]
+            states.append(leaving)
             results = map(program.emit, states, states[1:], elements)
-            return [next_total, program.combine(*links), *states[1:], *itertools.chain(*results)]
+            return [next_total, combiner.link(*links), *states[1:], *itertools.chain(*results)]
 
         with (
             windows.opened(inputs, outputs, *self._oriented((chunk.size, self.lines))),

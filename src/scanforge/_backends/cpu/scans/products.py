@@ -8,23 +8,23 @@ Which way a result was found depends only on the values, so the bits do not vary
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
-from scanforge._dtypes import FLOAT64, UINT64
-from scanforge._expr import numbers
-from scanforge._expr.graph import Value, leaf
-from scanforge._expr.plain_products import (
-    FEW,
-    JOINED,
-    Check,
-    all_of,
+from scanforge._backends.cpu.scans.plain_products import (
+    Multiplication,
+    combine_finite,
     combine_plainly,
     has_products,
-    in_range,
+    range_bits,
+    signed_if_in_range,
 )
+from scanforge._dtypes import UINT64
+from scanforge._expr import numbers
+from scanforge._expr.graph import Value, leaf
 from scanforge._expr.program import ScanProgram, State
 
 
@@ -34,13 +34,17 @@ class Combiner:
     def __init__(self, program: ScanProgram):
         self.program = program
 
+    def fold(self, elements: Sequence[State]) -> list[State]:
+        """The prefixes of up to 8 elements. Only the last may be joined with anything."""
+        return list(itertools.accumulate(elements, self.program.combine))
+
     def join(self, earlier: State, later: State) -> State:
         """Of states that cover part of a chunk."""
         return self.program.combine(earlier, later)
 
-    def join_few(self, earlier: State, later: State) -> State:
-        """Of a few elements, which may later extend a carry that a `join` has extended."""
-        return self.program.combine(earlier, later)
+    def link(self, total: State, later: State) -> State:
+        """Of a state that may cover any number of elements, and a joined one."""
+        return self.program.combine(total, later)
 
     def extend(self, carry: State, later: State) -> State:
         """For results only: the new state may not be the later one of any combine."""
@@ -52,63 +56,76 @@ class Combiner:
 
 
 class Shortcut(Combiner):
-    """Combines without exponents, and notes what must hold for that to be right."""
-
-    few = FEW
+    """Combines without exponents or infinite gates, and notes what must hold for that."""
 
     def __init__(self, program: ScanProgram):
         super().__init__(program)
-        self.checks: list[Check] = []
-        self.exponents: list[Value] = []
+        # Each product must be in range, unless one of its factors is 0.
+        self.checks: list[Multiplication] = []
+        self.zeros: list[Value] = []
+
+    def fold(self, elements: Sequence[State]) -> list[State]:
+        prefixes, done = [elements[0]], []
+        for element in elements[1:]:
+            prefix, multiplications = combine_plainly(self.program, prefixes[-1], element)
+            prefixes.append(prefix)
+            done += multiplications
+        if first := done[0].a if done and done[0].a.low else None:
+            self.checks += [Multiplication(first, first, first), *done]
+        else:  # so few single-precision factors cannot leave float64's range and come back
+            self.checks += done[-1:]
+        return prefixes
 
     def join(self, earlier: State, later: State) -> State:
-        state, products = combine_plainly(self.program, earlier, later)
-        self.checks += [Check(product, (a, b), JOINED) for a, b, product in products]
+        state, done = combine_plainly(self.program, earlier, later)
+        self.checks += done
         return state
 
-    def join_few(self, earlier: State, later: State) -> State:
-        state, products = combine_plainly(self.program, earlier, later)
-        for a, b, product in products:
-            self.checks += [Check(a, (a,), self.few), Check(product, (a, b), self.few)]
-        return state
+    def link(self, total: State, later: State) -> State:
+        return self._trusting(total, combine_finite(self.program, total, later))
 
     def extend(self, carry: State, later: State) -> State:
-        state = combine_plainly(self.program, carry, later)[0]
-        pairs = zip(carry, state, strict=True)
-        self.exponents += [part for part, new in pairs if new.op == "const" != part.op]
-        return state
+        return self._trusting(carry, combine_plainly(self.program, carry, later)[0])
 
     def resume(self, state: State) -> State:
-        """The exponents are the parts that come out of a plain join as constants."""
         inputs = [(leaf(None, s.type),) * s.parts for s in self.program.operands.inputs]
         lifted = self.program.lift(inputs)
-        pairs = list(zip(state, combine_plainly(self.program, lifted, lifted)[0], strict=True))
-        self.exponents += [part for part, plain in pairs if plain.op == "const"]
-        return tuple(plain if plain.op == "const" else part for part, plain in pairs)
+        plain = self._trusting(state, combine_plainly(self.program, lifted, lifted)[0])
+        return tuple(x if x.op == "const" else own for own, x in zip(state, plain, strict=True))
 
     def holds(self, code: VectorFunction) -> Word:
         """Whether every lane is right. This is quick, but takes a 0 for an underflow."""
-        signs = [*in_range(self.checks), *map(_signed_if_zero, self.exponents)]
-        return code.all_signs(all_of(signs)) if signs else Word(code, "true", "i1")
+        verdicts = [code.all_signs(signs) for signs in self._signs_of_zeros()]
+        if self.checks:
+            bits = _all_of([range_bits(check.product) for check in self.checks])
+            verdicts.append(code.all_signs(signed_if_in_range(bits)))
+        return functools.reduce(operator.and_, verdicts, Word(code, "true", "i1"))
 
     def passes(self) -> Value:
         """Which lanes are right, as sign bits."""
-        signs = [*map(_signed_if_zero, self.exponents)]
+        signs = [x.cast(UINT64) << 64 - x.type.bits for x in self._signs_of_zeros()]
         for check in self.checks:
-            zeros = (all_of([*map(_signed_if_zero, factor)]) for factor in check.factors)
-            is_zero = functools.reduce(operator.or_, zeros)
-            is_zero &= all_of([*map(_signed_if_zero, check.number)])
-            signs.append(is_zero | all_of(in_range([check])))
-        return all_of(signs)
+            a, b, product = (_all_of([*map(_signed_if_zero, x.high)]) for x in check)
+            signs.append((a | b) & product | signed_if_in_range(range_bits(check.product)))
+        return _all_of(signs)
+
+    def _trusting(self, state: State, result: State) -> State:
+        """A part that comes out as a constant, such as an exponent, was taken to be 0."""
+        pairs = zip(state, result, strict=True)
+        self.zeros += [part for part, new in pairs if new.op == "const" and part.op != "const"]
+        return result
+
+    def _signs_of_zeros(self) -> Iterator[Value]:
+        for type in dict.fromkeys(part.type for part in self.zeros):
+            words = (part.bitcast(type.unsigned) for part in self.zeros if part.type is type)
+            yield _signed_if_zero(functools.reduce(operator.or_, words).bitcast(type))
 
 
 class _Halfway(Shortcut):
     """For gates that shrink fast, or are 0: only a few elements are joined without exponents."""
 
-    few = JOINED
-
     def join(self, earlier: State, later: State) -> State:
-        return self.program.combine(earlier, later)
+        return self.link(earlier, later)
 
 
 def compute(
@@ -139,7 +156,7 @@ def compute_lanewise(
     if not has_products(program):
         return step(Combiner(program))
     guess = step(shortcut := Shortcut(program))
-    if not (shortcut.checks or shortcut.exponents):
+    if not (shortcut.checks or shortcut.zeros):
         return guess
     variable, passes = StateVariable(code, guess), shortcut.passes()
     with code.when(~code.all_signs(passes)):
@@ -149,4 +166,8 @@ def compute_lanewise(
 
 
 def _signed_if_zero(x: Value) -> Value:
-    return abs(x.cast(FLOAT64)).bitcast(UINT64) - 1
+    return abs(x).bitcast(x.type.unsigned) - 1
+
+
+def _all_of(words: Sequence[Value]) -> Value:
+    return functools.reduce(operator.and_, words)

@@ -1,0 +1,59 @@
+"""Combining scaled products without their exponents, and what must hold for that to be right."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from scanforge._dtypes import FLOAT64, UINT64
+from scanforge._expr import infinite_gates, scaled
+from scanforge._expr.graph import Value, leaf
+from scanforge._expr.overrides import overriding
+from scanforge._expr.program import ScanProgram, State
+from scanforge._expr.scaled import Scaled
+from scanforge._expr.wide import Wide
+
+# A plain product lies within 2^_LOWEST and 2^(_LOWEST + 512), so that two of them and a carry's
+# mantissa can be multiplied without a check. Gates shrink far more often than they grow.
+_LOWEST = -448
+
+
+class Multiplication(NamedTuple):
+    a: Wide
+    b: Wide
+    product: Wide
+
+
+def range_bits(number: Wide) -> Value:
+    """A word whose exponent field starts with two ones if `number` is in range."""
+    real, *imaginary = number.high
+    size = abs(real) + abs(imaginary[0]) if imaginary else real
+    return size.bitcast(UINT64) + (0x600 - (1023 + _LOWEST) << FLOAT64.format.fraction_bits)
+
+
+def signed_if_in_range(bits: Value) -> Value:
+    """For one result of `range_bits`, or the AND of several."""
+    return bits << 1 & bits << 2
+
+
+def combine_finite(program: ScanProgram, earlier: State, later: State) -> State:
+    """For states in which no gate was infinite."""
+    with overriding({infinite_gates.prepared: lambda *maps: maps}):
+        return program.combine(earlier, later)
+
+
+def combine_plainly(
+    program: ScanProgram, earlier: State, later: State
+) -> tuple[State, list[Multiplication]]:
+    done: list[Multiplication] = []
+
+    def multiply(a: Wide, b: Wide) -> Scaled:
+        done.append(Multiplication(a, b, a.times(b)))
+        return Scaled.of(done[-1].product)
+
+    with overriding({scaled.multiply: multiply}):
+        return combine_finite(program, earlier, later), done
+
+
+def has_products(program: ScanProgram) -> bool:
+    state = tuple(leaf(None, part.type) for part in program.identity())
+    return bool(combine_plainly(program, state, state)[1])
