@@ -9,6 +9,8 @@ from typing import NamedTuple
 from scanforge._expr.program import MapProgram, ScanProgram
 from scanforge._layout import Dim, ScanLayout
 
+VetoMany = Callable[[Sequence[int], Sequence[int], int, int], None]
+
 
 class Launch(NamedTuple):
     """A kernel bound to one layout. It is cached, and may run in several threads at once.
@@ -38,9 +40,7 @@ class Backend(ABC):
         """
         return None
 
-    def veto_many(
-        self, program: MapProgram
-    ) -> Callable[[Sequence[int], Sequence[int], int, int], None] | None:
+    def veto_many(self, program: MapProgram) -> VetoMany | None:
         """A vetoing program of one array, over many in a few launches; None if not offered.
 
         The result takes the addresses and the element counts of any number of dense, non-empty

@@ -83,6 +83,12 @@ def exp(x: Value) -> Value:
     return near_one * power_of_two(half, type) * power_of_two(k - half, type)
 
 
+@overridable
+def rough_exp(x: Value) -> Value:
+    """exp of a float32, for a result that is rounded to 16 bits."""
+    return exp(x)
+
+
 def power_of_two(k: Value, type: DType) -> Value:
     """2^k in the normal range, from an unsigned integer whose low bits are those of k."""
     return ((k << type.format.fraction_bits) + bits_of(1, type)).bitcast(type)
@@ -99,6 +105,12 @@ def closeness(a: Value, b: Value) -> Value:
 def maximum(a: Value, b: Value) -> Value:
     """NaN if either is."""
     return where((b > a) | isnan(b), b, a)
+
+
+@overridable
+def smaller(a: Value, b: Value) -> Value:
+    """Either one if there is a NaN."""
+    return where(b < a, b, a)
 
 
 @overridable

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._dtypes import FLOAT32, FLOAT64, DType
 from scanforge._expr.graph import State as State
@@ -17,6 +17,7 @@ from scanforge._expr.order import Order
 
 # One array element as stored: one node for each part of its Storage.
 Element = tuple[Value, ...]
+Plain = TypeVar("Plain")
 
 
 class Storage(NamedTuple):
@@ -104,7 +105,7 @@ class ScanProgram(ABC):
         return None
 
     @property
-    def loop(self) -> Loop | None:
+    def loop(self) -> Loop[ScanProgram] | None:
         return None
 
     @abstractmethod
@@ -131,11 +132,11 @@ class ScanProgram(ABC):
         """The line outputs, from the very state that `emit` saw after the last element."""
 
 
-class Loop(NamedTuple):
+class Loop(NamedTuple, Generic[Plain]):
     """A cheaper form of a scan, for a back end that takes a few dozen elements one by one."""
 
     # Its `combine` takes only a lifted element as the later state.
-    program: ScanProgram
+    plain: Plain
     # From a carry, for results alone.
     enter: Callable[[State], State]
     # From a fold of elements to their total, which is right if the fold `is_in_range`.

@@ -60,10 +60,6 @@ class Product(ScaledOperator, Order):
     def lift(self, *inputs: Number) -> State:
         return Scaled.of(Wide.of(inputs[0])).parts
 
-    def state_of(self, product: Wide) -> State:
-        """For a stretch whose factors were multiplied plainly, and stayed in range."""
-        return Scaled.normalized(product).parts
-
     def product(self, state: State) -> Scaled:
         return Scaled.from_parts(state, self.dtype)
 

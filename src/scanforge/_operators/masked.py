@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scanforge._dtypes import BOOL, DType
 from scanforge._expr.numbers import Number, choose
 from scanforge._expr.order import Order
-from scanforge._expr.program import State
+from scanforge._expr.program import Loop, State
 from scanforge._operators.scan import ScanOperator
 
 
@@ -28,6 +28,11 @@ class Masked(ScanOperator):
     @property
     def order(self) -> Order | None:
         return self.inner.order
+
+    @property
+    def loop(self) -> Loop[ScanOperator] | None:
+        loop = self.inner.loop
+        return loop._replace(plain=replace(self, inner=loop.plain)) if loop else None
 
     @property
     def state_type(self) -> DType:

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 from scanforge._dtypes import FLOAT32, FLOAT64, DType
 from scanforge._expr import infinite_gates, numbers, wide_exponential
+from scanforge._expr.elementary import rough_exp
 from scanforge._expr.graph import Value, const
 from scanforge._expr.infinite_gates import Affine
 from scanforge._expr.numbers import Number
-from scanforge._expr.program import Element, State
+from scanforge._expr.program import Element, Loop, State
 from scanforge._expr.scaled import Scaled
 from scanforge._expr.wide import Wide
 from scanforge._operators.cumprod import ScaledOperator
 from scanforge._operators.elementwise import Function, Input
 from scanforge._operators.encoding import Encoding
+from scanforge._operators.recurrence_loop import RecurrenceLoop
+from scanforge._operators.scan import ScanOperator
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,24 @@ class Recurrence(ScaledOperator):
     def input_types(self) -> tuple[DType, ...]:
         return self.gate_type, self.dtype
 
+    @property
+    def loop(self) -> Loop[ScanOperator]:
+        plain = RecurrenceLoop(self.dtype, self)
+        return Loop(plain, plain.enter, plain.leave, plain.is_in_range)
+
     def gate(self, given: Number) -> Number:
         """In the state type, for a single use."""
-        return numbers.exponential(given) if self.log_gates else given
+        if not self.log_gates:
+            return given
+        is_rough = len(given) == 1 and any(type.bits == 16 for type in self.input_types)
+        return (rough_exp(given[0]),) if is_rough else numbers.exponential(given)
+
+    def given_gate(self, *inputs: Number) -> Number:
+        return inputs[0]
+
+    def term(self, gate: Number, given: Number) -> Number:
+        """From the last input, in the type of `gate`."""
+        return given
 
     def wide_gate(self, given: Number) -> Wide:
         return wide_exponential.exponential(given) if self.log_gates else Wide.of(given)
@@ -41,14 +59,11 @@ class Recurrence(ScaledOperator):
         return self.start((const(-0.0, FLOAT64),) * self._term_parts)
 
     def start(self, *initial: Number) -> State:
-        return self._state(Scaled.of(Wide.one(self.gate_type)), initial[0])
+        return self.state_of(Scaled.of(Wide.one(self.gate_type)), initial[0])
 
     def lift(self, *inputs: Number) -> State:
-        return self._state(Scaled.of(self.wide_gate(inputs[0])), inputs[1])
-
-    def state_of(self, product: Wide, term: Number) -> State:
-        """For a stretch whose gates were multiplied plainly, and stayed finite and in range."""
-        return self._state(Scaled.normalized(product), term)
+        gate = self.wide_gate(self.given_gate(*inputs))
+        return self.state_of(Scaled.of(gate), self.term(gate.high, Wide.of(inputs[-1]).high))
 
     def combine(self, earlier: State, later: State) -> State:
         first, second = self.affine(earlier), self.affine(later)
@@ -60,7 +75,7 @@ class Recurrence(ScaledOperator):
     def begin(self, start: State, first: State) -> State:
         """Nothing is combined ahead of this, so it needs no gate."""
         term = self._applied(self.affine(first), self.affine(start).term)
-        return self._state(Scaled.of(Wide.one(self.gate_type)), term)
+        return self.state_of(Scaled.of(Wide.one(self.gate_type)), term)
 
     def finish(self, state: State) -> tuple[Number, ...]:
         _, term, tail = self.affine(state)
@@ -75,7 +90,7 @@ class Recurrence(ScaledOperator):
     def _term_parts(self) -> int:
         return 2 if self.dtype.kind == "complex" else 1
 
-    def _state(self, gate: Scaled, term: Number) -> State:
+    def state_of(self, gate: Scaled, term: Number) -> State:
         # A complex infinity has no sign to keep, and derivatives need only `absorbs`.
         has_tail = self.gate_type.kind == "float" and not self.absorbs
         tail = (const(0, FLOAT32),) * len(term) if has_tail else ()
@@ -112,9 +127,11 @@ class Adjoint(Recurrence):
     def start(self, *initial: Number) -> State:
         return super().start(initial[-1])
 
-    def lift(self, *inputs: Number) -> State:
-        gate, g = self.wide_gate(inputs[bool(self.scan_inputs)]), Wide.of(inputs[-1]).high
-        return self._state(Scaled.of(gate), g if self.scan_is_exclusive else _times(gate.high, g))
+    def given_gate(self, *inputs: Number) -> Number:
+        return inputs[bool(self.scan_inputs)]
+
+    def term(self, gate: Number, given: Number) -> Number:
+        return given if self.scan_is_exclusive else _times(gate, given)
 
     def emit(self, state: State, *inputs: Number) -> tuple[Number, ...]:
         (passed,) = self.finish(state)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from scanforge._dtypes import DType
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Order
-from scanforge._expr.program import State
+from scanforge._expr.program import Loop, State
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class ScanOperator(ABC):
     @property
     def order(self) -> Order | None:
         """For operators whose results must keep the order of the exact ones."""
+        return None
+
+    @property
+    def loop(self) -> Loop[ScanOperator] | None:
         return None
 
     @property

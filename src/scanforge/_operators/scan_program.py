@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scanforge._dtypes import DType
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Order
-from scanforge._expr.program import Element, Operands, ScanProgram, State, Storage
+from scanforge._expr.program import Element, Loop, Operands, ScanProgram, State, Storage
 from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.scan import ScanOperator
 
@@ -54,6 +54,11 @@ class Scan(ScanProgram):
         # A derivative that asks for more digits than the result has wants them as they are.
         is_result = [output.dtype for output in self.outputs] == [self.operator.dtype]
         return self.operator.order if is_result else None
+
+    @property
+    def loop(self) -> Loop[ScanProgram] | None:
+        loop = self.operator.loop
+        return Loop(replace(self, operator=loop.plain), *loop[1:]) if loop else None
 
     def identity(self) -> State:
         return self.operator.identity()

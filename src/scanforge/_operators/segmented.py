@@ -9,7 +9,7 @@ from scanforge._dtypes import UINT32
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number, choose, zero_where
 from scanforge._expr.order import Moves, Order
-from scanforge._expr.program import Element, Operands, State
+from scanforge._expr.program import Element, Loop, Operands, ScanProgram, State
 from scanforge._operators.marks import HIGHEST, LOWEST, STRAY
 from scanforge._operators.scan_program import Scan, write
 
@@ -30,6 +30,16 @@ class SegmentedScan(Scan):
     def order(self) -> Order | None:
         inner = super().order
         return inner and _SegmentedOrder(inner, self.identity()[-1])
+
+    @property
+    def loop(self) -> Loop[ScanProgram] | None:
+        loop = super().loop
+        return loop and Loop(
+            loop.plain,
+            lambda state: loop.enter(state[:-1]) + state[-1:],
+            lambda state: loop.leave(state[:-1]) + state[-1:],
+            lambda state: loop.is_in_range(state[:-1]),
+        )
 
     def identity(self) -> State:
         state = self.operator.identity()

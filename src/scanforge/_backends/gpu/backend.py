@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from scanforge._backends.base import Backend, Launch
+from scanforge._backends.base import Backend, Launch, VetoMany
 from scanforge._backends.gpu import maps, scans
 from scanforge._backends.gpu.runtime import Runtime
 from scanforge._expr.program import MapProgram, ScanProgram
@@ -19,6 +19,9 @@ class GpuBackend(Backend):
     def stencil(self, program: MapProgram, lines: int, length: int, step: int) -> Launch | None:
         run = maps.plan_stencil(self._runtime, program, lines, length, step)
         return Launch(run) if run else None
+
+    def veto_many(self, program: MapProgram) -> VetoMany:
+        return maps.plan_many(self._runtime, program)
 
     def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch:
         return scans.plan_scan(self._runtime, program, None, layout)

@@ -37,7 +37,17 @@ def _log_near_one(x: Value, x_minus_one: Value) -> Value | None:
     return where(abs(small) < 0.125, series, intrinsic("rough_log2", FLOAT32, x) * math.log(2))
 
 
+def _rough_exp(x: Value) -> Value:
+    return intrinsic("rough_exp2_with_subnormals", FLOAT32, x * math.log2(math.e))
+
+
+def _smaller(a: Value, b: Value) -> Value | None:
+    return intrinsic("smaller", FLOAT32, a, b) if a.type is FLOAT32 else None
+
+
 OVERRIDES: Overrides = {
+    elementary.rough_exp: _rough_exp,
+    elementary.smaller: _smaller,
     elementary.closeness: _closeness,
     elementary.maximum: _maximum,
     elementary.divide: _divide,

@@ -7,6 +7,7 @@ import itertools
 import struct
 from collections.abc import Sequence
 
+from scanforge._backends.base import VetoMany
 from scanforge._backends.gpu import map_source, tuning
 from scanforge._backends.gpu.images import PIECE, Grid, ceil_div, divisor, place_images, split_batch
 from scanforge._backends.gpu.runtime import Run, Runtime, checked_blocks
@@ -107,6 +108,21 @@ def _tiled(runtime: Runtime, program: MapProgram, dims: tuple[Dim, ...]) -> Run:
         _words(program),
         grid.packed() + struct.pack("4I", *divisor(across), 0) + images.packed,
     )
+
+
+def plan_many(runtime: Runtime, program: MapProgram) -> VetoMany:
+    setting, count = tuning.map_setting(vetoes=True), _ARRAYS_AT_ONCE
+    kernel = map_source.many_kernel(program, setting, count, _BLOCKS_FOR_MANY)
+    launch = runtime.bind(kernel, _BLOCKS_FOR_MANY, setting.threads, 0, 2 * count + 1, b"")
+
+    def run(addresses: Sequence[int], sizes: Sequence[int], verdict: int, stream: int) -> None:
+        for first in range(0, len(addresses), count):
+            some = slice(first, first + count)
+            unused = [0] * max(first + count - len(addresses), 0)
+            ends = itertools.accumulate([*sizes[some], *unused])
+            launch([*addresses[some], *unused, *ends, verdict], stream)
+
+    return run
 
 
 def plan_stencil(

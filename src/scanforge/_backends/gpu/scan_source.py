@@ -159,13 +159,13 @@ class _Operator:
         if order:
             members += self._ordering(order)
         if loop:
-            plain = loop.program.identity()
+            plain = loop.plain.identity()
             own = [
                 *traits(REVERSE=program.reverse),
                 "const Arguments& args;",
                 state_struct("State", plain),
                 function("State identity()", plain),
-                *self._walker(loop.program),
+                *self._walker(loop.plain),
             ]
             state, quick = fields("state", like), fields("quick", plain)
             members += [

@@ -119,7 +119,7 @@ def _work(program: ScanProgram, outward: ScanProgram | None, moves: Sequence[boo
             inputs.remove(storage.itemsize)  # it takes that input's place
         else:
             sizes.append(storage.itemsize)
-    walked = program.loop.program.identity() if program.loop else state
+    walked = program.loop.plain.identity() if program.loop else state
     return tuning.Work(
         "round trip" if outward else "heavy" if program.heavy else "light",
         itemsize=max(sizes, default=4),

@@ -96,13 +96,7 @@ template <class Op, int LOOKS> struct LookBack {
       level_first += level_size;
       level_size = (level_size >> group_bits) + 1;
     }
-    // First the carry that the next group waits for, then this tile's own.
-    State state = within;
-#pragma unroll 1
-    for (int is_own = !shift; is_own < 1 + RECEIVES; is_own++) {
-      state = op.combine(carry_of(is_own ? tile >> group_bits : index << shift, start), is_own ? within : total);
-      if (!is_own) publish((tile >> group_bits) + 1, state);
-    }
-    return state;
+    if (shift) publish((tile >> group_bits) + 1, op.combine(carry_of(index << shift, start), total));
+    return RECEIVES ? op.combine(carry_of(tile >> group_bits, start), within) : within;
   }
 };

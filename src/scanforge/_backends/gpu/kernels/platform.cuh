@@ -71,12 +71,14 @@ DEVICE float fused(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 DEVICE double fused(double a, double b, double c) { return __fma_rn(a, b, c); }
 DEVICE float root(float x) { return __fsqrt_rn(x); }
 DEVICE double root(double x) { return __dsqrt_rn(x); }
+DEVICE float smaller(float a, float b) { return fminf(a, b); }
 DEVICE float magnitude(float x) { return fabsf(x); }
 DEVICE double magnitude(double x) { return fabs(x); }
 
 #define UNARY(name, instruction) \
   DEVICE float name(float x) { float y; asm(instruction " %0, %1;" : "=f"(y) : "f"(x)); return y; }
 UNARY(rough_exp2, "ex2.approx.ftz.f32")
+UNARY(rough_exp2_with_subnormals, "ex2.approx.f32")
 UNARY(rough_log2, "lg2.approx.ftz.f32")
 UNARY(rough_reciprocal, "rcp.approx.ftz.f32")
 // Into [0, 1], where NaN becomes 0.
@@ -90,9 +92,11 @@ DEVICE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); 
 DEVICE double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
 DEVICE float root(float x) { return __builtin_sqrtf(x); }
 DEVICE double root(double x) { return __builtin_sqrt(x); }
+DEVICE float smaller(float a, float b) { return __builtin_fminf(a, b); }
 DEVICE float magnitude(float x) { return __builtin_fabsf(x); }
 DEVICE double magnitude(double x) { return __builtin_fabs(x); }
 DEVICE float rough_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+DEVICE float rough_exp2_with_subnormals(float x) { return __builtin_exp2f(x); }
 DEVICE float rough_log2(float x) { return __builtin_log2f(x); }
 DEVICE float rough_reciprocal(float x) { return 1 / x; }
 DEVICE float saturated(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }

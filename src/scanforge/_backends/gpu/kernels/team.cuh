@@ -61,7 +61,7 @@ struct Member {
       for (int other = 0; other < warp_rank; other++) earlier = op.combine(earlier, slots[other]);
       through = op.combine(earlier, through);
     }
-    State previous = op.shuffled(through, threadIdx.x + (REVERSE ? 1 : -1));
+    State previous = op.shuffled(through, REVERSE ? threadIdx.x + 1 : threadIdx.x - 1);
     if (rank) earlier = previous;
 
     State carry = op.identity();

@@ -1,0 +1,144 @@
+"""The recurrence as a plain loop, for a back end that takes a few dozen elements one by one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING, NamedTuple
+
+from scanforge._dtypes import FLOAT32, FLOAT64, DType
+from scanforge._expr import numbers
+from scanforge._expr.elementary import smaller
+from scanforge._expr.graph import Value, const, where
+from scanforge._expr.numbers import Number
+from scanforge._expr.program import State
+from scanforge._expr.scaled import Scaled
+from scanforge._expr.wide import Wide
+from scanforge._operators.scan import ScanOperator
+
+if TYPE_CHECKING:
+    from scanforge._operators.recurrence import Recurrence
+
+# Below this a pair of float64s loses digits.
+_SMALLEST_PAIR = 2.0**-900
+
+
+class _Steps(NamedTuple):
+    """A stretch of steps. Results need only `term`, so a walk for them computes nothing else."""
+
+    # An element's gate, in the state type. For a stretch, as small as the smallest.
+    gate: Number
+    # Of the gates, or the sum of their logarithms.
+    product: Wide
+    # For a product that is a pair: the smallest size that it has had.
+    lowest: Number
+    term: Number
+
+    @property
+    def parts(self) -> State:
+        return self.gate + self.product.parts + self.lowest + self.term
+
+
+@dataclass(frozen=True)
+class RecurrenceLoop(ScanOperator):
+    inner: Recurrence
+
+    @property
+    def state_type(self) -> DType:
+        return self.inner.state_type
+
+    @property
+    def input_types(self) -> tuple[DType, ...]:
+        return self.inner.input_types
+
+    @property
+    def initial_types(self) -> tuple[DType, ...]:
+        return self.inner.initial_types
+
+    def identity(self) -> State:
+        return self.enter(self.inner.identity())
+
+    def start(self, *initial: Number) -> State:
+        return self.enter(self.inner.start(*initial))
+
+    def lift(self, *inputs: Number) -> State:
+        given = self.inner.given_gate(*inputs)
+        gate = self.inner.gate(given)
+        product = Wide.of(given) if self._adds_logarithms else self.inner.wide_gate(given)
+        lowest = (_size(product.high),) if product.low else ()
+        return _Steps(gate, product, lowest, self.inner.term(gate, inputs[-1])).parts
+
+    def combine(self, earlier: State, later: State) -> State:
+        first, second = self._steps(earlier), self._steps(later)
+        if self._adds_logarithms:
+            product = Wide(numbers.add(first.product.high, second.product.high))
+        else:
+            product = first.product.times(second.product)
+        term = numbers.multiply_add(second.gate, first.term, second.term)
+        if self.inner.absorbs:
+            is_zero = numbers.is_zero(second.gate) | numbers.is_zero(first.term)
+            term = numbers.choose(is_zero, second.term, term)
+        least = smaller(_size(first.gate), _size(second.gate))
+        lowest = tuple(smaller(x, _size(product.high)) for x in first.lowest)
+        return _Steps((least, *[least.like(0)] * (len(first.gate) - 1)), product, lowest, term).parts
+
+    def begin(self, start: State, first: State) -> State:
+        return self._steps(start)._replace(term=self._steps(self.combine(start, first)).term).parts
+
+    def finish(self, state: State) -> tuple[Number, ...]:
+        return (self._steps(state).term,)
+
+    def emit(self, state: State, *inputs: Number) -> tuple[Number, ...]:
+        return self.inner.emit(self.inner.start(*self.finish(state)), *inputs)
+
+    def enter(self, state: State) -> State:
+        gate_type = self.inner.gate_type
+        product = Wide.one(gate_type)
+        if self._adds_logarithms:
+            product = Wide((const(0, FLOAT64),) * len(product.high))
+        lowest = product.high[:1] if product.low else ()
+        (term,) = self.inner.finish(state)
+        return _Steps(numbers.constant(1, gate_type), product, lowest, term).parts
+
+    def leave(self, state: State) -> State:
+        steps = self._steps(state)
+        product = self._product(steps)
+        gate = Scaled.normalized(product)
+        if len(product.parts) == 1:
+            # A loop would have lost a finite state here, but must keep an infinite one.
+            (x,), type = product.high, gate.exponent.type
+            has_underflowed = x.equals(0) & steps.gate[0].differs(0)
+            sign = where(x.bitcast(FLOAT64.unsigned).equals(0), 1, const(-1, FLOAT64))
+            tiny = sign, const(-inf, type)
+            gate = Scaled.from_parts(numbers.choose(has_underflowed, tiny, gate.parts), type)
+        return self.inner.state_of(gate, steps.term)
+
+    def is_in_range(self, state: State) -> Value:
+        steps = self._steps(state)
+        fits = (_size(self._product(steps).high) < inf) & (_size(steps.term) < inf)
+        for lowest in steps.lowest:
+            fits = fits & ((lowest > _SMALLEST_PAIR) | numbers.is_zero(steps.gate))
+        return fits
+
+    @property
+    def _adds_logarithms(self) -> bool:
+        """One wide exponential then serves a whole stretch."""
+        return self.inner.log_gates and self.inner.gate_type.part is FLOAT32
+
+    def _product(self, steps: _Steps) -> Wide:
+        if not self._adds_logarithms:
+            return steps.product
+        product = numbers.exponential(steps.product.high)
+        return Wide(numbers.zero_where(numbers.is_zero(steps.gate), product))
+
+    def _steps(self, state: State) -> _Steps:
+        one = Wide.one(self.inner.gate_type)
+        parts = iter(state)
+        gate, high, low, lowest = (
+            tuple(next(parts) for _ in model) for model in (one.high, *one, one.low[:1])
+        )
+        return _Steps(gate, Wide(high, low), lowest, tuple(parts))
+
+
+def _size(z: Number) -> Value:
+    return abs(z[0]) + abs(z[1]) if len(z) == 2 else abs(z[0])
