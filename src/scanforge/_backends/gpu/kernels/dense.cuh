@@ -7,7 +7,7 @@ template <class ItemType, int WORD, bool DENSE> struct Array {
   typedef ItemType Item;
 
   template <int N, class Args> static DEVICE Vector<Item, N>* vectors(const Args& args) {
-    return (Vector<Item, N>*)in_global_memory(args.words[WORD]);
+    return (Vector<Item, N>*)args.words[WORD];
   }
 
   template <int N, class Args> static DEVICE Vector<Item, N> load(const Args& args, i64 index) {
@@ -52,7 +52,7 @@ template <class Map, int N, int DEPTH> DEVICE void map_vectors(const typename Ma
     }
     Map::Outputs::store(args, first + n * Map::THREADS, outputs);
   }
-  if (!holds) *in_global_memory(args.words[Map::VERDICT]) = 0;
+  if (!holds) *(u8*)args.words[Map::VERDICT] = 0;
 }
 
 // Every dense operand is aligned to its vectors.
@@ -80,7 +80,7 @@ template <class Map> DEVICE void veto_many(const typename Map::Arguments& args) 
   bool holds = true;
   for (; array < ARRAYS && from < to && from < ends[ARRAYS - 1]; array++) {
     u64 count = (ends[array] < to ? ends[array] : to) - from;
-    const Item* items = (const Item*)in_global_memory(addresses[array]) + (from - (array ? ends[array - 1] : 0));
+    const Item* items = (const Item*)addresses[array] + (from - (array ? ends[array - 1] : 0));
     u64 gap = -(u64)items & 15, head = gap % sizeof(Item) || gap / sizeof(Item) > count ? count : gap / sizeof(Item);
     u64 pieces = (count - head) / N;
 #pragma unroll 4
@@ -93,5 +93,5 @@ template <class Map> DEVICE void veto_many(const typename Map::Arguments& args) 
       holds &= map.apply({{items[k < head ? k : k + pieces * N]}}).holds;
     from += count;
   }
-  if (!holds) *in_global_memory(args.words[2 * ARRAYS]) = 0;
+  if (!holds) *(u8*)args.words[2 * ARRAYS] = 0;
 }

@@ -11,7 +11,7 @@ enum Effect {
 };
 
 template <class Map, class Args> DEVICE u8* shared_output(const Args& args) {
-  return (u8*)in_global_memory(args.words[Map::Inputs::COUNT]);
+  return (u8*)args.words[Map::Inputs::COUNT];
 }
 
 // For any strides and alignment: through shared memory. The tile has no stack.

@@ -41,9 +41,6 @@ DEVICE u16 round_to_bfloat16(float x) {
   extern "C" __global__ void __launch_bounds__(most_threads, 1) \
   kernel(const __grid_constant__ Arguments args)
 
-// Spares each access the test for other kinds of memory.
-DEVICE char* in_global_memory(u64 address) { return (char*)__cvta_global_to_generic(address); }
-
 DEVICE u32 shuffle_word(u32 word, int from) { return __shfl_sync(~0u, word, from); }
 
 // Accesses that other blocks see while the kernel runs.
@@ -102,7 +99,6 @@ DEVICE float rough_reciprocal(float x) { return 1 / x; }
 DEVICE float saturated(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 DEVICE float from_float16(u16 bits) { return bits_as<_Float16>(bits); }
 DEVICE u16 to_float16(float x) { return bits_as<u16>((_Float16)x); }
-DEVICE char* in_global_memory(u64 address) { return (char*)address; }
 DEVICE Piece load_once(const Piece* at) { return *at; }
 DEVICE void store_once(Piece* at, Piece piece) { *at = piece; }
 

@@ -25,7 +25,7 @@ template <class Scan> struct Block {
     return member.before(op, total, args.teams.exchange[WHICH], [&](const typename Op::State& whole) INLINED {
       if constexpr (Scan::LOOKS) {
         u64 line = (u64)tile.strip * args.grid.extent[LANE] + run.place.lane;
-        auto* slots = (typename Op::Words*)in_global_memory(args.words[Scan::SCRATCH] + args.tree.slots[WHICH]);
+        auto* slots = (typename Op::Words*)(args.words[Scan::SCRATCH] + args.tree.slots[WHICH]);
         LookBack<Op, Scan::LOOKS> look_back = {
             op, member, slots + line * args.tree.slots_per_line, args.tree.group_bits, args.grid.steps.by, step, run.has_line};
         return look_back.template exchange<CONTRIBUTES, RECEIVES>(whole, start);
@@ -80,7 +80,7 @@ template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& arg
 // Blocks need not start in the order of their numbers, but they draw tickets in the order of time.
 DEVICE u32 draw_ticket(u64 scratch) {
   u32* drawn = (u32*)shared_at(0);
-  if (threadIdx.x == 0) *drawn = atomicAdd((u32*)in_global_memory(scratch), 1);
+  if (threadIdx.x == 0) *drawn = atomicAdd((u32*)scratch, 1);
   __syncthreads();
   return *drawn;
 }

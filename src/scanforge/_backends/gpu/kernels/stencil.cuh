@@ -6,8 +6,8 @@ template <class Map> DEVICE void stencil(const typename Map::Arguments& args) {
   constexpr int QUAD = 4, TILE = Map::THREADS * Map::DEPTH * QUAD;
   struct alignas(QUAD * sizeof(Integer) < 16 ? QUAD * sizeof(Integer) : 16) Quad { Integer item[QUAD]; };
   Map map = {args};
-  const Integer* integers = (const Integer*)in_global_memory(args.words[0]);
-  u32* bytes = (u32*)in_global_memory(args.words[1]);
+  const Integer* integers = (const Integer*)args.words[0];
+  u32* bytes = (u32*)args.words[1];
   bool is_aligned = args.words[0] % alignof(Quad) == 0;
   auto load = [&](i64 at) INLINED {
     const Integer* first = integers + at;

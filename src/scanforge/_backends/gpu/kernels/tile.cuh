@@ -80,7 +80,7 @@ struct Array {
     for (int d = 0; d < RANK; d++) address += tile.batch[d] * view.batch[d];
 #pragma unroll
     for (int d = 0; d < 3; d++) address += tile.origin[d] * view.stride[d];
-    return in_global_memory(address);
+    return (char*)address;
   }
 
   // An image starts as far past a multiple of 16 as its tile does, so pieces are aligned in both.
