@@ -218,6 +218,17 @@ def test_to_static_runs_a_call_behind_a_graph_break():
         assert (y.tolist(), x.grad.tolist(), bool(is_finite)) == (expected, gradient, True)
 
 
+def test_to_static_refuses_out_since_its_views_are_copies():
+    def layer(x):
+        table = paddle.zeros([3, 2])
+        sf.cumsum(x, out=table[:, 1])
+        return table
+
+    with pytest.raises(ValueError, match=r"out cannot be used under paddle\.jit\.to_static"):
+        paddle.jit.to_static(layer, full_graph=False)(paddle.ones([3]))
+    assert layer(paddle.ones([3]))[:, 1].tolist() == [1, 2, 3]
+
+
 @pytest.mark.slow
 def test_to_static_translates_none_of_our_code(monkeypatch):
     """Its translation of the kernels' compiler would take long, and may be wrong."""

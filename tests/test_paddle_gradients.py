@@ -194,6 +194,25 @@ def test_a_second_backward_pass_is_an_error_and_no_crash():
             result.sum().backward()
 
 
+@pytest.mark.parametrize("retain_graph", [False, True])
+def test_paddle_grad_after_a_backward_pass_is_an_error_and_no_crash(retain_graph):
+    x, other = PADDLE.variable(np.ones(3)), PADDLE.variable(np.ones(3))
+    total, (values, _) = sf.cumsum(x).sum(), sf.cummax(x, return_indices=True)
+    for result in (total, values):
+        result.sum().backward(retain_graph=retain_graph)
+        for leaf in (x, other):
+            with pytest.raises(RuntimeError, match="only once"):
+                paddle.grad((other * result).sum(), leaf)
+    assert paddle.grad(sf.cumsum(x).sum(), x)[0].tolist() == [3, 2, 1]
+
+
+def test_spent_graphs_do_not_stop_later_ones():
+    x = PADDLE.variable(np.ones(3))
+    for _ in range(20):
+        sf.cumsum(x).sum().backward()
+        assert paddle.grad(sf.cumsum(x).sum(), x)[0].tolist() == [3, 2, 1]
+
+
 def test_hooks_that_detach_what_is_saved_allow_only_a_first_derivative():
     x = PADDLE.variable(np.array([2.0, 0, 3]))
     with paddle.autograd.saved_tensors_hooks(lambda x: x.numpy(), paddle.to_tensor):
@@ -204,6 +223,8 @@ def test_hooks_that_detach_what_is_saved_allow_only_a_first_derivative():
 
 
 def test_a_dropped_graph_frees_its_tensors():
+    spent = sf.cumsum(PADDLE.variable(np.ones(3)))
+    spent.backward()  # so that `paddle.grad` has to search the next graph
     x = PADDLE.variable(np.ones(3)) * 1
     paddle.grad(sf.logcumsumexp(x), x, create_graph=True)
     alive = weakref.ref(x)

@@ -15,6 +15,7 @@ from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array
 from scanforge._engine.scalars import to_scalar
+from scanforge._frameworks import paddle_spent
 from scanforge._frameworks.paddle_static import untraced
 from scanforge._frameworks.paddle_views import OURS, THEIRS, as_signed, reshaped, restrided
 from scanforge._layout import Shape, broadcast_strides, resized
@@ -46,9 +47,7 @@ class PaddleCalculus(Calculus):
         # In one list: of separate inputs, `paddle.grad` would refuse a gradient that it did not
         # ask for, without telling which those are.
         outputs: Arrays = Scanforge.apply(step, [inputs[index] for index in recorded])
-        guard = functools.partial(_refuse_second_pass, weakref.ref(step))
-        for output in filter(_is_inexact, outputs):
-            output._register_grad_hook(guard)
+        paddle_spent.guard(list(filter(_is_inexact, outputs)), step)
         return outputs if len(outputs) == 1 else list(map(_with_own_node, outputs))
 
     @_without_autocast()
@@ -187,16 +186,6 @@ class _Step:
                 )
             inputs[index] = x.conj() if x.is_complex() else x
         return inputs
-
-
-def _refuse_second_pass(step: Callable[[], _Step | None], cotangent: Array) -> Array:
-    """`backward` frees a PyLayer's context whatever `retain_graph` says, and crashes without it."""
-    if step() is None:
-        raise RuntimeError(
-            "Paddle can run backward() through a PyLayer, and so through scanforge, only once, "
-            "even with retain_graph; add the losses first, or use paddle.grad"
-        )
-    return cotangent
 
 
 class Scanforge(paddle.autograd.PyLayer):  # type: ignore[misc]

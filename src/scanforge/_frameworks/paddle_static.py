@@ -23,6 +23,11 @@ def untraced(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> 
     set_tracer = sys.modules[CORE].set_eval_frame
     tracer = set_tracer(None)
     try:
+        if tracer is not None and kwargs.get("out") is not None:
+            raise ValueError(
+                "out cannot be used under paddle.jit.to_static, whose graphs return a copy in "
+                "place of a view, so that the write could be lost; use the result instead"
+            )
         return function(*args, **kwargs)
     finally:
         set_tracer(tracer)
