@@ -11,6 +11,7 @@ import pytest
 import torch
 from plain_loop import assert_follows
 from refusals import refused
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import scanforge as sf
 
@@ -208,3 +209,20 @@ def test_as_many_dimensions_as_numpy_allows(rank):
     _, finals = sf.cumsum(x, 0, offsets=[0, 1, 2], initial=x, return_final=True)
     assert line(finals).tolist() == [2, 4]
     assert line(sf.associative_scan(operator.add, x, 0, identity=0)).tolist() == [1, 3]
+
+
+def test_a_lazily_negated_input_reaches_a_graphs_operator_as_it_is():
+    """Inductor loses the sign if the graph copies such a tensor first."""
+    x = torch.tensor([1j, 2j, 3j]).conj().imag
+    graph = make_fx(lambda x: sf.cumsum(x, 0))(x)
+    calls = [node.target for node in graph.graph.nodes if node.op == "call_function"]
+    assert calls == [torch.ops.scanforge.scan.default, operator.getitem]
+    assert graph(x).tolist() == [-1, -3, -6]
+
+
+@pytest.mark.slow
+def test_a_lazily_negated_input_under_inductor():
+    z = torch.tensor([1j, 2j, 3j], requires_grad=True)
+    y = torch.compile(lambda x: sf.cumprod(x, 0), fullgraph=True)(z.conj().imag)
+    assert y.tolist() == [-1, 2, -6]
+    assert torch.autograd.grad(y[-1], z)[0].tolist() == [-6j, -3j, -2j]

@@ -402,3 +402,5 @@ def _refuse_transform(*arguments: Any) -> None:
 _TRANSFORMS: Any = torch.library.Library("scanforge", "IMPL")  # type: ignore[no-untyped-call]
 for _name in ("scan", "scan_backward", "associative_scan", "spacing"):
     _TRANSFORMS.impl(_name, _refuse_transform, "FuncTorchDynamicLayerFrontMode")
+    # Kernels read a lazy negation. PyTorch would resolve it with a copy, which Inductor gets wrong.
+    _TRANSFORMS.impl(_name, torch.library.fallthrough_kernel, "Negative")
