@@ -31,6 +31,11 @@ class Order(ABC):
         """
         return False
 
+    @property
+    def never_falls(self) -> bool:
+        """Whether only the start of a segment moves the result down."""
+        return False
+
     @abstractmethod
     def level(self, state: State) -> Value:
         """The result, as a float32 or float64. Equal levels give equal outputs."""
@@ -44,11 +49,13 @@ class Order(ABC):
         """A state whose result is exactly `level`. It is fit for `emit` and `end` alone."""
 
 
+def strays(previous: Value, level: Value, moves: Moves) -> Value:
+    """Whether `level` lies on the wrong side of `previous`. A NaN binds nothing."""
+    return (~moves.up & (level > previous)) | (~moves.down & (level < previous))
+
+
 def follow(previous: Value, level: Value, moves: Moves) -> Value:
-    """`level`, unless it lies on the wrong side of `previous`. A NaN binds nothing."""
-    return where(
-        (~moves.up & (level > previous)) | (~moves.down & (level < previous)), previous, level
-    )
+    return where(strays(previous, level, moves), previous, level)
 
 
 def settled(order: Order, state: State, level: Value) -> State:

@@ -46,6 +46,8 @@ class ExponentialOperator(ScanOperator):
 class LogSumExp(ExponentialOperator, Order):
     """The state (top, rest) stands for top + log1p(rest)."""
 
+    never_falls = True
+
     @property
     def order(self) -> Order:
         return self

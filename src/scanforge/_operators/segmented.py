@@ -97,6 +97,10 @@ class _SegmentedOrder(Order):
     def is_monotone(self) -> bool:
         return self.inner.is_monotone
 
+    @property
+    def never_falls(self) -> bool:
+        return self.inner.never_falls
+
     def level(self, state: State) -> Value:
         return self.inner.level(state[:-1])
 

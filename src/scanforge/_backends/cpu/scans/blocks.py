@@ -2,17 +2,20 @@
 
 Where there are enough groups, a block is the whole line and is read once. Otherwise threads share
 a line: each totals its block, publishes that, builds its own carry from the totals published
-before it, and scans the block while it is still in the cache. A thread waits only for totals,
-which never wait for anything, so there is no chain of hand-offs for a slow thread to hold up.
+before it, and scans the block while it is still in the cache. Before it scans, a thread waits only
+for totals, which never wait for anything.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from scanforge._backends.cpu import windows
 from scanforge._backends.cpu.codegen import atomics
 from scanforge._backends.cpu.codegen.ir import WORD, Word
 from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.scans import carries
+from scanforge._backends.cpu.scans.handover import HAS_TOTAL
 from scanforge._backends.cpu.scans.plan import ScanPlan
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
 from scanforge._backends.cpu.windows import Spot
@@ -43,7 +46,9 @@ class BlockWriter:
         ):
             state = group.program.start(Spot(0, lane, extent).load(group.line_inputs))
             place = self.stack.carry(code.constant(0)) + offset
-            store_state(code, place, self.schedule.spread(code, state))
+            store_state(code, place, state := self.schedule.spread(code, state))
+            if follower := group.follower:
+                follower.store(follower.row + offset, follower.order.level(state))
 
     def share_lines(
         self, item: Word, block_stack: carries.CarryStack, progress: Word, shared: Word
@@ -53,7 +58,7 @@ class BlockWriter:
         first_item = item - block
 
         def published(item: Word) -> Word:
-            return shared + plan.published + item * plan.slot_bytes
+            return shared + plan.published + item * plan.published_bytes
 
         with code.when(code.load(progress) - 1 < first_item):
             self.start_lines()
@@ -64,7 +69,7 @@ class BlockWriter:
                 self.schedule.write_chunk(self.group, chunk)
                 block_stack.merge(count)
             self._copy_states(published(item), block_stack.next_total(code.constant(0)))
-            atomics.release(shared + item * WORD, 1)
+            atomics.release(shared + item * WORD, HAS_TOTAL)
         with code.loop(code.load(progress) - 1, item) as earlier:
             flag = shared + earlier * WORD
             atomics.wait_while(lambda: atomics.acquire(flag).equals(0), plan.sched_yield)
@@ -72,18 +77,24 @@ class BlockWriter:
             self.stack.push(earlier - first_item)
         code.store(progress, item + 1)
 
-    def scan(self) -> None:
+    def scan(self, group: Group, stops_after: Callable[[Word], Word] | None = None) -> None:
+        """This leaves the stack fit for scanning the block again."""
         code, plan, stack = self.code, self.plan, self.stack
         stop = plan.chunks.at_most(self.first_chunk + plan.chunks_per_block)
-        with code.loop(self.first_chunk, stop) as index:
+        following = code.variable(self.first_chunk)
+        with code.repeat_while(lambda: following.get() < stop):
+            index = following.get()
             chunk = self._chunk(index, stack.next_total(index), stack.carry(index))
-            finals = self.schedule.write_chunk(self.group, chunk)
+            finals = self.schedule.write_chunk(group, chunk)
             # Without the block's last push, the stack below this block stays as it was.
             with code.when(index + 1 < stop):
                 stack.push(index)
             if self.group.line_outputs:
                 with code.when(plan.chunks.equals(index + 1)):
                     self._end_lines(finals)
+            following.set(index + 1)
+            if stops_after:
+                following.set(stops_after(index + 1 - self.first_chunk).choose(stop, index + 1))
 
     def _end_lines(self, finals: Finals) -> None:
         group = self.group

@@ -26,6 +26,7 @@ class Traits(NamedTuple):
     heavy: bool
     has_products: bool
     is_log_sum: bool
+    is_ordered: bool
     state_parts: int
     state_bytes: int
     # How many of the state's widest part a register holds.
@@ -45,6 +46,7 @@ class Traits(NamedTuple):
             heavy,
             multiplies,
             heavy and is_log_sum(program),
+            program.order is not None,
             len(state),
             size,
             lanes,

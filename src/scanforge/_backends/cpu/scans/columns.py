@@ -14,6 +14,7 @@ from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans import products
+from scanforge._backends.cpu.scans.following import Trail, differ
 from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Shortcut
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
@@ -45,7 +46,9 @@ class Columns(Schedule):
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
         code, program = group.code, group.program
         inputs, outputs = group.windows(chunk, chunk.lowest_index(group), 0)
-        band = group.band_rows
+        band, follower = group.band_rows, group.follower if chunk.carry is not None else None
+        is_monotone = follower is not None and follower.order.is_monotone
+        strays = _Strays(group, chunk) if is_monotone else None
         with (
             windows.opened(inputs, outputs, chunk.size, group.lanes),
             code.loop(0, chunk.size, band) as first,
@@ -56,18 +59,65 @@ class Columns(Schedule):
                 prefix.set(group.load(chunk.total + offset))
             stop = first + 1 if band == 1 else chunk.size.at_most(first + band)
             step = code.variable(first)
-            rows = _Band(group, chunk, inputs, outputs, lane, extent, offset, prefix, step)
+            trail = Trail(follower, offset) if follower and not strays else None
+            rows = _Band(
+                group, chunk, inputs, outputs, lane, extent, offset, prefix, step, trail, strays
+            )
             if has_products(program):
                 rows.advance_plainly(stop)
             rows.advance(stop)
             store_state(code, chunk.total + offset, prefix.get())
+            if trail:
+                trail.close()
+        if strays:
+            strays.close()
 
         def finals(offset: Word) -> State:
-            assert chunk.carry is not None
-            carry, total = (group.load(row + offset) for row in (chunk.carry, chunk.total))
-            return _extended(group, carry, total)
+            state = StateVariable(code, _state_after(group, chunk, offset))
+            if follower:
+                with code.when(strays.among(offset), is_rare=True) if strays else nullcontext():
+                    state.set(follower.settled(state.get(), offset))
+            return state.get()
 
         return finals
+
+
+class _Strays:
+    """For a monotone order: the vectors whose lines do not enter a chunk at their carry's level.
+
+    Only those need following. The others are in order by themselves.
+    """
+
+    def __init__(self, group: Group, chunk: Chunk):
+        assert group.follower and chunk.carry is not None
+        self._group, self._chunk, self._follower = group, chunk, group.follower
+        code, follower = group.code, group.follower
+        found = code.variable(0)
+        with code.when(chunk.begin > 0), group.vectors() as (_, _, offset):
+            own = follower.order.level(group.load(chunk.carry + offset))
+            differs = differ(own, follower.load(follower.row + offset))
+            flag = code.all_signs(follower.signs_unless(differs)).choose(0, 1)
+            code.store(follower.notes + offset, flag)
+            found.set(found.get() | flag)
+        self.are_any = found.get().differs(0)
+
+    def among(self, offset: Word) -> Word:
+        code = self._group.code
+        flag = code.variable(0)
+        with code.when(self.are_any, is_rare=True):
+            flag.set(code.load(self._follower.notes + offset))
+        return flag.get().differs(0)
+
+    def close(self) -> None:
+        """Note the levels at which the other vectors leave, if there is a further chunk."""
+        group, chunk, follower = self._group, self._chunk, self._follower
+        with (
+            group.code.when(chunk.begin + chunk.size < group.length),
+            group.vectors() as (_, _, offset),
+            group.code.when(~self.among(offset)),
+        ):
+            level = follower.order.level(_state_after(group, chunk, offset))
+            follower.store(follower.row + offset, level)
 
 
 class _Band(NamedTuple):
@@ -82,6 +132,9 @@ class _Band(NamedTuple):
     offset: Word
     prefix: StateVariable
     step: Variable
+    # If the results are in order, one of these: to follow all, or only those that need it.
+    trail: Trail | None
+    strays: _Strays | None
 
     def advance(self, stop: Word) -> None:
         group, program = self.group, self.group.program
@@ -138,9 +191,33 @@ class _Band(NamedTuple):
     ) -> None:
         if carry is not None:
             before, after = (extend(carry, p) for p in (self.prefix.get(), prefix))
-            spot.store(self.outputs, self.group.program.emit(before, after, elements))
+            self._write(spot, before, after, elements)
         self.prefix.set(prefix)
         self.step.set(self.step.get() + 1)
+
+    def _write(self, spot: Spot, before: State, after: State, elements: Sequence[Element]) -> None:
+        group = self.group
+
+        def plainly() -> None:
+            emit = self.trail.emit if self.trail else group.program.emit
+            spot.store(self.outputs, emit(before, after, elements))
+
+        def in_order() -> None:
+            assert group.follower
+            trail = Trail(group.follower, self.offset)
+            spot.store(self.outputs, trail.emit(before, after, elements))
+            trail.close()
+
+        if self.strays:
+            group.code.either(~self.strays.among(self.offset), plainly, in_order)
+        else:
+            plainly()
+
+
+def _state_after(group: Group, chunk: Chunk, offset: Word) -> State:
+    assert chunk.carry is not None
+    carry, total = (group.load(row + offset) for row in (chunk.carry, chunk.total))
+    return _extended(group, carry, total)
 
 
 def _joined(group: Group, prefix: State, later: State) -> State:

@@ -8,6 +8,7 @@ from scanforge._backends.cpu import tuning, windows
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.scans.columns import Columns
+from scanforge._backends.cpu.scans.following import Trail
 from scanforge._backends.cpu.scans.log_sums import LogSumWalk
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group
 from scanforge._backends.cpu.windows import Spot, Window
@@ -18,7 +19,7 @@ class DeepColumns(Columns):
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
         code, program, width = group.code, group.program, self.width
         inputs, outputs = group.windows(chunk, chunk.lowest_index(group), 0)
-        far_row, far_lane = code.variable(0), code.variable(0)
+        far_row, far_lane, follower = code.variable(0), code.variable(0), group.follower
 
         def prefetch_later_chunk() -> None:
             """Along its rows, which is the order in which memory is fast."""
@@ -50,11 +51,20 @@ class DeepColumns(Columns):
             walk = LogSumWalk(code, program, chunk.size, has_results=chunk.carry is not None)
             store_state(code, chunk.total + offset, walk.total(lifted))
             if chunk.carry is not None:
+                trail = follower and Trail(follower, offset)
                 with walk.results(group.load(chunk.carry + offset)) as (step, before, after):
                     prefetch_next_steps(outputs, step)
-                    spot(step).store(outputs, program.emit(before, after, spot(step).load(inputs)))
+                    emit = trail.emit if trail else program.emit
+                    spot(step).store(outputs, emit(before, after, spot(step).load(inputs)))
+                if trail:
+                    trail.close()
             if chunk.carry is not None and group.line_outputs:
                 # Nothing needs the last chunk's total, so the final state takes its place.
                 with code.when(group.length.equals(chunk.begin + chunk.size)):
                     store_state(code, chunk.total + offset, walk.state_after(chunk.size - 1))
-        return lambda offset: group.load(chunk.total + offset)
+
+        def finals(offset: Word) -> State:
+            state = group.load(chunk.total + offset)
+            return follower.settled(state, offset) if follower else state
+
+        return finals

@@ -8,6 +8,8 @@ from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.scans import carries
 from scanforge._backends.cpu.scans.blocks import BlockWriter
+from scanforge._backends.cpu.scans.following import Follower
+from scanforge._backends.cpu.scans.handover import Handover
 from scanforge._backends.cpu.scans.plan import ScanPlan, Variant
 from scanforge._backends.cpu.scans.prefetch import Lookahead
 from scanforge._backends.cpu.scans.schedule import Group, Schedule
@@ -57,10 +59,15 @@ class _KernelWriter:
                 writer = BlockWriter(self.schedule, self.plan, group, stack, block)
                 block_stack = self._stack(group, self.plan.block_stack)
                 writer.share_lines(item, block_stack, self.scratch, self.shared)
+                if group.follower:
+                    handover = Handover(group, self.plan, self.scratch, self.shared, item)
+                    handover.scan(block, stack.carry(writer.first_chunk), writer.scan)
+                else:
+                    writer.scan(group)
             else:
                 writer = BlockWriter(self.schedule, self.plan, group, stack, self.code.constant(0))
                 writer.start_lines()
-            writer.scan()
+                writer.scan(group)
 
     def _group(self, corners: list[Word], lane: Word) -> Group:
         code, plan, operands = self.code, self.plan, self.program.operands
@@ -69,7 +76,7 @@ class _KernelWriter:
             Window(code, storage, access, self.scratch, corner, i in self.variant.repeated)
             for i, (storage, access, corner) in enumerate(described)
         )
-        lines = self.schedule.lines
+        lines, order, levels = self.schedule.lines, self.program.order, self.scratch + plan.levels
         return Group(
             code,
             self.program,
@@ -82,6 +89,8 @@ class _KernelWriter:
             band_rows=1 if self.variant.is_wide else plan.band_rows,
             lookaheads=self.lookaheads,
             overlaps=self.variant.overlaps,
+            follower=order
+            and Follower(code, self.program, order, levels, levels + plan.slot_bytes),
         )
 
     def _stack(self, group: Group, offset: Word) -> carries.CarryStack:

@@ -12,7 +12,7 @@ from scanforge._backends.cpu.codegen.ir import WORD
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
-from scanforge._backends.cpu.scans import carries, in_order, kernel, prefetch
+from scanforge._backends.cpu.scans import carries, handover, in_order, kernel, prefetch
 from scanforge._backends.cpu.scans.choice import Traits, choose
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
 from scanforge._backends.cpu.scans.flags import with_sign_flags
@@ -81,6 +81,14 @@ class _Planner:
         line_stack = scratch.reserve(carries.stack_slots(self.chunks) * slot_bytes)
         block_slots = carries.stack_slots(chunks_per_block) if blocks > 1 else 0
         block_stack = scratch.reserve(block_slots * slot_bytes)
+        is_ordered = self.traits.is_ordered
+        hands_over = is_ordered and blocks > 1
+        levels = scratch.reserve(is_ordered * 2 * slot_bytes)
+        checkpoint_slots = handover.checkpoint_slots(chunks_per_block)
+        checkpoints = scratch.reserve(hands_over * checkpoint_slots * slot_bytes)
+        longest_row = group_lanes * (self.chunk_size if self.schedule.lines else 1)
+        sink = scratch.reserve(hands_over * longest_row * self.element_bytes)
+        published_bytes = (1 + is_ordered) * slot_bytes
         accesses = self._accesses(group_lanes, scratch)
 
         groups = [nest.tiled(dim, 1, (0, 0)) for dim in self.dims]
@@ -93,7 +101,7 @@ class _Planner:
             job = job._replace(
                 ranges=1,
                 items_per_turn=1,
-                shared_bytes=flag_bytes + job.items * slot_bytes,
+                shared_bytes=flag_bytes + job.items * published_bytes,
                 shared_bytes_to_clear=flag_bytes,
             )
         plan = ScanPlan(
@@ -107,7 +115,11 @@ class _Planner:
             slot_bytes=slot_bytes,
             line_stack=line_stack,
             block_stack=block_stack,
+            levels=levels,
+            checkpoints=checkpoints,
+            sink=sink,
             published=flag_bytes,
+            published_bytes=published_bytes,
             sched_yield=system.SCHED_YIELD,
         )
         premap = self._premap(job.threads, group_lanes, blocks)

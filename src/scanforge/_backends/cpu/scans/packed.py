@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from scanforge._backends.cpu import tuning, windows
 from scanforge._backends.cpu.codegen.dealing import Deal
-from scanforge._backends.cpu.codegen.ir import Integer
+from scanforge._backends.cpu.codegen.ir import Integer, Word
 from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
@@ -18,8 +19,9 @@ from scanforge._backends.cpu.scans import products
 from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Combiner
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
+from scanforge._backends.cpu.scans.seating import Seating
 from scanforge._backends.cpu.windows import Spot
-from scanforge._expr.program import State, Storage
+from scanforge._expr.program import Element, State, Storage
 
 T = TypeVar("T", bound=Integer)
 
@@ -80,9 +82,21 @@ class Packed(Schedule):
         total, base = StateVariable(code, program.identity()), StateVariable(code, carry)
         latest = [StateVariable(code, program.identity()) for _ in range(depth)]
 
+        follower = group.follower if chunk.carry is not None else None
+        seating = follower and Seating(group, seats, seat_before, last_seat, depth)
+
+        def load(spot: Spot) -> list[Sequence[Element]]:
+            return spot.load_dealt(inputs, deal)[::direction]
+
+        def store(spot: Spot, results: Sequence[Sequence[Element]]) -> None:
+            spot.store_dealt(outputs, deal, results[::direction])
+
         def step(spot: Spot, combiner: Combiner) -> list[State]:
-            """The next total and base, the state after each vector, and each one's outputs."""
-            elements = spot.load_dealt(inputs, deal)[::direction]
+            """The next total and base, the state after each vector, and each one's outputs.
+
+            If those are to be in order, what `seating` needs takes their place.
+            """
+            elements = load(spot)
             *partial, whole = combiner.fold(lifted := [*map(program.lift, elements)])
             scanned = scan_lanes(group, combiner.join, whole, seats)
             last = code.permute(scanned, last_seat)
@@ -98,12 +112,15 @@ class Packed(Schedule):
                 a if a is b else c for a, b, c in zip(start, leaving, shifted, strict=True)
             )
             if has_products(program):  # an element is cheaper to apply than a prefix
-                states = [*itertools.accumulate(lifted[:-1], combiner.extend, initial=entering)]
+                states = [*itertools.accumulate(lifted, combiner.extend, initial=entering)]
             else:
-                states = [entering, *(combiner.extend(entering, p) for p in partial)]
-            states.append(leaving)
+                states = [entering, *(combiner.extend(entering, p) for p in (*partial, whole))]
+            # A seat whose results all come the same way is in order by itself.
+            if not (follower and follower.order.is_monotone):
+                states[-1] = leaving
             results = map(program.emit, states, states[1:], elements)
-            return [next_total, combiner.link(*links), *states[1:], *itertools.chain(*results)]
+            rest = seating.survey(states, elements) if seating else itertools.chain(*results)
+            return [next_total, combiner.link(*links), *states[1:], *rest]
 
         with (
             windows.opened(inputs, outputs, *self._oriented((chunk.size, self.lines))),
@@ -117,16 +134,25 @@ class Packed(Schedule):
             found = products.compute(code, program, functools.partial(step, spot))
             for variable, state in zip([total, base, *latest], found, strict=False):
                 variable.set(state)
-            if outputs:
-                results, count = found[2 + depth :], len(outputs)
-                by_vector = [results[i : i + count] for i in range(0, len(results), count)]
-                spot.store_dealt(outputs, deal, by_vector[::direction])
+            states, rest = found[2 : 2 + depth], found[2 + depth :]
+            if seating:
+                moving = (functools.partial(move, spot) for move in (load, store))
+                seating.write(states, rest, *moving)
+            elif count := len(outputs):
+                store(spot, [rest[i : i + count] for i in range(0, len(rest), count)])
         store_state(code, chunk.total, total.get())
+        if seating:
+            seating.close()
 
         position = (chunk.size - 1) % self.step_size
         vector, rank = position % depth, position // depth
         lane = rank * (direction * self.lines) + seats[0].start
-        return lambda _: group.extract([variable.get() for variable in latest], vector, lane)
+
+        def finals(_: Word) -> State:
+            states = [variable.get() for variable in latest]
+            return group.extract(seating.settled(states) if seating else states, vector, lane)
+
+        return finals
 
     def _oriented(self, pair: tuple[T, T]) -> tuple[T, T]:
         """From (axis, lines) to a window's (rows, lanes): a single line is one long row."""

@@ -39,6 +39,13 @@ class ScanPlan(NamedTuple, Generic[T]):
     # Offsets in a thread's scratch: the carries of the line, and the tree of one block's total.
     line_stack: T
     block_stack: T
-    # An offset in the shared memory, which starts with a word per item: whether its total is there.
+    # More of those, for results in order: the latest levels and a row for the schedule's notes,
+    # a block's checkpoints, and room for outputs that are not wanted.
+    levels: T
+    checkpoints: T
+    sink: T
+    # An offset in the shared memory, which starts with a word per item: what it has published.
+    # Each item has room there for its total and its last level.
     published: T
+    published_bytes: T
     sched_yield: T

@@ -5,18 +5,20 @@ That takes two combines for an element, where log steps take up to six.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from scanforge._backends.cpu import tuning, windows
 from scanforge._backends.cpu.codegen.ir import Word
-from scanforge._backends.cpu.codegen.states import store_state
+from scanforge._backends.cpu.codegen.states import StateList, store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
-from scanforge._backends.cpu.codegen.vectors import VectorFunction
+from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
+from scanforge._backends.cpu.scans.following import Clamp
 from scanforge._backends.cpu.scans.log_sums import LogSumWalk, is_log_sum
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
 from scanforge._backends.cpu.scans.walks import Walk
 from scanforge._backends.cpu.windows import Spot, Window
+from scanforge._expr.order import settled
 from scanforge._expr.program import State, Storage
 
 
@@ -65,12 +67,50 @@ class Runs(Schedule):
 
         earlier_runs = code.permute(totals, [width, *range(width - 1)], program.identity())
         carries = program.combine(group.load(chunk.carry), earlier_runs)
-        with walk.results(carries) as (step, before, after):
-            spot = Spot(step, 0, everything)
-            spot.store(outputs, program.emit(before, after, spot.load(inputs)))
+        state_after = walk.state_after
+        if group.follower:
+            state_after = _write_in_order(group, walk, carries, inputs, outputs)
+        else:
+            with walk.results(carries) as (step, before, after):
+                spot = Spot(step, 0, everything)
+                spot.store(outputs, program.emit(before, after, spot.load(inputs)))
         _move(outputs, chunk, steps)
         last = chunk.size - 1
-        return lambda _: group.extract([walk.state_after(last % steps)], 0, last // steps)
+        return lambda _: group.extract([state_after(last % steps)], 0, last // steps)
+
+
+def _write_in_order(
+    group: Group, walk: Walk, carries: State, inputs: Sequence[Window], outputs: Sequence[Window]
+) -> Callable[[Word], State]:
+    """Each run finds its clamps, and then learns the level before it. Gives the final states."""
+    code, follower, width = group.code, group.follower, group.code.width
+    assert follower
+    everything, loose = Extent(code.constant(width), width), Clamp.loose(follower.blank)
+    running, clamps = StateVariable(code, loose), StateList(code, loose, tuning.CHAIN_LENGTH)
+    with walk.results(carries) as (step, _, after):
+        level = follower.order.level(after)
+        moves = follower.moves(Spot(step, 0, everything).load(inputs), level)
+        clamp = Clamp(*running.get()).then(level, moves)
+        running.set(clamp)
+        # Only the ends that are not constant take the way through memory.
+        clamps.set(step, clamp[: 1 + (clamp.highest.op != "const")])
+
+    def kept(ends: State) -> Clamp:
+        return Clamp(ends[0], loose.highest if clamp.highest.op == "const" else ends[1])
+
+    earlier, lanes = follower.load(follower.row), [[lane] for lane in range(width)]
+    leaving = kept(scan_lanes(group, Clamp.combine, running.get(), lanes, loose)).apply(earlier)
+    follower.store(follower.row, *code.permute((leaving,), [width - 1] * width))
+    (entering,) = code.permute((leaving,), [width, *range(width - 1)], (earlier,))
+    previous = StateVariable(code, (entering,))
+    with code.loop(0, walk.steps) as step:
+        spot, level = Spot(step, 0, everything), kept(clamps.get(step)).apply(entering)
+        state, elements = walk.state_after(step), spot.load(inputs)
+        spot.store(outputs, follower.emit(*previous.get(), level, state, elements))
+        previous.set((level,))
+    return lambda step: settled(
+        follower.order, walk.state_after(step), kept(clamps.get(step)).apply(entering)
+    )
 
 
 def _as_runs(group: Group, window: Window, chunk: Chunk, steps: Word) -> Window:

@@ -14,6 +14,7 @@ from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans import prefetch
+from scanforge._backends.cpu.scans.following import Follower
 from scanforge._backends.cpu.windows import Access, Window
 from scanforge._expr.program import ScanProgram, State, Storage
 
@@ -33,6 +34,8 @@ class Group(NamedTuple):
     # One for each input, then each output.
     lookaheads: Sequence[prefetch.Lookahead[Word]]
     overlaps: bool
+    # If the program's results must keep their order.
+    follower: Follower | None
 
     @property
     def state_bytes(self) -> int:
@@ -129,7 +132,10 @@ class Schedule(ABC):
 
     @abstractmethod
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
-        """Store the chunk's total, unless it ends the line; given a carry, also its outputs."""
+        """Store the chunk's total, unless it ends the line; given a carry, also its outputs.
+
+        With a follower, those go on from the levels in its row, and leave their last ones there.
+        """
 
 
 def scan_lanes(
@@ -137,6 +143,7 @@ def scan_lanes(
     combine: Callable[[State, State], State],
     state: State,
     lanes: Sequence[Sequence[int]],
+    identity: State | None = None,
 ) -> State:
     """Scan within a vector, in log steps. `lanes[i]` are the lanes that hold position `i`."""
     code, width = group.code, group.code.width
@@ -148,6 +155,6 @@ def scan_lanes(
                 end_of_lower_half = lanes[position // distance * distance - 1]
                 for lane, source in zip(here, end_of_lower_half, strict=True):
                     picks[lane] = source
-        state = combine(code.permute(state, picks, group.program.identity()), state)
+        state = combine(code.permute(state, picks, identity or group.program.identity()), state)
         distance *= 2
     return state
