@@ -13,6 +13,7 @@ void pause_waiting();
 }
 
 #define DEVICE inline
+#define OUTLINED
 #define INLINED
 #define KERNEL(most_threads) \
   extern "C" const unsigned long limits[] = {most_threads, sizeof(Arguments)}; \

@@ -18,6 +18,8 @@ PIECE = 16
 # Shorter rows would be little but edges.
 _SHORTEST_ROW = 32
 _BANKS = 128
+# Of padded rows. Each is worth a kernel of its own, whose addresses then cost no arithmetic.
+_COMMON_PITCHES = (80, 144, 272)
 # One number for each of the stack, the axis and the lanes.
 Triple = tuple[int, ...]
 
@@ -129,7 +131,7 @@ def place_images(grid: Grid, operands: Operands, warp: tuple[Triple, ...], start
             spare[operand] = layout
         view = views.setdefault(_packed_view(grid, operand, layout, storage), len(views))
         pitch = layout.pitches[AXIS]
-        is_constant = pitch in (0, storage.itemsize) and operand < staged
+        is_constant = pitch in (0, storage.itemsize, *_COMMON_PITCHES) and operand < staged
         accesses.append(Access(view, layout.motion, pitch if is_constant else None, holder))
     images = struct.pack(f"{len(offsets) + 1}i0q", *offsets, 0)
     return Images(tuple(accesses), b"".join(views) + images, start)

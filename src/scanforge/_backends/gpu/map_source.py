@@ -34,7 +34,7 @@ def tiled_kernel(
         _map(program, [f"static constexpr Effect EFFECT = {effect};"]),
     ]
     constants = {"RANK": rank, "FIRST_SCALAR": len(program.operands.arrays)}
-    return assemble(("tile", "map"), constants, rendered, "map_tiled<Map>", setting.threads)
+    return assemble(("movers", "tile", "map"), constants, rendered, "map_tiled<Map>", setting.threads)
 
 
 @functools.cache

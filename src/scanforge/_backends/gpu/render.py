@@ -81,7 +81,7 @@ class _Body(Emitter):
                 self._rare.setdefault(node.args[0], []).append(node)
         for condition, selects in self._rare.items():
             usual = [self._declare(node.type, self.name(node.args[2]), "") for node in selects]
-            self.lines.append(f"if (__builtin_expect({self.name(condition)}, 0)) {{")
+            self.lines += [f"if ({self.name(condition)}) {{", "stay_a_branch();"]
             with self.scope():
                 rare = [self.name(node.args[1]) for node in selects]
             self.lines += [*(f"{a} = {b};" for a, b in zip(usual, rare, strict=True)), "}"]

@@ -66,6 +66,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         )
     }
     count = len(operands.arrays) + operands.scalars
+    shared = len(outward.operands.inputs) if outward else 0
     with overriding(OVERRIDES):
         passed = _passed(outward)
         operators = [_Operator(program, operands, passed).struct("Operator")]
@@ -75,7 +76,8 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         Arguments="::Arguments",
         **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},
         Outward="::Outward" if outward else "void",
-        OutwardInputs=arrays(range(len(outward.operands.inputs) if outward else 0)),
+        OutwardInputs=arrays(range(shared)),
+        OtherInputs=arrays(range(shared, len(operands.inputs))),
         ROUND_TRIP=outward is not None,
         LOOKS=variant.looks,
         CHUNK=variant.chunk,
@@ -92,7 +94,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         struct_of("Scan", scan),
     ]
     return assemble(
-        ("tile", "team", "look_back", "run", "scan"),
+        ("movers", "tile", "team", "look_back", "run", "scan"),
         {"RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
         rendered,
         f"scan_{variant.schedule}<Scan>",

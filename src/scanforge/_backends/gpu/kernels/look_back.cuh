@@ -75,18 +75,18 @@ template <class Op, int LOOKS> struct LookBack {
     return op.decode(words[0]);
   }
 
-  // The state before this tile, if RECEIVES. Its total goes to the later tiles, if CONTRIBUTES.
-  template <bool CONTRIBUTES, bool RECEIVES, class Start> DEVICE State exchange(State total, Start start) const {
+  // The state before this tile, if it `receives`. Its total goes to later tiles, if it `contributes`.
+  template <class Start> DEVICE State exchange(State total, bool contributes, bool receives, Start start) const {
     u32 last_place = (1 << group_bits) - 1, level_size = tiles, level_first = (tiles >> group_bits) + 1;
     u32 index = tile, shift = 0;
-    bool contributes = CONTRIBUTES && tile != tiles - 1;
+    contributes &= tile != tiles - 1;
     State within = op.identity();
 #pragma unroll 1
     for (;; shift += group_bits) {
       u32 place = index & last_place;
       bool closes = contributes && place == last_place;
       if (contributes && !closes) publish(level_first + index, total);
-      if (place && (RECEIVES || closes || shift)) {
+      if (place && (receives || closes || shift)) {
         State earlier = fold(level_first + index - place, place);
         if (!shift) within = earlier;
         if (closes || shift) total = op.combine(earlier, total);
@@ -97,6 +97,6 @@ template <class Op, int LOOKS> struct LookBack {
       level_size = (level_size >> group_bits) + 1;
     }
     if (shift) publish((tile >> group_bits) + 1, op.combine(carry_of(index << shift, start), total));
-    return RECEIVES ? op.combine(carry_of(tile >> group_bits, start), within) : within;
+    return receives ? op.combine(carry_of(tile >> group_bits, start), within) : within;
   }
 };

@@ -26,9 +26,9 @@ template <class Map> DEVICE void map_tiled(const typename Map::Arguments& args) 
     int lane = args.lanes.split(row);
     if (lane >= tile.extent[LANE]) continue;
     Place place = {0, (int)row, lane};
-    auto results = map.apply(Map::Inputs::read(args, tile, place, 0));
+    auto results = map.apply(Map::Inputs::read(args, Map::Inputs::offsets(args, tile, place), 0));
     if constexpr (Map::EFFECT == STORES) {
-      Map::Outputs::write(args, tile, place, 0, results);
+      Map::Outputs::write(args, Map::Outputs::offsets(args, tile, place), 0, results);
     } else if constexpr (Map::EFFECT == VETOES) {
       if (!results.holds) *shared_output<Map>(args) = 0;
     } else {

@@ -18,6 +18,7 @@ struct alignas(16) Piece { u32 word[4]; };
 
 #if defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__)
 #define DEVICE __device__ inline __attribute__((always_inline))
+#define OUTLINED __device__ __attribute__((noinline))
 #define INLINED __attribute__((always_inline))
 extern __shared__ Piece shared_pieces[];
 #endif
@@ -30,6 +31,9 @@ template <class To, class From> DEVICE To bits_as(From from) {
   return both.to;
 }
 
+// Keeps the compiler from turning a branch into selections.
+DEVICE void stay_a_branch() { asm volatile(""); }
+
 DEVICE u16 round_to_bfloat16(float x) {
   u32 bits = bits_as<u32>(x);
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
@@ -40,6 +44,9 @@ DEVICE u16 round_to_bfloat16(float x) {
 #define KERNEL(most_threads) \
   extern "C" __global__ void __launch_bounds__(most_threads, 1) \
   kernel(const __grid_constant__ Arguments args)
+
+// The compiler would compute an offset anew for each use, rather than keep it in a register.
+DEVICE int computed_once(int x) { asm("" : "+r"(x)); return x; }
 
 DEVICE u32 shuffle_word(u32 word, int from) { return __shfl_sync(~0u, word, from); }
 
@@ -99,6 +106,7 @@ DEVICE float rough_reciprocal(float x) { return 1 / x; }
 DEVICE float saturated(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 DEVICE float from_float16(u16 bits) { return bits_as<_Float16>(bits); }
 DEVICE u16 to_float16(float x) { return bits_as<u16>((_Float16)x); }
+DEVICE int computed_once(int x) { return x; }
 DEVICE Piece load_once(const Piece* at) { return *at; }
 DEVICE void store_once(Piece* at, Piece piece) { *at = piece; }
 

@@ -14,6 +14,8 @@ template <class Scan> struct Run {
   Place place;
   bool has_line;
   int count;
+  typename Scan::Inputs::Offsets from;
+  typename Scan::Outputs::Offsets to;
 
   DEVICE Run(const Arguments& args, const Tile& tile, u32 line, int index) : args(args), tile(tile) {
     place.lane = args.teams.lanes.split(line);
@@ -21,9 +23,11 @@ template <class Scan> struct Run {
     place.axis = index * args.teams.run;
     has_line = place.stack < tile.extent[STACK] && place.lane < tile.extent[LANE];
     count = has_line ? most(least(tile.extent[AXIS] - place.axis, args.teams.run), 0) : 0;
+    from = Scan::Inputs::offsets(args, tile, place);
+    to = Scan::Outputs::offsets(args, tile, place);
   }
 
-  DEVICE Inputs read(int at) const { return Scan::Inputs::read(args, tile, place, at); }
+  DEVICE Inputs read(int at) const { return Scan::Inputs::read(args, from, at); }
 
   template <class Op> DEVICE typename Op::State start(const Op& op) const {
     return has_line ? op.start(Scan::LineInputs::read_line(args, tile, place)) : op.identity();
@@ -40,7 +44,7 @@ template <class Scan> struct Run {
 
   template <class Op, class Results> DEVICE void put(int at, Passed* passed, const Results& results) const {
     if constexpr (Op::OUTWARD) passed[at] = results;
-    else Scan::Outputs::write(args, tile, place, at, results);
+    else Scan::Outputs::write(args, to, at, results);
   }
 
   // Calls step(inputs, passed, position) in the order of the scan. CHUNK elements are read at once,

@@ -1,6 +1,5 @@
-// A block's tile, and how arrays of any strides and alignment move to and from shared memory.
-// An array's copy there is its image. Threads compute on images alone, so no bit of a result
-// depends on where an array lies.
+// A block's tile, and its operands. An operand's copy in shared memory is its image. Threads compute
+// on images alone, so no bit of a result depends on where an array lies.
 //
 // Needs RANK, the number of dimensions outside the tile. The structs mirror those of `images.py`.
 
@@ -12,12 +11,6 @@ struct Grid {
   // How many tiles there are along each dimension, fastest first. The lanes come twice, so that
   // the host can choose whether neighbours along the axis or across it run together.
   Divisor near_strips, steps, far_strips, stacks, batch[RANK];
-};
-
-// Over the tile's dimensions in the bit set `dims`.
-struct Loop {
-  i64 stride;
-  int pitch, dims;
 };
 
 // Strides are in memory and pitches in the image, both in bytes.
@@ -70,8 +63,6 @@ constexpr int ANY_PITCH = -1;
 template <class ItemType, int WORD, int VIEW, Motion MOTION, int AXIS_PITCH, class Holder = void>
 struct Array {
   typedef ItemType Item;
-  typedef typename Item::Part Part;
-  static constexpr int PART = sizeof(Part), PARTS = sizeof(Item) / PART;
 
   template <class Args> static DEVICE char* memory(const Args& args, const Tile& tile) {
     const View& view = args.views[VIEW];
@@ -91,11 +82,14 @@ struct Array {
       return Holder::image(args, tile);
   }
 
-  template <class Args> static DEVICE Item& at(const Args& args, const Tile& tile, Place place, int further) {
+  template <class Args> static DEVICE int offset(const Args& args, const Tile& tile, Place place) {
     const int* pitch = args.views[VIEW].pitch;
-    int step = AXIS_PITCH == ANY_PITCH ? pitch[AXIS] : AXIS_PITCH;
-    int first = image(args, tile) + place.stack * pitch[STACK] + place.axis * step + place.lane * pitch[LANE];
-    return *(Item*)shared_at(first + further * step);
+    return image(args, tile) + place.stack * pitch[STACK] + place.axis * pitch[AXIS] + place.lane * pitch[LANE];
+  }
+
+  // The element that lies `steps` along the axis from the one at `offset`.
+  template <class Args> static DEVICE Item& at(const Args& args, int offset, int steps) {
+    return *(Item*)shared_at(offset + steps * (AXIS_PITCH == ANY_PITCH ? args.views[VIEW].pitch[AXIS] : AXIS_PITCH));
   }
 
   // For an operand with one element for each line, which has no image.
@@ -106,113 +100,16 @@ struct Array {
 
   template <bool OUT, class Args> static DEVICE void move(const Args& args, const Tile& tile) {
     const View& view = args.views[VIEW];
-    if constexpr (MOTION == FLAT)
-      move_flat<OUT>(memory(args, tile), image(args, tile), tile.count(view.inner) * sizeof(Item));
-    else if constexpr (MOTION == ROWS)
-      move_rows<OUT>(memory(args, tile), image(args, tile), view, tile);
-    else
-      move_scattered<OUT>(memory(args, tile), image(args, tile), view, tile);
-  }
-
- private:
-  template <bool OUT> static DEVICE void move_part(char* memory, int image) {
-    if constexpr (OUT) *(Part*)memory = *(Part*)shared_at(image);
-    else copy_async<Part>(image, memory);
-  }
-
-  template <bool OUT> static DEVICE void move_piece(char* memory, int image) {
-    if constexpr (OUT) store_once((Piece*)memory, *(Piece*)shared_at(image));
-    else copy_async<Piece>(image, memory);
-  }
-
-  // From the image of an input that is aligned otherwise than this output.
-  static DEVICE void send_shifted(char* memory, int image) {
-    struct alignas(16) { Part part[16 / PART]; } piece;
-#pragma unroll
-    for (int k = 0; k < 16 / PART; k++) piece.part[k] = ((Part*)shared_at(image))[k];
-    store_once((Piece*)memory, bits_as<Piece>(piece));
-  }
-
-  // Only what lies before the first whole piece and after the last goes part by part.
-  template <bool OUT> static DEVICE void move_flat(char* memory, int image, int bytes) {
-    int head = least(-(int)(u64)memory & 15, bytes), tail = head + ((bytes - head) & -16);
-    int first = head + 16 * threadIdx.x, stride = 16 * blockDim.x;
-    if (OUT && (image + head) & 15) {
-#pragma unroll 1
-      for (int at = first; at < tail; at += stride) send_shifted(memory + at, image + at);
+    typedef Mover<Item, OUT> Mover;
+    char* first = memory(args, tile);
+    int inner = tile.count(view.inner), middle = tile.count(view.middle);
+    if constexpr (MOTION == FLAT) {
+      Mover::flat(first, image(args, tile), inner * sizeof(Item));
+    } else if constexpr (MOTION == ROWS) {
+      Mover::rows(first, image(args, tile), middle, inner * sizeof(Item), view.middle, view.divisors);
     } else {
-#pragma unroll 4
-      for (int at = first; at < tail; at += stride) move_piece<OUT>(memory + at, image + at);
-    }
-    if (threadIdx.x < 32) {
-      bool is_head = threadIdx.x < 16;
-      int at = (is_head ? 0 : tail) + (threadIdx.x & 15) * PART;
-      if (at < (is_head ? head : bytes)) move_part<OUT>(memory + at, image + at);
-    }
-  }
-
-  template <bool OUT> static DEVICE void move_rows(char* memory, int image, const View& view, const Tile& tile) {
-    int rows = tile.count(view.middle), bytes = tile.count(view.inner) * sizeof(Item), pitch = view.middle.pitch;
-    i64 stride = view.middle.stride;
-    if ((((u64)memory | stride | image | pitch | bytes) & 15) == 0) {
-      u32 pieces = rows * view.divisors[0].by;
-#pragma unroll 4
-      for (u32 k = threadIdx.x; k < pieces; k += blockDim.x) {
-        u32 row = k;
-        int at = 16 * view.divisors[0].split(row);
-        if (at < bytes) move_piece<OUT>(memory + row * stride + at, image + row * pitch + at);
-      }
-      return;
-    }
-    // Between the tile's first byte and its last, a read may take more than its row if the image
-    // has room for that.
-    i64 reach = (rows - 1) * stride, lowest = reach < 0 ? reach : 0, highest = (reach < 0 ? 0 : reach) + bytes;
-    bool overreads = !OUT && pitch >= bytes + 16;
-    u32 pieces = rows * view.divisors[1].by;
-#pragma unroll 1
-    for (u32 k = threadIdx.x; k < pieces; k += blockDim.x) {
-      u32 row = k;
-      int at = 16 * view.divisors[1].split(row);
-      at -= (int)(u64)(memory + row * stride) & 15;
-      if (at >= bytes) continue;
-      i64 offset = row * stride + at;
-      int to = image + row * pitch + at;
-      if (overreads ? offset >= lowest && offset + 16 <= highest : at >= 0 && at + 16 <= bytes) {
-        if (OUT && to & 15) send_shifted(memory + offset, to);
-        else move_piece<OUT>(memory + offset, to);
-      } else {
-#pragma unroll
-        for (int part = 0; part < 16; part += PART)
-          if ((u32)(at + part) < (u32)bytes) move_part<OUT>(memory + offset + part, to + part);
-      }
-    }
-  }
-
-  template <bool OUT> static DEVICE void move_scattered(char* memory, int image, const View& view, const Tile& tile) {
-    // Reads of one or two bytes wait for their data, so several go together.
-    constexpr int AT_ONCE = !OUT && PART < 4 ? 8 : 1;
-    u32 inner = tile.count(view.inner), middle = tile.count(view.middle);
-    u32 items = tile.count(view.outer) * view.divisors[1].by * view.divisors[0].by;
-#pragma unroll 1
-    for (u32 first = threadIdx.x; first < items; first += AT_ONCE * blockDim.x) {
-      Item item[AT_ONCE];
-      int to[AT_ONCE];
-#pragma unroll
-      for (int n = 0; n < AT_ONCE; n++) {
-        u32 k = first + n * blockDim.x;
-        bool exists = k < items;
-        u32 i = view.divisors[0].split(k), j = view.divisors[1].split(k);
-        to[n] = -1;
-        if (!exists || i >= inner || j >= middle) continue;
-        char* from = memory + k * view.outer.stride + j * view.middle.stride + i * view.inner.stride;
-        to[n] = image + k * view.outer.pitch + j * view.middle.pitch + i * view.inner.pitch;
-        if constexpr (AT_ONCE > 1) item[n] = *(Item*)from;
-        else
-          for (int part = 0; part < PARTS * PART; part += PART) move_part<OUT>(from + part, to[n] + part);
-      }
-#pragma unroll
-      for (int n = 0; n < AT_ONCE; n++)
-        if (AT_ONCE > 1 && to[n] >= 0) *(Item*)shared_at(to[n]) = item[n];
+      Loop loops[] = {view.inner, view.middle, view.outer};
+      Mover::scattered(first, image(args, tile), inner, middle, tile.count(view.outer), loops, view.divisors);
     }
   }
 };
@@ -222,8 +119,15 @@ template <class... A> struct Arrays {
   typedef Elements<A...> Items;
   static constexpr int COUNT = sizeof...(A);
 
-  template <class Args> static DEVICE void fetch(const Args& args, const Tile& tile) {
+  // Where one element of each lies in shared memory.
+  template <class One> struct Offset { int bytes; };
+  struct Offsets : Offset<A>... {};
+
+  template <class Args> static DEVICE void request(const Args& args, const Tile& tile) {
     (A::template move<false>(args, tile), ...);
+  }
+  template <class Args> static DEVICE void fetch(const Args& args, const Tile& tile) {
+    request(args, tile);
     await_copies();
     __syncthreads();
   }
@@ -231,11 +135,14 @@ template <class... A> struct Arrays {
     __syncthreads();
     (A::template move<true>(args, tile), ...);
   }
-  template <class Args> static DEVICE Items read(const Args& args, const Tile& tile, Place place, int further) {
-    return {{A::at(args, tile, place, further)}...};
+  template <class Args> static DEVICE Offsets offsets(const Args& args, const Tile& tile, Place place) {
+    return {{computed_once(A::offset(args, tile, place))}...};
   }
-  template <class Args> static DEVICE void write(const Args& args, const Tile& tile, Place place, int further, const Items& items) {
-    ((A::at(args, tile, place, further) = element<A>(items)), ...);
+  template <class Args> static DEVICE Items read(const Args& args, const Offsets& from, int steps) {
+    return {{A::at(args, ((const Offset<A>&)from).bytes, steps)}...};
+  }
+  template <class Args> static DEVICE void write(const Args& args, const Offsets& from, int steps, const Items& items) {
+    ((A::at(args, ((const Offset<A>&)from).bytes, steps) = element<A>(items)), ...);
   }
   template <class Args> static DEVICE Items read_line(const Args& args, const Tile& tile, Place place) {
     return {{A::of_line(args, tile, place)}...};

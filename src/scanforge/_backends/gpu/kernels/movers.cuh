@@ -1,0 +1,122 @@
+// Moves a tile of any strides and alignment between memory and its image in shared memory.
+// Wherever it can, it moves aligned pieces of 16 bytes. It touches nothing beyond the tile's ends.
+
+// Over the tile's dimensions in the bit set `dims`.
+struct Loop {
+  i64 stride;
+  int pitch, dims;
+};
+
+// OUT is towards memory. The other way, `await_copies` must follow.
+template <class Item, bool OUT> struct Mover {
+  typedef typename Item::Part Part;
+  static constexpr int PART = sizeof(Part);
+
+  static DEVICE void part(char* memory, int image) {
+    if constexpr (OUT) *(Part*)memory = *(Part*)shared_at(image);
+    else copy_async<Part>(image, memory);
+  }
+
+  static DEVICE void piece(char* memory, int image) {
+    if constexpr (OUT) store_once((Piece*)memory, *(Piece*)shared_at(image));
+    else copy_async<Piece>(image, memory);
+  }
+
+  // From the image of an input that is aligned otherwise than this output.
+  static DEVICE void shifted_piece(char* memory, int image) {
+    struct alignas(16) { Part part[16 / PART]; } parts;
+#pragma unroll
+    for (int k = 0; k < 16 / PART; k++) parts.part[k] = ((Part*)shared_at(image))[k];
+    store_once((Piece*)memory, bits_as<Piece>(parts));
+  }
+
+  // Pieces at equal distances, four at a time.
+  template <class Stride> static DEVICE void pieces(char* memory, Stride stride, int image, int pitch, int first, int end, int step) {
+#pragma unroll 1
+    for (; first + 3 * step < end; first += 4 * step) {
+#pragma unroll
+      for (int k = 0; k < 4; k++, memory += stride, image += pitch) piece(memory, image);
+    }
+#pragma unroll 1
+    for (; first < end; first += step, memory += stride, image += pitch) piece(memory, image);
+  }
+
+  // Only what lies before the first whole piece and after the last goes part by part.
+  static DEVICE void flat(char* memory, int image, int bytes) {
+    int head = least(-(int)(u64)memory & 15, bytes), tail = head + ((bytes - head) & -16);
+    int first = head + 16 * threadIdx.x, step = 16 * blockDim.x;
+    if (OUT && (image + head) & 15) {
+#pragma unroll 1
+      for (int at = first; at < tail; at += step) shifted_piece(memory + at, image + at);
+    } else {
+      pieces(memory + first, step, image + first, step, first, tail, step);
+    }
+    if (threadIdx.x < 32) {
+      bool is_head = threadIdx.x < 16;
+      int at = (is_head ? 0 : tail) + (threadIdx.x & 15) * PART;
+      if (at < (is_head ? head : bytes)) part(memory + at, image + at);
+    }
+  }
+
+  // `widths` are the pieces that a row spans at most: if it is aligned, and if not.
+  static DEVICE void rows(char* memory, int image, int count, int bytes, const Loop& loop, const Divisor (&widths)[2]) {
+    if ((((u64)memory | loop.stride | image | loop.pitch | bytes) & 15) || widths[0].by > blockDim.x)
+      return ragged_rows(memory, image, count, bytes, loop.stride, loop.pitch, widths[1]);
+    // A thread keeps its place within the rows.
+    u32 row = threadIdx.x, step = blockDim.x;
+    int at = 16 * widths[0].split(row);
+    widths[0].split(step);
+    if (at < bytes && row < step)
+      pieces(memory + row * loop.stride + at, step * loop.stride, image + row * loop.pitch + at, step * loop.pitch, row, count, step);
+  }
+
+  static OUTLINED void ragged_rows(char* memory, int image, int count, int bytes, i64 stride, int pitch, Divisor width) {
+    // Between the tile's first byte and its last, a read may take more than its row, if the image
+    // has room for that.
+    i64 reach = (count - 1) * stride, lowest = reach < 0 ? reach : 0, highest = (reach < 0 ? 0 : reach) + bytes;
+    bool overreads = !OUT && pitch >= bytes + 16;
+#pragma unroll 1
+    for (u32 k = threadIdx.x; k < count * width.by; k += blockDim.x) {
+      u32 row = k;
+      int at = 16 * width.split(row);
+      at -= (int)(u64)(memory + row * stride) & 15;
+      if (at >= bytes) continue;
+      i64 offset = row * stride + at;
+      int to = image + row * pitch + at;
+      if (overreads ? offset >= lowest && offset + 16 <= highest : at >= 0 && at + 16 <= bytes) {
+        if (OUT && to & 15) shifted_piece(memory + offset, to);
+        else piece(memory + offset, to);
+      } else {
+#pragma unroll
+        for (int next = 0; next < 16; next += PART)
+          if ((u32)(at + next) < (u32)bytes) part(memory + offset + next, to + next);
+      }
+    }
+  }
+
+  // Item by item, over three loops. `most` are the counts of the first two in a whole tile.
+  static DEVICE void scattered(char* memory, int image, u32 inner, u32 middle, u32 outer, const Loop (&loops)[3], const Divisor (&most)[2]) {
+    // Reads of one or two bytes wait for their data, so several go together.
+    constexpr int AT_ONCE = !OUT && PART < 4 ? 8 : 1;
+    u32 items = outer * most[1].by * most[0].by;
+#pragma unroll 1
+    for (u32 first = threadIdx.x; first < items; first += AT_ONCE * blockDim.x) {
+      Item item[AT_ONCE];
+      int to[AT_ONCE];
+#pragma unroll
+      for (int n = 0; n < AT_ONCE; n++) {
+        u32 k = first + n * blockDim.x, i = most[0].split(k), j = most[1].split(k);
+        to[n] = -1;
+        if (i >= inner || j >= middle || k >= outer) continue;
+        char* from = memory + i * loops[0].stride + j * loops[1].stride + k * loops[2].stride;
+        to[n] = image + i * loops[0].pitch + j * loops[1].pitch + k * loops[2].pitch;
+        if constexpr (AT_ONCE > 1) item[n] = *(Item*)from;
+        else
+          for (int next = 0; next < (int)sizeof(Item); next += PART) part(from + next, to[n] + next);
+      }
+#pragma unroll
+      for (int n = 0; n < AT_ONCE; n++)
+        if (AT_ONCE > 1 && to[n] >= 0) *(Item*)shared_at(to[n]) = item[n];
+    }
+  }
+};
