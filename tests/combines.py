@@ -6,6 +6,8 @@ from math import inf
 import numpy as np
 
 import scanforge as sf
+from scanforge._dtypes import BY_NAME
+from scanforge._tracing import custom_operator
 from scanforge.math import cos, exp, isnan, log, log1p, maximum, minimum, sin, sqrt, where
 
 
@@ -20,6 +22,12 @@ def run(target, combine, xs, axis=None, **options):
     options = {name: deep(target.array, value, np.ndarray) for name, value in options.items()}
     result = sf.associative_scan(combine, deep(target.array, xs, np.ndarray), axis, **options)
     return deep(target.numpy, result, object)
+
+
+def runs_in_order(combine, dtypes):
+    types = tuple(BY_NAME[name] for name in dtypes.split())
+    pack = tuple if len(types) > 1 else None
+    return custom_operator(combine, types, (0,) * len(types), pack)[0].sequential
 
 
 def log_add_exp(a, b):
@@ -103,6 +111,10 @@ ASSOCIATIVE = {
     "hypotenuse": (lambda a, b: sqrt(a * a + b * b), F),
     "norm": (lambda a, b: (a**4 + b**4) ** 0.25, D),
     "log-add-exp": (log_add_exp, F),
+    "branching log-add-exp": (
+        lambda a, b: where(a > b, a + log1p(exp(b - a)), b + log1p(exp(a - b))),
+        F,
+    ),
     "guarded log-add-exp": (guarded_log_add_exp, D),
     "complex log-add-exp": (lambda a, b: log(exp(a) + exp(b)), "complex64"),
     "sharp log-add-exp": (lambda a, b: log(exp(300 * a) + exp(300 * b)) / 300, F),
@@ -112,6 +124,7 @@ ASSOCIATIVE = {
     "fill forward": (lambda a, b: where(isnan(b), a, b), D),
     "fill zeros": (lambda a, b: where(b != 0, b, a), "complex64"),
     "fill a sentinel": (lambda a, b: where(b == -999, a, b), "int32"),
+    "fill forward, by !=": (lambda a, b: where(b != b, a, b), F),
     "latest": (lambda a, b: b, F),
     "constant": (lambda a, b: 3, "int8"),
     "parity": (lambda a, b: a ^ b, "bool"),
@@ -166,6 +179,8 @@ NOT_ASSOCIATIVE = {
     "reset at a root": (lambda h, x: where(x * x * x + 5 * x == 1030806, 0, h + x), D),
     "reset at inf": (lambda h, x: where(x == inf, 0, h + x), F),
     "reset at NaN": (lambda h, x: where(isnan(x), 0, h + x), F),
+    "rounded tie": (lambda h, x: (x - 1e12) * where(x * 1 == x, x, h), D),
+    "tie": (lambda h, x: where(x + maximum(h, x) == h, h, maximum(h, x)), F),
     "reset on a fall": (lambda h, x: where(x < 0, 0, h + x), "int64"),
     "spike": (lambda h, x: where(h > 1e6, x, h + x), F),
     "dead band": (lambda h, x: where(abs(x - h) > 0.5, x, h), D),

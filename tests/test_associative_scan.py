@@ -9,18 +9,19 @@ from fractions import Fraction
 from pathlib import Path
 
 import gpu_emulator
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.signal
 import torch
-from combines import log_add_exp, run
+from combines import log_add_exp, run, runs_in_order
 from plain_loop import Walk
 from reference import assert_identical, sample
 from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, interpreted
 from torch.autograd import forward_ad
 
 import scanforge as sf
-from scanforge._backends.cpu.scans import kernel as cpu_kernel
+from scanforge._backends.cpu.runtime import compiler as cpu_compiler
 
 MANUAL = Path(__file__).parents[1] / "docs" / "custom-operators.md"
 
@@ -124,7 +125,8 @@ def test_padding_never_makes_a_division_trap(kernel_target, shape):
         return p[0] * q[0] % q[1], q[1]
 
     x = np.random.default_rng(0).integers(1, 1009, shape, np.int32)
-    y, _ = run(kernel_target, multiply_modulo, (x, np.full_like(x, 1009)), 0, identity=(1, 1))
+    xs = x, np.full_like(x, 1009)
+    y, _ = run(kernel_target, multiply_modulo, xs, 0, identity=(1, 1), assume_associative=True)
     assert_identical(y, (np.cumprod(x.astype(object), 0) % 1009).astype(np.int32))
 
 
@@ -144,6 +146,7 @@ def test_each_array_keeps_its_type(kernel_target, length):
         mixed,
         (x, places, steps, flags),
         identity=(0, -1, 0, False),
+        assume_associative=True,  # but for NaN
         return_final=True,
     )
     tops = np.maximum.accumulate(x)
@@ -231,15 +234,17 @@ def test_arguments_that_do_not_mirror_xs_are_refused_by_name(options, named):
         sf.associative_scan(compose, maps(ROWS), **({"axis": 1, "identity": (1, 0)} | options))
 
 
-def test_a_changed_closure_value_is_used_and_compiles_nothing(kernel_target, monkeypatch):
+@pytest.mark.parametrize("assumed", [False, True])
+def test_a_changed_closure_value_is_used_and_compiles_nothing(kernel_target, monkeypatch, assumed):
     def capped_sum(a, b):
         return sf.math.minimum(a + b, cap)
 
     x = np.ones(LENGTH, np.float32)
     for cap in (5, 20.5, 0.5):
-        result = run(kernel_target, capped_sum, x, identity=-cap, exclusive=True)
+        options = {"identity": -cap, "exclusive": True, "assume_associative": assumed}
+        result = run(kernel_target, capped_sum, x, **options)
         assert result.tolist() == [-cap, 1, *np.minimum(np.arange(2, LENGTH), cap)]
-        monkeypatch.setattr(cpu_kernel, "build", None)
+        monkeypatch.setattr(cpu_compiler, "load", None)
 
 
 @pytest.mark.cpu_only
@@ -283,6 +288,49 @@ def test_the_running_mean_and_variance_of_the_manual(manual, kernel_target):
     np.testing.assert_allclose(mean, means.astype(float), rtol=1e-14)
     np.testing.assert_allclose(squares / count, variances, rtol=1e-8)
     np.testing.assert_allclose(manual["variance"], variances, rtol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ["high", "low"])
+@pytest.mark.parametrize("hertz", [5, 20, 200])
+def test_the_biquad_of_the_manual_is_as_accurate_as_scipy_in_float32(manual, kind, hertz):
+    exact = scipy.signal.butter(2, hertz, kind, fs=48_000)
+    x = np.random.default_rng(0).uniform(-1, 1, 48_000).astype(np.float32)
+    expected = scipy.signal.lfilter(*exact, x.astype(float))
+    rounded = [part.astype(np.float32) for part in exact]
+    ours, scipys = (
+        abs(f(*rounded, x) - expected).max() for f in (manual["biquad"], scipy.signal.lfilter)
+    )
+    # Both are dominated by the rounding of the coefficients, which falls differently in each.
+    assert ours <= 1.25 * scipys
+
+
+@pytest.mark.parametrize("shape", [interpreted((48_000,)), (48_000, 9)], ids=describe)
+def test_products_of_float32_matrices_are_rounded_once(manual, kernel_target, shape):
+    _, a1, a2 = denominator = scipy.signal.butter(2, 5, fs=48_000)[1].astype(np.float32)
+    x = sample(shape, "float32")
+    entries = (np.full((1,) * x.ndim, entry, np.float32) for entry in (-a1, 1, -a2, 0))
+    xs, identity = (*entries, x, np.zeros_like(x)), (1, 0, 0, 1, 0, 0)
+    result = run(kernel_target, manual["compose"], xs, 0, identity=identity)[4]
+    expected = scipy.signal.lfilter([1], denominator.astype(float), x.astype(float), 0)
+    assert result.dtype == np.float32
+    assert abs(result - expected).max() <= 8 * np.spacing(abs(result).max())
+
+
+@pytest.mark.parametrize("dtype", ["float32", cpu_only("complex64"), cpu_only("bfloat16")])
+def test_a_constant_factor_does_not_drift(kernel_target, dtype):
+    factor = np.array({"float32": 1.0001, "complex64": np.exp(0.1j)}.get(dtype, 1 + 2**-7), dtype)
+    x = np.full(5000 if dtype == "bfloat16" else LONG, factor)
+    result = run(kernel_target, lambda a, b: a * b, x, identity=1)
+    expected = np.cumprod(x.astype(complex))
+    eps = float(ml_dtypes.finfo(dtype).eps)
+    np.testing.assert_allclose(result.astype(complex), expected, rtol=eps)
+
+
+def test_the_operators_of_the_manual_run_as_it_says(manual):
+    assert not runs_in_order(manual["merge"], "float64 " * 3)
+    assert not runs_in_order(manual["compose"], "float32 " * 6)
+    assert not runs_in_order(manual["peak"], "float32 int64")
+    assert manual["waiting"].tolist() == [3, 0, 2, 1]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-13)])

@@ -9,7 +9,7 @@ from fresh_interpreter import run_python
 from scanforge._backends.cpu import elementwise, movers, target
 from scanforge._backends.cpu.codegen.ir import Function, Module
 from scanforge._backends.cpu.runtime import compiler, elf, pool_code
-from scanforge._backends.cpu.scans import choice, kernel
+from scanforge._backends.cpu.scans import choice, in_order, kernel
 from scanforge._backends.cpu.scans.plan import Variant
 from scanforge._dtypes import COMPLEX64, FLOAT16, FLOAT64, INT64
 from scanforge._operators.cumprod import product
@@ -43,6 +43,9 @@ gates = (2.0 ** np.diff(levels, axis=0, prepend=0)).astype(np.float32)
 for lines in gates, gates[:, 0]:
     assert np.array_equal(sf.cumprod(lines, 0), np.cumprod(lines, 0))
 assert np.array_equal(sf.cumsum(np.ones(700), segments=np.arange(700) // 9), np.arange(700) % 9 + 1)
+for lines in levels, levels[:, 0], levels.T.copy().T:
+    folded = sf.associative_scan(lambda h, x: h - x, lines, 0, identity=0)
+    assert np.array_equal(folded, np.subtract.accumulate(lines))
 assert np.array_equal(sf.nextafter(x, 0.0), np.nextafter(x, 0))
 x[-1] = np.nan
 assert np.array_equal(sf.isnan(x), np.isnan(x))
@@ -88,6 +91,8 @@ def _modules(processor):
         program = Scan(operator, (Source(operand),), (operand,), finals=(final,))
         schedule = choice.choose(choice.Traits.of(program, processor), length, lanes)
         yield kernel.build(program, schedule, Variant(shares_lines=True), processor)
+    for width in 1, 4:
+        yield in_order.build(program, width, (), processor)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads ELF files")

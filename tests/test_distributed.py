@@ -300,6 +300,19 @@ def test_the_gpu_kernels(group, device):
         np.testing.assert_allclose(found, exact, rtol=0, atol=1e-6)
 
 
+def capped_sum(a, b):
+    return sf.math.minimum(a + b, 3)
+
+
+def on_rank_assumed():
+    options = {"identity": 0, "assume_associative": True}
+    return sf.distributed.associative_scan(capped_sum, torch.ones(2), 0, **options).tolist()
+
+
+def test_an_operator_that_is_assumed_to_be_associative(group):
+    assert group.run(on_rank_assumed)[:2] == [[1, 2], [3, 3]]
+
+
 def on_rank_custom(x, sizes):
     def newest(earlier, later):
         return (sf.math.where(sf.math.isnan(later[0]), earlier[0], later[0]),)
@@ -356,6 +369,8 @@ def on_rank_refusals():
         cumsum(x, 0, offsets=[0, 2])
     with refused("out", "shape"):
         cumsum(x, 0, out=torch.empty(3))
+    with refused("not associative", "assume_associative", "initial", error=ValueError):
+        sf.distributed.associative_scan(capped_sum, x, 0, identity=0)
     with refused("torch.func"):
         torch.vmap(lambda row: cumsum(row, 0))(x[None])
     with refused("ranks 0 and 1", "different calls"):

@@ -6,22 +6,12 @@ import dask.array as da
 import numpy as np
 import pytest
 import torch
-from combines import ASSOCIATIVE, NOT_ASSOCIATIVE, run
+from combines import ASSOCIATIVE, NOT_ASSOCIATIVE, run, runs_in_order
 from plain_loop import Walk
 from reference import assert_identical, sample
 from targets import COLUMNS, LENGTH, ROWS, cpu_only, describe, interpreted
 
 import scanforge as sf
-from scanforge._dtypes import BY_NAME
-from scanforge._tracing import custom_operator
-
-pytestmark = pytest.mark.filterwarnings("error:.*associative")
-
-
-def runs_in_order(combine, dtypes):
-    types = tuple(BY_NAME[name] for name in dtypes.split())
-    pack = tuple if len(types) > 1 else None
-    return custom_operator(combine, types, (0,) * len(types), pack)[0].sequential
 
 
 @pytest.mark.parametrize("name", ASSOCIATIVE)

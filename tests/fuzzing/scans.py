@@ -239,6 +239,22 @@ def _mixed(xp, earlier, later):
     return earlier[0] ^ later[0], xp.maximum(earlier[1], later[1]), earlier[2] | later[2]
 
 
+# These two are not associative. Like the others, they turn the identity and an element into that.
+
+
+def _hash(xp, earlier, later):
+    return earlier[0] * 31 + later[0], earlier[1] * 3 + (later[1] ^ earlier[0])
+
+
+def _reset_when_far(xp, earlier, later):
+    return (xp.where(abs(earlier[0]) > 20, later[0], earlier[0] + later[0]),)
+
+
+_IN_ORDER = (_hash, _reset_when_far)
+# Their reference takes a step of Python for each position.
+_LONGEST_IN_ORDER = 5000
+
+
 def _custom_operator(dice):
     """One that never rounds, with the type, the identity and the values of each of its parts."""
     integer, real, number = dice.pick(INTEGERS), dice.pick(FLOATS), dice.pick(INEXACT[2:])
@@ -261,6 +277,8 @@ def _custom_operator(dice):
             (_fill_forward, [(dice.pick(_REALS + COMPLEXES), 0, sparse)]),
             (_first_peak, [(real, -inf, whole), (integer, 0, anything)]),
             (_mixed, [(integer, 0, anything), (real, -inf, with_nan), ("bool", False, sparse)]),
+            (_hash, [(integer, 0, anything), (integer, 0, anything)]),
+            (_reset_when_far, [(real, 0, whole)]),
         ]
     )
 
@@ -268,7 +286,9 @@ def _custom_operator(dice):
 @quietly
 def check_custom_operator(dice, memory):
     combine, parts = _custom_operator(dice)
-    course = Course(dice, memory, may_flatten=False)
+    course, in_order = Course(dice, memory, may_flatten=False), combine in _IN_ORDER
+    if in_order and course.length > _LONGEST_IN_ORDER:
+        return check_custom_operator(dice, memory)
     shape, options, walk = course.shape, course.options, course.walk
     types, identity, makers = zip(*parts, strict=True)
     shapes = [dice.shrunk(shape) if dice.chance(0.2) else shape for _ in parts[1:]] + [shape]
@@ -280,6 +300,8 @@ def check_custom_operator(dice, memory):
         xs = tuple(map(memory.place, xs))
     if dice.chance(0.4):
         options["initial"] = tuple(map(course.initial, types))
+    if not in_order and dice.chance():
+        options["assume_associative"] = True
     results = memory.call(
         sf.associative_scan, partial(combine, sf.math), xs, identity=identity, **options
     )
@@ -293,7 +315,7 @@ def check_custom_operator(dice, memory):
     if "include_initial" in options:
         rows = np.r_[walk.before, 2 * walk.length]
     assert len(results) == len(parts) * (1 + ("return_final" in options))
-    for i, states in enumerate(walk.running(partial(combine, np), *terms)):
+    for i, states in enumerate(walk.running(partial(combine, np), *terms, in_order=in_order)):
         assert results[i].dtype == types[i]
         assert_equal(walk.ordered(course.as_lines(results[i])), states[rows])
         if "return_final" in options:

@@ -40,7 +40,7 @@ def evaluate(step: Step, args: Sequence[Bounded]) -> tuple[Bounded, Samples | No
         error = None if is_exact else np.where(values[0], *map(_or_zero, errors[1:]))
         return Bounded(result, error), None
     if not step.type.is_inexact:
-        if is_exact or step.op == "isnan":
+        if is_exact or step.op == "isnan" or step.args == step.args[:1] * 2:  # x != x
             return Bounded(result), None
         assert step.type is BOOL
         gap = abs(values[0] - values[1] if step.op in COMPARISONS else values[0])

@@ -21,6 +21,7 @@ _MIXES = np.array(
     [
         [_BIT] * 4,
         [_BIT, _SMALL, _SMALL, _SMALL],
+        [_SMALL] * 4,
         [_MODERATE] * 4,
         [_BIT, _SMALL, _MODERATE, _MODERATE],
         [_SCALED] * 4,
@@ -32,7 +33,7 @@ _MIXES = np.array(
         [_BIT, _MODERATE, _NEAR_ANY_CONSTANT, _NEAR_ANY_CONSTANT],
     ]
 )
-_POSITIVE_SHARE, _NAN_SHARE = 0.25, 0.15
+_POSITIVE_SHARE, _NAN_SHARE = 0.25, 0.2
 # Three elements, and a few of their parts, add up without wrapping.
 _HEADROOM_BITS = 4
 
@@ -91,13 +92,13 @@ def _near(c: complex, others: Sequence[complex], type: DType) -> Iterator[comple
         yield from (c + other, c - other, c * other, c / (other or 1))
 
 
-@functools.lru_cache(32)
+@functools.lru_cache(16)
 def _drafts(slots: tuple[DType, ...], count: int, with_headroom: bool) -> list[_Draft]:
     source = random.Random(count)
 
     def uniform(rows: int = 3) -> Samples:
         words = np.frombuffer(source.randbytes(4 * rows * count), "<u4")
-        return words.reshape(rows, count) / 2**32
+        return np.reshape(words / 2**32, (rows, count))
 
     mix, scale, constant, sign, nan = uniform(5)
     mix = (mix * len(_MIXES)).astype(int)
@@ -115,7 +116,7 @@ def _drafts(slots: tuple[DType, ...], count: int, with_headroom: bool) -> list[_
             widths = np.where(is_far, np.minimum(1 + place * bits * 1.2, bits), 6).astype(np.uint64)
             high, low = ((uniform() * 2**32).astype(np.uint64) for _ in range(2))
             words = np.where(is_plain, plain.astype(np.uint64), (high << 32 | low) >> 64 - widths)
-            return np.where(is_negative & (type.kind == "int"), -words, words).astype(type.name)
+            return np.array(np.where(is_negative & (type.kind == "int"), -words, words), type.name)
         # Few digits, so that most sums and products are exact. Most exponents are small too.
         limit = 124 if type.part is FLOAT32 else 1000
         exponents = np.where(is_far, (2 * place - 1) ** 3 * limit, place * 6 - 3).round()

@@ -12,18 +12,22 @@ from scanforge._tracing.bounds import Bounded, evaluate
 from scanforge._tracing.formula import Formula, Step
 from scanforge._tracing.samples import Samples
 
-# Most counterexamples turn up among the first few triples.
-_FEW, _MANY = 256, 4096
-# Triples times steps: all their values are in memory at once.
+# Most counterexamples turn up among the first few triples. One that needs a tie takes the most.
+_FEW, _MANY, _MOST = 256, 4096, 16384
+# Triples times a formula's values, which are all in memory at once.
 _MOST_VALUES = 2**21
-_LEAST_VALID_SHARE = 0.1
+# Many triples may overflow, but a condition that rounding often decides could hide anything.
+_LEAST_VALID_SHARE, _MOST_UNDECIDED_SHARE = 0.1, 0.1
+# A branch that was hardly taken was hardly tried.
+_LEAST_OUTCOME_SHARE = 0.001
 # After these, a sum that has wrapped may be small again, and look right.
 _HIDES_WRAPPING = frozenset({"remainder", "floor_divide", "right_shift"})
 
 
 def passes(formula: Formula, constants: Sequence[complex], results: Sequence[int]) -> bool:
     """Whether those results always agreed, in a search that saw each condition go both ways."""
-    many = min(max(_MOST_VALUES // (len(formula.steps) + 1), _FEW + 1), _MANY)
+    compares = any(step.type is BOOL for step in formula.steps)
+    many = min(max(_MOST_VALUES // len(formula.types), 2 * _FEW), _MOST if compares else _MANY)
     with np.errstate(all="ignore"):
         if _Trials(formula, constants, _FEW).refute(results):
             return False
@@ -41,6 +45,7 @@ class _Trials:
             for number, type in zip(constants, formula.constant_types, strict=True)
         ]
         self._is_valid = np.ones(count, bool)
+        self._undecided_share = 0.0
         self._conditions: dict[Step, list[Samples]] = {}
         with_headroom = not any(step.op in _HIDES_WRAPPING for step in formula.steps)
         triples = samples.triples(formula.slots, constants, count, with_headroom)
@@ -62,8 +67,10 @@ class _Trials:
 
     def are_thorough(self) -> bool:
         outcomes = (np.concatenate(seen)[:, self._is_valid] for seen in self._conditions.values())
-        return self._is_valid.mean() >= _LEAST_VALID_SHARE and all(
-            outcome.any() and not outcome.all() for outcome in outcomes
+        return (
+            self._is_valid.mean() >= _LEAST_VALID_SHARE
+            and self._undecided_share <= _MOST_UNDECIDED_SHARE
+            and all(abs(outcome.mean() - 0.5) <= 0.5 - _LEAST_OUTCOME_SHARE for outcome in outcomes)
         )
 
     def _combine(self, earlier: Sequence[Bounded], later: Sequence[Bounded]) -> list[Bounded]:
@@ -74,7 +81,10 @@ class _Trials:
     def _apply(self, step: Step, args: list[Bounded]) -> Bounded:
         result, is_void = evaluate(step, args)
         if is_void is not None:
-            self._is_valid &= ~is_void.any(0)
+            is_lost = is_void.any(0) & self._is_valid
+            self._is_valid &= ~is_lost
+            if step.type is BOOL:
+                self._undecided_share = max(self._undecided_share, is_lost.mean())
         if step.type is BOOL and step.op != "isnan" and self._varying.intersection(step.args):
             self._conditions.setdefault(step, []).append(result.value)
         return result

@@ -16,7 +16,7 @@ from typing import Generic, NamedTuple, TypeVar
 from scanforge._backends.base import Launch
 from scanforge._backends.cpu import nest, planning, target, tuning, windows
 from scanforge._backends.cpu.codegen import instructions
-from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
+from scanforge._backends.cpu.codegen.ir import Integer, Module, Reader, Word
 from scanforge._backends.cpu.codegen.states import load_state, state_bytes, store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
@@ -43,6 +43,8 @@ class _Plan(NamedTuple, Generic[T]):
     # How many rows the tiles hold, and for how many a vector's state stays in registers.
     window_rows: T
     band_rows: T
+    # Whether the arrays pass through tiles, which move in bursts.
+    is_tiled: T
     # Where the group's states lie in a thread's scratch.
     states: T
 
@@ -70,6 +72,10 @@ class _Planner:
         self.width = filled if lanes.size >= _FEWEST_LANES else 1
         inputs = range(len(operands.inputs) if self.width > 1 else 0)
         self.repeated = tuple(i for i in inputs if not lanes.strides[i])
+        self.is_tiled = self.width > 1 and any(
+            lanes.strides[i] != storage.itemsize and i not in self.repeated
+            for i, storage in enumerate(operands.inputs + operands.outputs)
+        )
         self.lines = math.prod(dim.size for dim in self.dims)
         self.element_bytes = planning.element_bytes(operands)
         self.cost = self.lines * self.axis.size * self.element_bytes
@@ -84,7 +90,8 @@ class _Planner:
         loops[self.lane_dim] = nest.tiled(self.lanes, group_lanes, (1,))
         kernel = _kernel(self.program, self.width, self.repeated)
         job = planning.plan_job(kernel, loops, self.cost, threads, scratch)
-        plan = _Plan(self.axis.size, self.lanes.size, group_lanes, window_rows, band_rows, states)
+        sizes = self.axis.size, self.lanes.size, group_lanes, window_rows, band_rows
+        plan = _Plan(*sizes, int(self.is_tiled), states)
         return [*itertools.chain(job, planning.NO_PREMAP, plan, *accesses, nest.describe(loops))]
 
     def _shape(self, threads: int) -> tuple[int, int, int]:
@@ -92,15 +99,11 @@ class _Planner:
         length, lanes, width = self.axis.size, self.lanes.size, self.width
         if width == 1:
             return 1, length, length
-        moving = enumerate(self.operands.inputs + self.operands.outputs)
-        is_tiled = any(
-            self.lanes.strides[i] != storage.itemsize and i not in self.repeated
-            for i, storage in moving
-        )
+        is_tiled = self.is_tiled
         rows, widest = length, tuning.STRIP_STATE_BYTES // self.state_bytes
         if is_tiled:
             rows = min(length, tuning.TRANSPOSED_ROWS)
-            widest = min(widest, tuning.TILE_BYTES // (rows * self.element_bytes))
+            widest = min(widest, tuning.TILE_BYTES // 2 // (rows * self.element_bytes))
         strips = max(ceil_div(lanes, max(widest, 1)), ceil_div(threads, self.lines // lanes))
         group_lanes = min(lanes, round_up(ceil_div(lanes, strips), width))
         if group_lanes <= width:
@@ -117,7 +120,7 @@ class _Planner:
             (operands.line_inputs, True, 1),
             (operands.line_outputs, False, 1),
         )
-        described = ((one, *kind) for storages, *kind in kinds for one in storages)
+        described = ((one, reads, height) for storages, reads, height in kinds for one in storages)
         for i, (storage, is_input, height) in enumerate(described):
             strides = self.axis.strides[i], self.lanes.strides[i]
             if i in self.repeated:
@@ -175,8 +178,7 @@ class _Group:
         with windows.opened(self.line_inputs, (), 1, self.lanes), self._vectors() as (spot, place):
             store_state(code, place, program.start(spot.load(self.line_inputs)))
         with code.loop(0, plan.length, plan.window_rows) as begin:
-            rows = plan.window_rows.at_most(plan.length - begin)
-            self._walk(plan.length - begin - rows if program.reverse else begin, rows)
+            self._walk(begin)
         if self.line_outputs:
             with (
                 windows.opened((), self.line_outputs, 1, self.lanes),
@@ -185,9 +187,18 @@ class _Group:
                 state = load_state(code, self.like, place)
                 spot.store(self.line_outputs, program.end(state, spot.load(self.line_inputs)))
 
-    def _walk(self, lowest: Word, rows: Word) -> None:
+    def _window(self, begin: Word) -> tuple[Word, Word]:
+        """The lowest row and the number of rows, from the first in scan order."""
+        rows = self.plan.window_rows.at_most(left := self.plan.length - begin)
+        return left - rows if self.program.reverse else begin, rows
+
+    def _walk(self, begin: Word) -> None:
         code, program, band = self.code, self.program, self.plan.band_rows
+        lowest, rows = self._window(begin)
         inputs, outputs = ([w.shifted(lowest, 0) for w in ws] for ws in (self.inputs, self.outputs))
+        goes_on = begin + rows < self.plan.length
+        following = self._window(goes_on.choose(begin + rows, 0))[0], goes_on.choose(0, self.lanes)
+        upcoming = [w.shifted(*following) for w in (*self.inputs, *self.outputs) if not w.repeats]
         with (
             windows.opened(inputs, outputs, rows, self.lanes),
             code.loop(0, rows, band) as first,
@@ -196,11 +207,21 @@ class _Group:
             state = StateVariable(code, load_state(code, self.like, place))
             with code.loop(first, rows.at_most(first + band)) as step:
                 spot = corner._replace(row=rows - 1 - step if program.reverse else step)
+                self._prefetch(upcoming, step, corner.lane)
                 elements, before = spot.load(inputs), state.get()
                 after = program.combine(before, program.lift(elements))
                 spot.store(outputs, program.emit(before, after, elements))
                 state.set(after)
             store_state(code, place, state.get())
+
+    def _prefetch(self, upcoming: Sequence[Window], step: Word, lane: Integer) -> None:
+        """As much of the next window as a step uses of this one, from each lane's line in turn."""
+        code, width = self.code, self.code.width
+        if width > 1:
+            with code.when(self.plan.is_tiled.differs(0)):
+                for window in upcoming:
+                    place = window.shifted(step & -width, (step & width - 1) + lane).corner
+                    code.prefetch(place, width * window.storage.itemsize)
 
     @contextmanager
     def _vectors(self) -> Iterator[tuple[Spot, Word]]:
