@@ -26,6 +26,7 @@ from __future__ import annotations
 from typing import Any, Union
 
 from scanforge._dtypes import BOOL, UINT64, DType
+from scanforge._expr.overrides import overridable
 
 Operand = Union["Value", float]
 
@@ -161,6 +162,7 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     return Value("select", typed.type, (condition, a, b))
 
 
+@overridable
 def rarely(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     """`where`, for a condition that is nearly always false: a back end may branch on it."""
     chosen = where(condition, if_true, if_false)

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.states import load_state, state_bytes, store_state
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
+from scanforge._backends.cpu.scans import products
 from scanforge._expr.program import ScanProgram
 
 
@@ -28,7 +29,7 @@ def write_combine(module: Module, program: ScanProgram, width: int) -> VectorFun
     identity = program.identity()
     with code.loop(0, size, state_bytes(identity, width)) as offset:
         states = (load_state(code, identity, row + offset) for row in (earlier, later))
-        store_state(code, result + offset, program.combine(*states))
+        store_state(code, result + offset, products.combine_branching(code, program, *states))
     return code
 
 

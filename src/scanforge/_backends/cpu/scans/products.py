@@ -24,7 +24,8 @@ from scanforge._backends.cpu.scans.plain_products import (
 )
 from scanforge._dtypes import UINT64
 from scanforge._expr import numbers
-from scanforge._expr.graph import Value, leaf
+from scanforge._expr.graph import Value, const, leaf, rarely, where
+from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram, State
 
 
@@ -162,6 +163,27 @@ def compute_lanewise(
     with code.when(~code.all_signs(passes)):
         keeps = passes >= 1 << passes.type.bits - 1
         variable.set(numbers.choose(keeps, guess, step(Combiner(program))))
+    return variable.get()
+
+
+def combine_branching(
+    code: VectorFunction, program: ScanProgram, earlier: State, later: State
+) -> State:
+    """The very bits of `combine`, without computing what is `rarely` needed unless it is."""
+    conditions: dict[Value, None] = {}
+
+    def usually(condition: Value, if_true: Value, if_false: Value) -> Value:
+        conditions[condition] = None
+        return if_false
+
+    with overriding({rarely: usually}):
+        usual = program.combine(earlier, later)
+    if not conditions:
+        return usual
+    variable = StateVariable(code, usual)
+    signs = where(functools.reduce(operator.or_, conditions), 0, const(-1, UINT64))
+    with code.when(~code.all_signs(signs), is_rare=True):
+        variable.set(program.combine(earlier, later))
     return variable.get()
 
 
