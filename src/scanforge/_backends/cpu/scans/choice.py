@@ -65,7 +65,12 @@ def choose(traits: Traits, length: int, lanes: int) -> Schedule:
         return kind(_column_width(traits, lanes), lines=0)
     if traits.heavy and lanes == 1:
         return Runs(tuning.HEAVY_REGISTERS * width, lines=1)
-    return Packed(width, lanes, _packed_depth(traits, length, lanes))
+    depth = _packed_depth(traits, length, lanes)
+    if traits.has_products and traits.register_bytes <= 32 and lanes == 1:
+        # Narrow elements are dealt faster if they fill a register, unless much of it is padding.
+        is_narrow = traits.state_bytes <= 28 and traits.operands.inputs[0].type.itemsize <= 4
+        width *= 2 if is_narrow and -length % (2 * width * depth) <= length // 5 else 1
+    return Packed(width, lanes, depth)
 
 
 def _column_width(traits: Traits, lanes: int) -> int:
@@ -74,6 +79,8 @@ def _column_width(traits: Traits, lanes: int) -> int:
         wide = tuning.HEAVY_REGISTERS * width
         return width if 1 < lanes < 2 * wide else wide
     most = max(width, tuning.COLUMN_PART_BYTES * min(traits.state_parts, 2) // traits.state_bytes)
+    if traits.has_products and traits.state_parts <= 5:  # exponents stay out of the registers
+        most = max(most, 2 * width)
     widths = [w for w in (2, 4, 8, 16, 32, 64) if w <= most]
     if lanes <= min(width, tuning.MOST_PACKED_LANES // 2):  # they will come from the batch
         return widths[-1]
