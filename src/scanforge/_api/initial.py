@@ -92,10 +92,10 @@ def _fitted_array(
     def fit(array: Array) -> Array:
         values = framework.as_numpy(array)
         ends = [int(values.min()), int(values.max())]
-        fitted = [_fitted(end, f"{name} holds", dtype, highest) for end in ends]
-        if fitted == ends:
+        low, high = (_fitted(end, f"{name} holds", dtype, highest) for end in ends)
+        if [low, high] == ends:
             return array
-        return framework.from_host(np.asarray(values.clip(*fitted)), home.device, exact=True)
+        return framework.from_host(np.asarray(values.clip(low, high)), home.device, exact=True)
 
     return framework.ops.apply(Unbatched(fit, refusal), array)[0]
 
