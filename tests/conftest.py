@@ -3,6 +3,7 @@
 `target`         NumPy, PyTorch on the CPU and, where there is a GPU, CUDA
 `torch_target`   the same without NumPy, for gradients
 `kernel_target`  one target for each back end, for tests in which the library plays no part
+`chunk_target`   the libraries whose arrays can be Dask's chunks
 `library_target` every library that is installed; `--library` gives one of them to `target`
 
 Two marks, on a test or on one of its parameter sets, keep the cost down. Without a GPU, only what
@@ -100,6 +101,7 @@ target = _target_fixture("target", None)
 library_target = _target_fixture(
     "library_target", ["numpy", "torch", *["cuda"] * HAS_GPU, *filter(_can_run, OTHER_LIBRARIES)]
 )
+chunk_target = _target_fixture("chunk_target", ["numpy", *filter(_can_run, ["cupy-cuda"])])
 torch_target = _target_fixture("torch_target", ["torch", GPU])
 kernel_target = _target_fixture("kernel_target", ["numpy", GPU])
 

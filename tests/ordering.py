@@ -1,6 +1,10 @@
 """What it means for a result to keep the order of the exact scan, and lines that test it."""
 
+import itertools
+
 import numpy as np
+import pytest
+from inputs import boundaries, mask, segment_ids
 from plain_loop import Walk
 from reference import IDENTITY, quietly
 
@@ -41,6 +45,34 @@ def ties(scan, length, dtype, way=1, seed=0):
         x[:2] = 1, 2.0**-digits
         x *= way * 2.0**10  # float16 has room for few smaller terms
     return x.astype(dtype)
+
+
+def crossed(*choices, every):
+    """All combinations. One in `every` runs on each change, so that every choice has its turn."""
+    numbered = itertools.product(*map(enumerate, choices))
+    return [
+        pytest.param(
+            *(x for _, one in row for x in (one if isinstance(one, tuple) else (one,))),
+            marks=[pytest.mark.slow] * bool(sum(i for i, _ in row) % every),
+        )
+        for row in numbered
+    ]
+
+
+def options_for(names, shape, axis, dtype):
+    options = dict.fromkeys(names.split(), True)
+    makers = {
+        "where": lambda: mask(shape),
+        "segments": lambda: segment_ids(shape, axis),
+        "offsets": lambda: boundaries(shape[axis]),
+        "initial": lambda: np.array(0.3, dtype),
+    }
+    return {name: makers[name]() if name in makers else True for name in options}
+
+
+def tied_lines(scan, shape, axis, dtype, way):
+    lines = [ties(scan, shape[axis], dtype, way, seed) for seed in range(shape[1 - axis])]
+    return np.stack(lines, 1 - axis)
 
 
 def _directions(scan, x):

@@ -9,15 +9,19 @@ from unittest import mock
 
 import gpu_emulator
 import numpy as np
+import ordering_in_blocks
 import plain_loop
 import process_group
 import pytest
 import torch
 import torch.distributed as dist
 from inputs import exact_operands_for, operands_for, options_for, whole_numbers
+from ordering import COURSES, assert_ordered, crossed
+from ordering import weights as skewed_weights
 from plain_loop import Walk
-from reference import EXTREMES, FAMILY, assert_close, assert_equal, assert_identical, sample
+from reference import EXTREMES, FAMILY, FLOATS, assert_close, assert_equal, assert_identical, sample
 from refusals import refused
+from targets import TorchTarget
 from torch.autograd import forward_ad
 
 import scanforge as sf
@@ -311,6 +315,51 @@ def on_rank_assumed():
 
 def test_an_operator_that_is_assumed_to_be_associative(group):
     assert group.run(on_rank_assumed)[:2] == [[1, 2], [3, 3]]
+
+
+def on_rank_ordered(device, scan, x, sizes, options):
+    start, target = sum(sizes[: dist.get_rank()]), TorchTarget(device)
+
+    def own(value):
+        is_whole = np.shape(value) == x.shape
+        return value[:, start : start + sizes[dist.get_rank()]].copy() if is_whole else value
+
+    options = {name: own(value) for name, value in options.items()}
+    with gpu_emulator.emulating() if device == "interpreter" else contextlib.nullcontext():
+        return as_tuple(target.run(getattr(sf.distributed, scan), own(x), 1, **options))
+
+
+def ordered(group, scan, x, sizes, device="torch", **options):
+    results = assembled(group.run(on_rank_ordered, device, scan, x, sizes, options), 1)
+    return results if len(results) > 1 else results[0]
+
+
+@pytest.mark.parametrize("device", ["torch", *["cuda"] * torch.cuda.is_available()])
+@pytest.mark.parametrize(
+    ("scan", "way", "dtype", "names"),
+    crossed(COURSES, FLOATS, ordering_in_blocks.OPTION_SETS, every=11),
+)
+def test_results_keep_their_order(group, device, scan, way, dtype, names):
+    x, options = ordering_in_blocks.case(scan, way, dtype, names)
+    splits = {2: [(500, 1_000), (1_500, 0)], 3: [(201, 300, 999), (400, 0, 1_100)]}
+    for sizes in splits[group.size]:
+        ordering_in_blocks.check(
+            scan, ordered(group, scan, x, sizes, device, **options), x, **options
+        )
+
+
+@slow
+def test_order_on_more_ranks_and_many_weights(tmp_path):
+    with process_group.started(6, tmp_path) as group:
+        for (scan, way), dtype in itertools.product(COURSES, FLOATS):
+            x, options = ordering_in_blocks.case(scan, way, dtype, "return_final")
+            for sizes in (201, 150, 0, 149, 600, 400), (0, 351, 149, 1, 999, 0):
+                ordering_in_blocks.check(
+                    scan, ordered(group, scan, x, sizes, **options), x, **options
+                )
+            x = skewed_weights(scan, (16, 2**20), dtype, way)
+            y = ordered(group, scan, x, (2**18, 2**17, 2**18 - 7, 7, 2**17, 2**18))
+            assert assert_ordered(scan, y, x, 1) > x.size // 2
 
 
 def on_rank_custom(x, sizes):

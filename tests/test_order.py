@@ -1,11 +1,18 @@
 """A result never moves against the exact scan, and an identity repeats the one before it."""
 
-import itertools
-
 import numpy as np
 import pytest
-from inputs import boundaries, mask, segment_ids
-from ordering import COURSES, ORDERED, assert_ordered, ties, weights
+from inputs import mask
+from ordering import (
+    COURSES,
+    ORDERED,
+    assert_ordered,
+    crossed,
+    options_for,
+    tied_lines,
+    ties,
+    weights,
+)
 from reference import FLOATS, IDENTITY, assert_identical, state_type
 from targets import interpreted
 
@@ -28,38 +35,10 @@ OPTION_SETS = (
 )
 
 
-def crossed(*choices, every):
-    """All combinations. One in `every` runs on each change, so that every choice has its turn."""
-    numbered = itertools.product(*map(enumerate, choices))
-    return [
-        pytest.param(
-            *(x for _, one in row for x in (one if isinstance(one, tuple) else (one,))),
-            marks=[slow] * bool(sum(i for i, _ in row) % every),
-        )
-        for row in numbered
-    ]
-
-
 def check(target, scan, x, axis, **options):
     result = target.run(getattr(sf, scan), x, axis, **options)
     assert assert_ordered(scan, result, x, axis, **options) > x.size // 3
     return result
-
-
-def options_for(scan, names, shape, axis, dtype):
-    options = dict.fromkeys(names.split(), True)
-    makers = {
-        "where": lambda: mask(shape),
-        "segments": lambda: segment_ids(shape, axis),
-        "offsets": lambda: boundaries(shape[axis]),
-        "initial": lambda: np.array(0.3, dtype),
-    }
-    return {name: makers[name]() if name in makers else True for name in options}
-
-
-def tied_lines(scan, shape, axis, dtype, way):
-    lines = [ties(scan, shape[axis], dtype, way, seed) for seed in range(shape[1 - axis])]
-    return np.stack(lines, 1 - axis)
 
 
 @pytest.mark.interpreted
@@ -123,7 +102,7 @@ def test_weights_and_ties(kernel_target, scan, way, dtype, layout):
 )
 def test_options(kernel_target, scan, dtype, layout, names):
     shape, axis = LAYOUTS[layout]
-    options = options_for(scan, names, shape, axis, dtype)
+    options = options_for(names, shape, axis, dtype)
     tied = tied_lines(scan, shape, axis, dtype, 1)
     for x in weights(scan, shape, dtype, -1, axis), tied:
         x = np.flip(x, axis).copy() if "reverse" in options else x

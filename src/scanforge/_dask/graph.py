@@ -3,7 +3,8 @@
 Each block is totalled, the totals are joined in a binary tree, and each block is scanned from the
 few spans of that tree that cover the blocks before it. So a block waits for nothing after itself,
 and can be let go as soon as the scan has passed it. A chain of carries would do that too, but would
-add one rounding for each block. Only an operator that is not associative has such a chain.
+add one rounding for each block. Only an operator that is not associative has such a chain. Where
+results keep their order, each state also follows the one before it, which rounds nothing.
 """
 
 from __future__ import annotations
@@ -101,29 +102,36 @@ class ScanGraph:
     def _line_tasks(self, line: Index) -> Iterator[tuple[Key, Any]]:
         """For the blocks that lie behind each other along the axis."""
         request, axis, ids = self._request, self._axis, self._operands.ids
+        is_ordered, start = request.operator.order is not None, (self._label("_start"), *line)
         # The keys of the spans so far, which halve in size, like the bits of a counter.
         spans: list[Key] = []
-        earlier_ids = pacer = None
+        earlier_ids = pacer = before = None
         for count, position in enumerate(self._in_scan_order, 1):
             index = with_item(line, axis, position)
-            task = self._task(index)
+            task, after = self._task(index), (self._label("_state"), *index)
             chunks = [None if x is None else key_of(x, index) for x in self._arrays]
             chunks.append(earlier_ids)
-            yield (self._label(), *index), (task.scan, chunks, list(spans))
-            if count == len(self._in_scan_order):
+            is_last = count == len(self._in_scan_order)
+            pin = after if is_ordered and not is_last else None
+            yield (self._label(), *index), (task.scan, chunks, before, pin)
+            if is_last:
                 return
-            key = (self._label("_total"), *index)
             if request.operator.sequential:
-                yield key, (task.advance, chunks, spans)
-                spans = [key]
+                yield after, (task.advance, chunks, before)
             else:
-                yield key, (task.total, chunks)
-                spans.append(key)
-            if len(spans) > 1 and (merged := (count & -count).bit_length()) > 1:
-                key = (self._label("_span"), *index)
-                join, sets_pace = functools.partial(tasks.join, self._monoid), count % _PACE == 0
-                yield key, (join, spans[-merged:], pacer if sets_pace else None)
-                spans[-merged:], pacer = [key], key if sets_pace else pacer
+                if before is None:
+                    yield start, (task.start, chunks)
+                spans.append(total := (self._label("_total"), *index))
+                yield total, (task.total, chunks)
+                if (merged := (count & -count).bit_length()) > 1:
+                    key, sets_pace = (self._label("_span"), *index), count % _PACE == 0
+                    join = functools.partial(tasks.join, self._monoid)
+                    yield key, (join, spans[-merged:], pacer if sets_pace else None)
+                    spans[-merged:], pacer = [key], key if sets_pace else pacer
+                state = functools.partial(tasks.state_after, self._monoid)
+                neighbour = (before or start) if is_ordered else None
+                yield after, (state, [start, *spans], neighbour, total)
+            before = after
             if ids is not None and self._chunks[axis][position]:
                 earlier_ids = (self._label("_ids"), *key_of(ids, index)[1:])
                 last_ids = functools.partial(tasks.last_ids, axis, request.reverse)

@@ -52,20 +52,19 @@ class BlockTask:
     def total(self, chunks: Arrays) -> Array:
         return self._block(chunks)[0].total()
 
-    def advance(self, chunks: Arrays, states: Arrays) -> Array:
-        """The state after the block. `states` holds the one before it, unless it is the first."""
-        return self._block(chunks)[0].advance(states[0] if states else None)
+    def start(self, chunks: Arrays) -> Array:
+        return self._block(chunks)[0].start()
 
-    def scan(self, chunks: Arrays, totals: Arrays) -> Any:
-        """`totals` cover the earlier blocks, in scan order, or are the state from `advance`."""
+    def advance(self, chunks: Arrays, before: Array | None) -> Array:
+        """The state after the block, from the one before it unless it is the first."""
+        return self._block(chunks)[0].advance(before)
+
+    def scan(self, chunks: Arrays, before: Array | None, after: Array | None) -> Any:
+        """From the state `before`, unless the block is the first. Any `after` pins its end."""
         block, collect = self._block(chunks)
-        if totals and self.request.operator.sequential:
-            results = block.scan(*totals)
-        elif totals:
-            join = functools.partial(block.monoid.join, block.library)
-            results = block.scan(functools.reduce(join, totals, block.start()))
-        else:
-            results = engine.scan(*block)
+        results = engine.scan(*block) if before is None else block.scan(before)
+        if after is not None:
+            block.pin(results[0], after)
         count = len(self.request.outputs)
         results[count:] = collect(results[count:])
         return results[0] if self.is_bare else tuple(results)
@@ -132,6 +131,14 @@ def join(monoid: Monoid, totals: Arrays, _awaited: object) -> Array:
     library = framework_of(totals[0])
     assert library
     return functools.reduce(lambda later, one: monoid.join(library, one, later), totals[::-1])
+
+
+def state_after(monoid: Monoid, spans: Arrays, before: Array | None, total: Array) -> Array:
+    """From a line's start and its spans so far, in order with any state `before` the block."""
+    library = framework_of(total)
+    assert library
+    state = functools.reduce(functools.partial(monoid.join, library), spans)
+    return state if before is None else monoid.after(library, before, state, total)
 
 
 def last_ids(axis: int, reverse: bool, ids: Array) -> Array:

@@ -10,11 +10,20 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from scanforge._dtypes import INT64
+from scanforge._dtypes import BOOL, INT64
 from scanforge._engine import devices, elementwise
-from scanforge._engine.arrays import CACHE_SIZE, Argument, Array, Library, Scalar, Spec, words_of
+from scanforge._engine.arrays import (
+    CACHE_SIZE,
+    CPU,
+    Argument,
+    Array,
+    Library,
+    Scalar,
+    Spec,
+    words_of,
+)
 from scanforge._engine.scan_plan import Kinds, ScanRequest, _Geometry
-from scanforge._expr.program import ScanProgram
+from scanforge._expr.program import MapProgram, ScanProgram
 from scanforge._layout import (
     dense_strides,
     resized,
@@ -24,6 +33,8 @@ from scanforge._layout import (
 )
 from scanforge._operators.blocks import Join, Resumed, Totalled
 from scanforge._operators.elementwise import EmptyLines
+from scanforge._operators.encoding import Encoding
+from scanforge._operators.pinning import Follow, Pin, Result, WouldPin
 from scanforge._operators.scan import ScanOperator
 from scanforge._operators.scan_program import Scan
 from scanforge._operators.segmented import SegmentedScan
@@ -48,12 +59,15 @@ class Monoid(NamedTuple):
 
     def join(self, library: Library, earlier: Array, later: Array) -> Array:
         """Two arrays of states, of one shape, combined element by element."""
-        specs = library.describe(earlier, "state"), library.describe(later, "state")
-        allocate, run = _plan_join(self.operator, self.segmented, len(self.scalars), *specs)
-        joined = allocate()
-        states = (earlier, later, joined)
-        run([*(word for state in states for word in _addresses(library, state)), *self.scalars])
-        return joined
+        return self._map(Join(self._scan, len(self.scalars)), library, earlier, later)
+
+    def after(self, library: Library, earlier: Array, state: Array, total: Array) -> Array:
+        """`state`, kept in order with an earlier one from which `total` leads to it."""
+        return self._map(Follow(self._scan, False), library, earlier, state, total)
+
+    def before(self, library: Library, later: Array, state: Array, total: Array) -> Array:
+        """`state`, kept in order with a later one to which `total` leads from it."""
+        return self._map(Follow(self._scan, True), library, later, state, total)
 
     def join_all(self, library: Library, states: Array) -> Array:
         """Those along the second dimension, in pairs, so that few roundings pile up."""
@@ -65,6 +79,18 @@ class Monoid(NamedTuple):
                 break
             states = self.join(library, states[:, 0 : count - 1 : 2], states[:, 1:count:2])
         return functools.reduce(lambda later, one: self.join(library, one, later), odd_ones)
+
+    @property
+    def _scan(self) -> Scan:
+        outputs = (Encoding(self.operator.dtype),)
+        return (SegmentedScan if self.segmented else Scan)(self.operator, (), outputs)
+
+    def _map(self, program: MapProgram, library: Library, *states: Array) -> Array:
+        allocate, run = _plan_map(program, *(library.describe(x, "state") for x in states))
+        states = (*states, allocate())
+        words = [word for state in states for word in _addresses(library, state)]
+        run([*words, *self.scalars] if isinstance(program, Join) else words)
+        return states[-1]
 
 
 class Block(NamedTuple):
@@ -103,6 +129,26 @@ class Block(NamedTuple):
         address = self.library.address
         self._run(plan, [*map(address, outputs)], _addresses(self.library, state), finals)
         return outputs + finals
+
+    def pin(self, output: Array, state: Array) -> None:
+        """Changes the block's results in place, so that they lead to the state after it."""
+        library, inputs, initial = self.library, self.inputs, self.initial
+        specs = library.describe(output, "output"), library.describe(state, "state")
+        plan = _plan_pin(self.request, _kinds(inputs), _kinds(initial), *specs)
+        if not plan:
+            return
+        (read, scalars), (starts, start_scalars) = words_of(inputs), words_of(initial)
+        end, results = plan.allocate_end(), library.address(output) + plan.first_result
+        plan.find_end([*_addresses(library, state), library.address(end)])
+        read = [*read, *(starts if self.request.segmented else ()), results, library.address(end)]
+        # Few blocks need it. On a GPU, asking would mean waiting.
+        if specs[0].device == CPU:
+            last = (address + offset for address, offset in zip(read, plan.last, strict=True))
+            needs = plan.allocate_needs()
+            plan.find_needs([*last, library.address(needs), *scalars, *start_scalars])
+            if not needs.any():
+                return
+        plan.run([*read, results, *scalars, *start_scalars])
 
     def finals(self, state: Array) -> list[Array]:
         """The final values of unsegmented lines that end in `state`."""
@@ -177,17 +223,59 @@ def _plan(
     return _Plan(own.outputs, finals, lambda words: run(words[skipped:]))
 
 
+class _PinPlan(NamedTuple):
+    # The result that the state after the block stands for, in each line.
+    allocate_end: Callable[[], Array]
+    find_end: devices.Runner
+    # Whether each line needs pinning, from the inputs of `run` moved on by `last`.
+    allocate_needs: Callable[[], Array]
+    find_needs: devices.Runner
+    last: Sequence[int]
+    # How far an output's first slot puts off the results.
+    first_result: int
+    run: devices.Runner
+
+
 @devices.plan_cache
-def _plan_join(
-    operator: ScanOperator, segmented: bool, scalars: int, earlier: Spec, later: Spec
-) -> tuple[Callable[[], Array], devices.Runner]:
-    shape, order = earlier.shape, range(len(earlier.shape))
-    assert later.shape == shape and shape[0] == _parts(operator) + segmented
-    program = Join((SegmentedScan if segmented else Scan)(operator, (), ()), scalars)
-    states = earlier.strides, later.strides, dense_strides(shape, order, INT64.itemsize)
-    strides = [strides[1:] for strides in states for _ in range(shape[0])]
-    run = elementwise.map_runner(program, earlier, shape[1:], strides, order[:-1])
-    return earlier.library.allocator(shape, order, INT64, earlier.device), run
+def _plan_pin(
+    request: ScanRequest, inputs: Kinds, initial: Kinds, output: Spec, state: Spec
+) -> _PinPlan | None:
+    plain = request._replace(finals=(), include_initial=False)
+    geometry = _Geometry(plain, inputs, initial, ())
+    if not geometry.program.order or 0 in request.shape:
+        return None
+    library, device, axis = output.library, output.device, geometry.axis
+    lines = without_item(request.shape, axis)
+    order, pin = range(len(lines)), Pin(geometry.program)
+    ends, needs = (dense_strides(lines, order, t.itemsize) for t in (output.dtype, BOOL))
+    parts = [state.strides[1:]] * state.shape[0]
+    read = [*geometry.input_strides, output.strides, with_item(ends, axis, 0)]
+    edge = [*(without_item(strides, axis) for strides in read), needs]
+    last = 0 if request.reverse else request.shape[axis] - 1
+    layout = scan_layout(request.shape, [*read, output.strides], geometry.order, axis)
+    return _PinPlan(
+        library.allocator(lines, order, output.dtype, device),
+        elementwise.map_runner(Result(pin.scan), output, lines, [*parts, ends], order),
+        library.allocator(lines, order, BOOL, device),
+        elementwise.map_runner(WouldPin(pin), output, lines, edge, order)
+        if device == CPU
+        else devices.do_nothing,
+        [strides[axis] * last for strides in read],
+        output.strides[axis] * (request.include_initial and not request.reverse),
+        devices.runner(devices.backend_for(device).scan(pin, layout), library, device),
+    )
+
+
+@devices.plan_cache
+def _plan_map(program: MapProgram, *states: Spec) -> tuple[Callable[[], Array], devices.Runner]:
+    """For a function from states of one shape to another."""
+    like = states[0]
+    shape, order = like.shape, range(len(like.shape))
+    assert all(x.shape == shape for x in states) and shape[0] == len(program.operands.outputs)
+    every = [*(x.strides for x in states), dense_strides(shape, order, INT64.itemsize)]
+    strides = [strides[1:] for strides in every for _ in range(shape[0])]
+    run = elementwise.map_runner(program, like, shape[1:], strides, order[:-1])
+    return like.library.allocator(shape, order, INT64, like.device), run
 
 
 @functools.lru_cache(CACHE_SIZE)

@@ -22,7 +22,7 @@ from scanforge._expr.program import (
 )
 
 
-def _storages(scan: ScanProgram) -> tuple[Storage, ...]:
+def storages(scan: ScanProgram) -> tuple[Storage, ...]:
     return (Storage(INT64),) * len(scan.identity())
 
 
@@ -33,7 +33,7 @@ def _stored(state: State) -> list[Element]:
     ]
 
 
-def _loaded(words: Sequence[Element], like: State) -> State:
+def loaded(words: Sequence[Element], like: State) -> State:
     """With its floats widened."""
     return tuple(
         word.bitcast(FLOAT64) if model.type.is_inexact else word.cast(model.type)
@@ -81,7 +81,7 @@ class Totalled(_Altered):
 
     @property
     def operands(self) -> Operands:
-        return self.scan.operands._replace(line_outputs=_storages(self))
+        return self.scan.operands._replace(line_outputs=storages(self))
 
     def start(self, line_inputs: Sequence[Element]) -> State:
         return self.scan.start(line_inputs)
@@ -99,11 +99,11 @@ class Resumed(_Altered):
     @property
     def operands(self) -> Operands:
         own = self.scan.operands
-        return own._replace(line_inputs=own.line_inputs + _storages(self))
+        return own._replace(line_inputs=own.line_inputs + storages(self))
 
     def start(self, line_inputs: Sequence[Element]) -> State:
         like = self.identity()
-        return narrow(_loaded(line_inputs[-len(like) :], like), like)
+        return narrow(loaded(line_inputs[-len(like) :], like), like)
 
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
         return self.scan.end(state, line_inputs[: -len(state)])
@@ -119,9 +119,9 @@ class Join(MapProgram):
 
     @property
     def operands(self) -> Operands:
-        return Operands(_storages(self.scan) * 2, _storages(self.scan), scalars=self.scalars)
+        return Operands(storages(self.scan) * 2, storages(self.scan), scalars=self.scalars)
 
     def apply(self, inputs: Sequence[Element]) -> Sequence[Element]:
         like = self.scan.identity()
-        earlier, later = _loaded(inputs[: len(like)], like), _loaded(inputs[len(like) :], like)
+        earlier, later = loaded(inputs[: len(like)], like), loaded(inputs[len(like) :], like)
         return _stored(self.scan.combine(earlier, later))

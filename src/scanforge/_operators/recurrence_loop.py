@@ -80,7 +80,9 @@ class RecurrenceLoop(ScanOperator):
             term = numbers.choose(is_zero, second.term, term)
         least = smaller(_size(first.gate), _size(second.gate))
         lowest = tuple(smaller(x, _size(product.high)) for x in first.lowest)
-        return _Steps((least, *[least.like(0)] * (len(first.gate) - 1)), product, lowest, term).parts
+        return _Steps(
+            (least, *[least.like(0)] * (len(first.gate) - 1)), product, lowest, term
+        ).parts
 
     def begin(self, start: State, first: State) -> State:
         return self._steps(start)._replace(term=self._steps(self.combine(start, first)).term).parts

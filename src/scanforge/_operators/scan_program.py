@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from scanforge._dtypes import DType
+from scanforge._dtypes import BOOL, DType
+from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Order
 from scanforge._expr.program import Element, Loop, Operands, ScanProgram, State, Storage
@@ -86,6 +87,9 @@ class Scan(ScanProgram):
             initial = self.read_initial(line_inputs)
             elements += write(self.finals, self.operator.end(state, *initial))
         return elements
+
+    def ends_segment(self, inputs: Sequence[Element]) -> Value:
+        return const(False, BOOL)
 
     def read(self, inputs: Sequence[Element]) -> list[Number]:
         return _read(self.inputs, self.operator.input_types, inputs, 0)

@@ -71,13 +71,16 @@ class SegmentedScan(Scan):
         before = choose(begins, self.operator.restart(before, start), before)
         elements = list(super().emit(before, after, inputs))
         if self.finals:
-            inside = ~_is_proper(marks, self._first ^ LOWEST ^ HIGHEST)
+            inside = ~self.ends_segment(inputs)
             finals = [zero_where(inside, final) for final in self.operator.end(after, *initial)]
             elements += write(self.finals, finals)
         return elements
 
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
         return []
+
+    def ends_segment(self, inputs: Sequence[Element]) -> Value:
+        return _is_proper(self._split(inputs)[0], self._first ^ LOWEST ^ HIGHEST)
 
     @property
     def _first(self) -> int:
