@@ -44,8 +44,10 @@ def stored_operands(program: ScanProgram, outward: ScanProgram | None) -> Operan
     return program.operands._replace(inputs=program.operands.inputs[unstored:])
 
 
-def most_threads(registers: int) -> int:
-    return min(_REGISTER_FILE // registers // 128 * 128, 1024)
+def launch_bounds(registers: int) -> tuple[int, int]:
+    """The most threads of a block, and how many such blocks fill a multiprocessor's registers."""
+    threads = _REGISTER_FILE // registers // 128 * 128
+    return (threads, 1) if threads <= 1024 else (threads // 2, 2)
 
 
 def clamps_like(program: ScanProgram, order: Order) -> State:
@@ -98,7 +100,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         {"RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
         rendered,
         f"scan_{variant.schedule}<Scan>",
-        most_threads(variant.registers),
+        *launch_bounds(variant.registers),
     )
 
 

@@ -22,7 +22,7 @@ from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Runtime, checked_
 from scanforge._backends.gpu.scan_source import (
     ScanVariant,
     clamps_like,
-    most_threads,
+    launch_bounds,
     scan_kernel,
     stored_operands,
 )
@@ -59,7 +59,7 @@ def plan_scan(
         dims = stack, layout.axis, layout.lanes
         grid = Grid(batch, dims, (teams.stack, steps, teams.lanes), goes_along)
         exchanges, images = _shared_memory(grid, operands, teams, states)
-        fits = images.end <= MOST_SHARED_BYTES and teams.threads <= most_threads(setting.registers)
+        fits = images.end <= MOST_SHARED_BYTES and teams.threads <= launch_bounds(setting.registers)[0]
         if fits:
             break
         if teams.stack * teams.lanes == 1:

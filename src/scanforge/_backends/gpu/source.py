@@ -11,7 +11,7 @@ from scanforge._backends.gpu.runtime import Kernel
 from scanforge._expr.graph import leaf
 from scanforge._expr.program import Element, Storage
 
-EXPERIMENT = {"PAUSE_NS": 100, "STORE_HINT": 1}
+EXPERIMENT = {"PAUSE_NS": 100, "STORE_HINT": 1, "NO_WAIT": 0, "NO_TICKET": 0, "NO_LOOK": 0}
 
 
 def assemble(
@@ -20,6 +20,7 @@ def assemble(
     rendered: Iterable[str],
     call: str,
     most_threads: int,
+    blocks: int = 1,
 ) -> Kernel:
     """`constants` are for the templates, and `call` is the kernel's body."""
     parts = [
@@ -27,7 +28,7 @@ def assemble(
         *(f"constexpr int {name} = {value:d};" for name, value in constants.items()),
         *map(_template, ("platform", "basics", *templates)),
         *rendered,
-        f"KERNEL({most_threads}) {{ {call}(args); }}\n",
+        f"KERNEL({most_threads}, {blocks}) {{ {call}(args); }}\n",
     ]
     return Kernel("\n".join(parts))
 

@@ -131,12 +131,12 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
     if members <= width:
         # One thread to a row of whole pieces would meet others in the same bank.
         is_aligned_row = lanes == 1 and length * work.itemsize % 16 == 0
-        fewest = min(_NARROWEST_CHAINED, length // 8) if is_aligned_row else 1
+        fewest = min(setting.fewest, length // 8) if is_aligned_row else 1
         width, warps = _power_of_two(max(members, fewest)), 1
     elif members <= width * warps:
         warps = ceil_div(members, width)
-    steps = ceil_div(length, ceil_div(length, longest * width * warps))
-    shortest = ceil_div(steps, width * warps)
+    tiles = ceil_div(length, longest * width * warps)
+    shortest = ceil_div(length, tiles * width * warps)
     if width * warps == 1:
         return Cut(shortest, 1, 1), across
 
@@ -148,10 +148,10 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
             row += 16  # its image is padded
         offsets = tuple(a * row + b * work.itemsize for _, a, b in _first_warp(cut, 1, across))
         conflicts = bank_conflicts(offsets, _storage(work.itemsize))
-        return conflicts + 8 * ceil_div(length, cut.steps) * cut.steps / length - run / longest
+        return conflicts + 4 * ceil_div(length, cut.steps) / tiles + 2 * run / shortest
 
-    runs = range(max(shortest - 8, 1) if steps < length else shortest, shortest + 4)
-    limit = min(longest + 1, setting.longest_run)
+    runs = range(max(shortest - 8, 1) if tiles > 1 else shortest, shortest + 4)
+    limit = min(longest + 2, setting.longest_run)
     return Cut(min((run for run in runs if run <= limit), key=cost), width, warps), across
 
 

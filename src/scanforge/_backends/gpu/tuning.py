@@ -33,6 +33,7 @@ class Setting(NamedTuple):
     # How many elements of its run a thread reads at once.
     chunk: int = 8
     longest_run: int = 128
+    fewest: int = 4
 
 
 def setting_for(work: Work) -> Setting:

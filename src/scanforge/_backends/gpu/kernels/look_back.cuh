@@ -51,7 +51,7 @@ template <class Op, int LOOKS> struct LookBack {
       for (int n = 0; n < N; n++)
 #pragma unroll
         for (int k = 0; k < Op::WORDS; k++) is_missing |= !words[n].word[k];
-      if (!is_missing) return;
+      if (NO_WAIT || !warp_must_wait(is_missing)) return;
       pause_waiting();
     }
   }

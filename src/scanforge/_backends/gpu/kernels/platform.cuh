@@ -41,8 +41,9 @@ DEVICE u16 round_to_bfloat16(float x) {
 
 #ifdef __CUDACC_RTC__
 
-#define KERNEL(most_threads) \
-  extern "C" __global__ void __launch_bounds__(most_threads, 1) \
+// The bounds serve only to limit the registers.
+#define KERNEL(most_threads, blocks) \
+  extern "C" __global__ void __launch_bounds__(most_threads, blocks) \
   kernel(const __grid_constant__ Arguments args)
 
 // The compiler would compute an offset anew for each use, rather than keep it in a register.
@@ -59,7 +60,9 @@ DEVICE u64 load_coherent(const u64* at) {
 DEVICE void store_coherent(u64* at, u64 word) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" :: "l"(at), "l"(word) : "memory");
 }
-DEVICE void pause_waiting() { __nanosleep(PAUSE_NS); }
+DEVICE void pause_waiting() { if (PAUSE_NS) __nanosleep(PAUSE_NS); }
+// A warp waits as one. Threads that leave such a loop apart do not meet again, and then take turns.
+DEVICE bool warp_must_wait(bool own) { return __any_sync(~0u, own); }
 
 // Data that is touched once should not push anything else out of the L2 cache.
 DEVICE Piece load_once(const Piece* at) { return bits_as<Piece>(__ldcs((const uint4*)at)); }
@@ -106,12 +109,13 @@ DEVICE float rough_reciprocal(float x) { return 1 / x; }
 DEVICE float saturated(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 DEVICE float from_float16(u16 bits) { return bits_as<_Float16>(bits); }
 DEVICE u16 to_float16(float x) { return bits_as<u16>((_Float16)x); }
+DEVICE bool warp_must_wait(bool own) { return own; }
 DEVICE int computed_once(int x) { return x; }
 DEVICE Piece load_once(const Piece* at) { return *at; }
 DEVICE void store_once(Piece* at, Piece piece) { *at = piece; }
 
 #ifdef __HIPCC_RTC__
-#define KERNEL(most_threads) \
+#define KERNEL(most_threads, blocks) \
   extern "C" __global__ void __launch_bounds__(most_threads) kernel(const Arguments args)
 DEVICE u32 read_from_wavefront(u32 word, int lane) { return __builtin_amdgcn_ds_bpermute(4 * lane, word); }
 DEVICE int wavefront_lane() { return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)); }

@@ -26,7 +26,7 @@ template <class Scan> struct Block {
   template <int WHICH, class Op, class Start>
   DEVICE typename Op::State before(const Op& op, const typename Op::State& total, u32 step, Role role, Start start) const {
     return member.before(op, total, args.teams.exchange[WHICH], [&](const typename Op::State& whole) INLINED {
-      if constexpr (Scan::LOOKS) {
+      if constexpr (Scan::LOOKS && !NO_LOOK) {
         u64 line = (u64)tile.strip * args.grid.extent[LANE] + run.place.lane;
         auto* slots = (typename Op::Words*)(args.words[Scan::SCRATCH] + args.tree.slots[WHICH]);
         LookBack<Op, Scan::LOOKS> look_back = {
@@ -80,6 +80,7 @@ template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& arg
 
 // Blocks need not start in the order of their numbers, but they draw tickets in the order of time.
 DEVICE u32 draw_ticket(u64 scratch) {
+  if (NO_TICKET) return blockIdx.x;
   u32* drawn = (u32*)shared_at(0);
   if (threadIdx.x == 0) *drawn = atomicAdd((u32*)scratch, 1);
   __syncthreads();
