@@ -113,7 +113,7 @@ def milliseconds(function):
 
     flush = torch.empty(2**29, dtype=torch.uint8, device="cuda")
     pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(5)]
-    torch.cuda._sleep(2_000_000)  # lets the host run ahead
+    torch.cuda._sleep(6_000_000)  # lets the host run ahead
     for start, end in pairs:
         flush.zero_()
         start.record()

@@ -7,6 +7,7 @@ extern "C" {
 extern Index threadIdx, blockIdx, blockDim;
 extern Piece* shared_pieces;
 void __syncthreads();
+int __syncthreads_or(int own);
 unsigned read_from_wavefront(unsigned word, int lane);
 int wavefront_lane();
 void pause_waiting();

@@ -103,6 +103,16 @@ const char* run_block() {
 extern "C" {
 
 void __syncthreads() { stop(BARRIER); }
+int __syncthreads_or(int own) {
+  static bool holds;
+  holds |= own;
+  stop(BARRIER);
+  bool any = holds;
+  stop(BARRIER);
+  holds = false;
+  stop(BARRIER);
+  return any;
+}
 void pause_waiting() { stop(WAITING); }
 int wavefront_lane() { return threadIdx.x % wavefront_size; }
 

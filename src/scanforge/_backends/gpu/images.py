@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -44,22 +45,36 @@ class Grid(NamedTuple):
     batch: tuple[Dim, ...]
     dims: tuple[Dim, Dim, Dim]
     extents: Triple
-    # Whether consecutive tiles lie along the axis, rather than across it.
-    goes_along: bool = False
+    # The order of the tiles, as in `tile.cuh`.
+    places: int
+    bundle: int
+    groups: int
+
+    @classmethod
+    def of(cls, batch: tuple[Dim, ...], dims: tuple[Dim, Dim, Dim], extents: Triple) -> Grid:
+        """With its tiles in the order of memory."""
+        grid = cls(batch, dims, extents, 1, 1, 1)
+        return grid._replace(bundle=grid.counts[LANE], groups=grid.counts[AXIS])
 
     @property
     def counts(self) -> Triple:
         return tuple(ceil_div(d.size, e) for d, e in zip(self.dims, self.extents, strict=True))
 
     @property
-    def tiles(self) -> int:
-        return functools.reduce(int.__mul__, (*self.counts, *(dim.size for dim in self.batch)))
+    def strips(self) -> int:
+        stacks, _, across = self.counts
+        return stacks * across * math.prod(dim.size for dim in self.batch)
+
+    @property
+    def tickets(self) -> int:
+        """The tiles, and the gaps in the last group and the last bundle."""
+        return self.places * self.groups * rounded_up(self.strips, self.bundle)
 
     def packed(self) -> bytes:
-        stacks, steps, strips = self.counts
-        near, far = (1, strips) if self.goes_along else (strips, 1)
-        counts = (near, steps, far, stacks, *(dim.size for dim in reversed(self.batch)))
-        numbers = (*self.extents, *itertools.chain(*map(divisor, counts)))
+        stacks, steps, across = self.counts
+        order = self.places, self.bundle, self.groups
+        counts = (*order, across, stacks, *(dim.size for dim in reversed(self.batch)))
+        numbers = (*self.extents, self.strips, steps, *itertools.chain(*map(divisor, counts)))
         return struct.pack(f"3q{len(numbers)}I0q", *(dim.size for dim in self.dims), *numbers)
 
 

@@ -97,12 +97,12 @@ def _tiled(runtime: Runtime, program: MapProgram, dims: tuple[Dim, ...]) -> Run:
     across = min(lanes.size, positions // min(rows.size, WARP) if crossing else positions)
     if across < lanes.size and across > WARP:
         across -= across % WARP
-    grid = Grid(batch, (single, rows, lanes), (1, min(rows.size, positions // across), across))
+    grid = Grid.of(batch, (single, rows, lanes), (1, min(rows.size, positions // across), across))
     warp = tuple((0, *divmod(thread, across)) for thread in range(WARP))
     images = place_images(grid, operands, warp, 0)
     return runtime.bind(
         map_source.tiled_kernel(program, setting, len(batch), images.accesses),
-        checked_blocks(grid.tiles),
+        checked_blocks(grid.tickets),
         setting.threads,
         images.end,
         _words(program),

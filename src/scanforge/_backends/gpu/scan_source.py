@@ -32,8 +32,6 @@ class ScanVariant(NamedTuple):
     schedule: str
     rank: int
     accesses: tuple[Access, ...]
-    # How many slots a member reads at once in a look-back; 0 without one.
-    looks: int
     chunk: int
     longest_run: int
     registers: int
@@ -68,6 +66,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         )
     }
     count = len(operands.arrays) + operands.scalars
+    is_chained = variant.schedule in ("CHAINED", "LAGGED")
     shared = len(outward.operands.inputs) if outward else 0
     with overriding(OVERRIDES):
         passed = _passed(outward)
@@ -81,25 +80,24 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         OutwardInputs=arrays(range(shared)),
         OtherInputs=arrays(range(shared, len(operands.inputs))),
         ROUND_TRIP=outward is not None,
-        LOOKS=variant.looks,
         CHUNK=variant.chunk,
         LONGEST_RUN=variant.longest_run,
         SCRATCH=count,
     )
     rendered = [
-        f"struct Arguments {{ u64 words[{count + bool(variant.looks)}]; Grid grid; Teams teams;",
-        f"  Tree tree; u32 tiles, lead; {argument_fields(variant.accesses)} }};",
+        f"struct Arguments {{ u64 words[{count + is_chained}]; Grid grid; Teams teams;",
+        f"  Chain chain; {argument_fields(variant.accesses)} }};",
         *map(Access.declaration, variant.accesses, itertools.count(), operands.arrays),
         *(f"typedef {group} {name};" for name, group in groups.items()),
         state_struct("Passed", _flat(passed)),
         *operators,
-        struct_of("Scan", scan),
+        struct_of("Scan", [f"static constexpr Schedule SCHEDULE = {variant.schedule};", *scan]),
     ]
     return assemble(
-        ("movers", "tile", "team", "look_back", "run", "scan"),
+        ("movers", "tile", "team", "carry", "mailbox", "chain", "run", "scan"),
         {"RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
         rendered,
-        f"scan_{variant.schedule}<Scan>",
+        "scan<Scan>",
         *launch_bounds(variant.registers),
     )
 
@@ -129,8 +127,8 @@ def _monoid(like: State, combined: State, reverse: bool) -> Iterator[str]:
     moved = (leaf(f"shuffle({part.attr}, from)", part.type) for part in state)
     yield function("State shuffled(const State& state, int from)", moved)
     yield function("Words encode(const State& state)", encoded)
-    given = (leaf(f"words.word[{k}]", word.type) for k, word in enumerate(encoded))
-    yield function("State decode(const Words& words)", words.decode(given, like))
+    given = (leaf(f"words[{k}]", word.type) for k, word in enumerate(encoded))
+    yield function("State decode(const u64* words)", words.decode(given, like))
 
 
 class _Operator:
@@ -160,8 +158,7 @@ class _Operator:
                 "State start(const LineInputs::Items& line)", program.start(self._line_inputs)
             ),
         ]
-        if order:
-            members += self._ordering(order)
+        members += self._ordering(order) if order else traits(Level="u32", LEVEL_WORDS=0)
         if loop:
             plain = loop.plain.identity()
             own = [
@@ -207,6 +204,8 @@ class _Operator:
         moves = order.moves(program.lift(self._inputs), level)
         yield from traits(
             Level=type_name(type),
+            LEVEL_WORDS=len(words.encode(bounds)),
+            HAS_SPARE_DIGITS=program.operands.outputs[0].itemsize == 2 and not order.is_monotone,
             MONOTONE=order.is_monotone,
             CAN_FALL=not (moves.down.op == "const" and not moves.down.attr),
         )
@@ -215,14 +214,14 @@ class _Operator:
         yield struct_of("Clamps", _monoid(bounds, clamped, program.reverse))
         yield function("Level level(const State& state)", order.level(state))
         yield function("Moves moves(const Inputs::Items& inputs, Level level)", moves)
+        yield function("Moves moves(const State& state, Level level)", order.moves(state, level))
+        given = Moves(leaf("moves.up", BOOL), leaf("moves.down", BOOL))
         yield function(
-            "Level follow(Level previous, Level level, Moves moves)",
-            follow(previous, level, Moves(leaf("moves.up", BOOL), leaf("moves.down", BOOL))),
+            "Level follow(Level previous, Level level, Moves moves)", follow(previous, level, given)
         )
-        yield function("Clamps::State clamp_to(const State& state)", (order.level(state),) * 2)
         yield function(
-            "Clamps::State clamp(const State& state, Level level)",
-            (follow(bound, level, order.moves(state, level)) for bound in bounds),
+            "Clamps::State clamp(Level level, Moves moves)",
+            (follow(bound, level, given) for bound in bounds),
         )
         kept = settled(order, state, level)
         yield function("State settled(const State& state, Level level)", kept)

@@ -1,23 +1,14 @@
-"""Plans a scan's launch: its schedule, shared memory and scratch memory."""
+"""Plans a scan's launch: its tiles, its schedule and its shared memory."""
 
 from __future__ import annotations
 
 import functools
-import struct
 from collections.abc import Sequence
 
 from scanforge._backends.base import Launch
-from scanforge._backends.gpu import tiling, tuning, words
-from scanforge._backends.gpu.images import (
-    AXIS,
-    LANE,
-    PIECE,
-    Grid,
-    Images,
-    place_images,
-    rounded_up,
-    split_batch,
-)
+from scanforge._backends.gpu import chains, tiling, tuning, words
+from scanforge._backends.gpu.chains import SlotBytes
+from scanforge._backends.gpu.images import AXIS, PIECE, Grid, place_images, rounded_up, split_batch
 from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Runtime, checked_blocks
 from scanforge._backends.gpu.scan_source import (
     ScanVariant,
@@ -26,91 +17,77 @@ from scanforge._backends.gpu.scan_source import (
     scan_kernel,
     stored_operands,
 )
-from scanforge._backends.gpu.tiling import WARP, Tiling
 from scanforge._dtypes import FLOAT32
-from scanforge._expr.program import Operands, ScanProgram, State
+from scanforge._expr.program import ScanProgram
 from scanforge._layout import ScanLayout
-
-# The ticket counter has a line of the cache to itself.
-_COUNTER_BYTES = 128
-# A member reads several slots at once only if their words are this few.
-_MOST_WORDS_AT_ONCE = 24
-# By how much of their input outward tiles lead, beyond a whole line; and the longest lines that
-# then stay in the L2 cache.
-_LEAD_BYTES, _CACHED_LINE_BYTES = 2 << 20, 8 << 20
 
 
 def plan_scan(
     runtime: Runtime, program: ScanProgram, outward: ScanProgram | None, layout: ScanLayout
 ) -> Launch:
-    operands, length, lanes = stored_operands(program, outward), layout.axis.size, layout.lanes.size
+    operands, length = stored_operands(program, outward), layout.axis.size
     work = _work(program, outward, tuple(map(bool, layout.axis.strides)))
     setting = tuning.setting_for(work)
     batch, stack = split_batch(layout.batch, len(operands.arrays))
     tile = tiling.tile_in_order if program.sequential else tiling.tile
-    teams = tile(work, setting, stack.size, length, lanes)
-    steps = min(teams.cut.steps, length)
-    is_chained = length > steps and not program.sequential
-    states = _exchanged_states(program, outward)
+    teams = tile(work, setting, stack.size, length, layout.lanes.size)
+    slots = [_slot_bytes(scan) for scan in (program, outward) if scan]
 
     while True:
-        line_bytes = length * teams.lanes * work.position_bytes
-        goes_along = program.sequential or (bool(outward) and line_bytes <= _CACHED_LINE_BYTES)
-        dims = stack, layout.axis, layout.lanes
-        grid = Grid(batch, dims, (teams.stack, steps, teams.lanes), goes_along)
-        exchanges, images = _shared_memory(grid, operands, teams, states)
-        fits = images.end <= MOST_SHARED_BYTES and teams.threads <= launch_bounds(setting.registers)[0]
-        if fits:
+        extents = teams.stack, min(teams.cut.steps, length), teams.lanes
+        grid = Grid.of(batch, (stack, layout.axis, layout.lanes), extents)
+        # Shared memory holds the ticket, the states that warps exchange, and the images.
+        exchanged = teams.teams * teams.cut.warps if teams.cut.warps > 1 else 0
+        region = rounded_up(exchanged * max(2 * slot.total for slot in slots))
+        regions = 3 if program.order else len(slots)
+        images = place_images(grid, operands, teams.first_warp, PIECE + regions * region)
+        if images.end <= MOST_SHARED_BYTES and teams.threads <= launch_bounds(setting.registers)[0]:
             break
         if teams.stack * teams.lanes == 1:
             raise ValueError("the scan has too many arrays for a GPU's shared memory")
         teams = teams.halved()
 
-    state_words = [len(words.encode(state)) for state in states]
-    looks, tree, scratch_bytes = 0, struct.pack("3q", 0, 0, 0), 0
-    if is_chained:
-        is_narrow = teams.cut.width < WARP // 2 and 4 * max(state_words) <= _MOST_WORDS_AT_ONCE
-        looks = 4 if is_narrow else 1
-        tree, scratch_bytes = _tree(grid, looks * teams.cut.width, state_words)
-    blocks, lead = grid.tiles, 0
-    if program.sequential:
-        blocks //= grid.counts[AXIS]
-    elif outward and is_chained:
-        line = grid.counts[AXIS] * (1 if goes_along else grid.counts[LANE])
-        slack = _LEAD_BYTES // (steps * teams.lanes * work.position_bytes)
-        blocks, lead = 2 * blocks, min(line + slack, blocks)
-
+    steps = grid.counts[AXIS]
+    if program.sequential or steps == 1:
+        schedule = "IN_ORDER" if program.sequential else "SHORT"
+        chain = chains.unchained(grid._replace(groups=1))
+    else:
+        schedule = "LAGGED" if chains.is_lagged(steps, setting) else "CHAINED"
+        chain = chains.chain(grid, setting, extents[AXIS] * teams.lanes * work.position_bytes, slots)
+    longest_run = setting.longest_run if outward else 1
     variant = ScanVariant(
         program,
         outward,
-        "in_order" if program.sequential else "chained" if is_chained else "short",
+        schedule,
         len(batch),
         images.accesses,
-        looks,
         setting.chunk,
-        setting.longest_run if outward else 1,
+        longest_run,
         setting.registers,
     )
-    checked_blocks(max(blocks, grid.tiles))
-    constants = grid.packed() + teams.packed(exchanges) + tree + struct.pack("2I", grid.tiles, lead)
-    count = len(operands.arrays) + operands.scalars + is_chained
     scan = runtime.bind(
-        scan_kernel(variant), blocks, teams.threads, images.end, count, constants + images.packed
+        scan_kernel(variant),
+        checked_blocks(chain.blocks),
+        teams.threads,
+        images.end,
+        len(operands.arrays) + operands.scalars + bool(chain.scratch_bytes),
+        chain.grid.packed() + teams.packed(PIECE, region) + chain.packed + images.packed,
     )
-    if not is_chained:
+    if not chain.scratch_bytes:
         return Launch(scan)
-    clear = runtime.zeroing(scratch_bytes)
+    clear = runtime.zeroing(chain.scratch_bytes)
 
     def run(words: Sequence[int], stream: int) -> None:
         clear(words, stream)
         scan(words, stream)
 
-    return Launch(run, scratch_bytes)
+    return Launch(run, chain.scratch_bytes)
 
 
 @functools.cache
 def _work(program: ScanProgram, outward: ScanProgram | None, moves: Sequence[bool]) -> tuning.Work:
     """`moves` tells which operands vary along the axis."""
+    assert not (outward and (program.order or outward.order))
     operands, state = stored_operands(program, outward), program.identity()
     inputs = [s.itemsize for s, moving in zip(operands.inputs, moves, strict=False) if moving]
     sizes = list(inputs)
@@ -130,34 +107,7 @@ def _work(program: ScanProgram, outward: ScanProgram | None, moves: Sequence[boo
 
 
 @functools.cache
-def _exchanged_states(program: ScanProgram, outward: ScanProgram | None) -> tuple[State, State]:
-    """Of the kernel's two scans. The second may be empty."""
-    if outward:
-        assert not (program.order or outward.order)
-        return program.identity(), outward.identity()
-    return program.identity(), clamps_like(program, program.order) if program.order else ()
-
-
-def _shared_memory(
-    grid: Grid, operands: Operands, teams: Tiling, states: Sequence[State]
-) -> tuple[tuple[int, int], Images]:
-    """First the ticket, then the states that warps exchange, then the images."""
-    slots = teams.teams * (teams.cut.warps + 1) if teams.cut.warps > 1 else 0
-    first, second = (rounded_up(8 * len(state) * slots) for state in states)
-    images = place_images(grid, operands, teams.first_warp, PIECE + first + second)
-    return (PIECE, PIECE + first), images
-
-
-def _tree(grid: Grid, group: int, state_words: Sequence[int]) -> tuple[bytes, int]:
-    """The `Tree` of `look_back.cuh`, and the bytes of scratch memory."""
-    steps = level = grid.counts[AXIS]
-    slots = steps // group + 1 + steps
-    while level > group:
-        level = level // group + 1
-        slots += level
-    lines = grid.tiles // steps * grid.extents[LANE]
-    first, second = (8 * count * slots * lines for count in state_words)
-    tree = struct.pack(
-        "2q2I", _COUNTER_BYTES, _COUNTER_BYTES + first, slots, group.bit_length() - 1
-    )
-    return tree, _COUNTER_BYTES + first + second
+def _slot_bytes(program: ScanProgram) -> SlotBytes:
+    levels = clamps_like(program, program.order) if program.order else ()
+    total = 8 * len(words.encode(program.identity()))
+    return SlotBytes(total, total + 8 * len(words.encode(levels)))

@@ -55,11 +55,11 @@ class Tiling(NamedTuple):
             lanes = ceil_div(lanes, 2)
         return _tiling(self.cut, stack, lanes, self.teams)
 
-    def packed(self, exchanges: tuple[int, int]) -> bytes:
+    def packed(self, first_region: int, region_bytes: int) -> bytes:
         run, width, warps = self.cut
         rounds = ceil_div(self.stack * self.lanes, self.teams)
         numbers = (width.bit_length() - 1, run, *divisor(warps), *divisor(self.lanes))
-        return struct.pack("12I", *numbers, self.teams, rounds, *exchanges)
+        return struct.pack("12I", *numbers, self.teams, rounds, first_region, region_bytes)
 
 
 @functools.lru_cache(1024)

@@ -33,7 +33,18 @@ class Setting(NamedTuple):
     # How many elements of its run a thread reads at once.
     chunk: int = 8
     longest_run: int = 128
-    fewest: int = 4
+    fewest: int = 2
+    # The most tiles of a line whose totals are simply folded, and how many form a group otherwise.
+    most_folded: int = 32
+    group: int = 32
+    # How much is read between a group's totals and the making of its carries, and from then until
+    # their use. It must all stay in the L2 cache.
+    carry_lag_kib: int = 2048
+    result_lag_kib: int = 2048
+    # Lines that are folded go through together in bundles of this size. If one step of a bundle is
+    # `relay_kib` or more, each tile waits for its predecessor alone.
+    bundle_kib: int = 1 << 40
+    relay_kib: int = 2048
 
 
 def setting_for(work: Work) -> Setting:

@@ -43,3 +43,9 @@ struct Divisor {
 
 // Which ways an element may move a result.
 struct Moves { bool up, down; };
+
+// Seen from its end, a stretch may lead to a higher result only if something in it falls.
+DEVICE Moves backwards(Moves moves) { return {moves.down, moves.up}; }
+
+// False for a NaN.
+template <class T> DEVICE bool differ(T a, T b) { return a < b || a > b; }

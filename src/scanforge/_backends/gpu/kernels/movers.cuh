@@ -12,18 +12,20 @@ template <class Item, bool OUT> struct Mover {
   typedef typename Item::Part Part;
   static constexpr int PART = sizeof(Part);
 
-  static DEVICE void part(char* memory, int image) {
+  u64 policy;
+
+  DEVICE void part(char* memory, int image) {
     if constexpr (OUT) *(Part*)memory = *(Part*)shared_at(image);
-    else copy_async<Part>(image, memory);
+    else copy_async<Part>(image, memory, policy);
   }
 
-  static DEVICE void piece(char* memory, int image) {
+  DEVICE void piece(char* memory, int image) {
     if constexpr (OUT) store_once((Piece*)memory, *(Piece*)shared_at(image));
-    else copy_async<Piece>(image, memory);
+    else copy_async<Piece>(image, memory, policy);
   }
 
   // From the image of an input that is aligned otherwise than this output.
-  static DEVICE void shifted_piece(char* memory, int image) {
+  DEVICE void shifted_piece(char* memory, int image) {
     struct alignas(16) { Part part[16 / PART]; } parts;
 #pragma unroll
     for (int k = 0; k < 16 / PART; k++) parts.part[k] = ((Part*)shared_at(image))[k];
@@ -31,7 +33,7 @@ template <class Item, bool OUT> struct Mover {
   }
 
   // Pieces at equal distances, four at a time.
-  template <class Stride> static DEVICE void pieces(char* memory, Stride stride, int image, int pitch, int first, int end, int step) {
+  template <class Stride> DEVICE void pieces(char* memory, Stride stride, int image, int pitch, int first, int end, int step) {
 #pragma unroll 1
     for (; first + 3 * step < end; first += 4 * step) {
 #pragma unroll
@@ -42,7 +44,7 @@ template <class Item, bool OUT> struct Mover {
   }
 
   // Only what lies before the first whole piece and after the last goes part by part.
-  static DEVICE void flat(char* memory, int image, int bytes) {
+  DEVICE void flat(char* memory, int image, int bytes) {
     int head = least(-(int)(u64)memory & 15, bytes), tail = head + ((bytes - head) & -16);
     int first = head + 16 * threadIdx.x, step = 16 * blockDim.x;
     if (OUT && (image + head) & 15) {
@@ -59,9 +61,9 @@ template <class Item, bool OUT> struct Mover {
   }
 
   // `widths` are the pieces that a row spans at most: if it is aligned, and if not.
-  static DEVICE void rows(char* memory, int image, int count, int bytes, const Loop& loop, const Divisor (&widths)[2]) {
+  DEVICE void rows(char* memory, int image, int count, int bytes, const Loop& loop, const Divisor (&widths)[2]) {
     if ((((u64)memory | loop.stride | image | loop.pitch | bytes) & 15) || widths[0].by > blockDim.x)
-      return ragged_rows(memory, image, count, bytes, loop.stride, loop.pitch, widths[1]);
+      return ragged_rows(*this, memory, image, count, bytes, loop.stride, loop.pitch, widths[1]);
     // A thread keeps its place within the rows.
     u32 row = threadIdx.x, step = blockDim.x;
     int at = 16 * widths[0].split(row);
@@ -70,7 +72,7 @@ template <class Item, bool OUT> struct Mover {
       pieces(memory + row * loop.stride + at, step * loop.stride, image + row * loop.pitch + at, step * loop.pitch, row, count, step);
   }
 
-  static OUTLINED void ragged_rows(char* memory, int image, int count, int bytes, i64 stride, int pitch, Divisor width) {
+  static OUTLINED void ragged_rows(Mover mover, char* memory, int image, int count, int bytes, i64 stride, int pitch, Divisor width) {
     // Between the tile's first byte and its last, a read may take more than its row, if the image
     // has room for that.
     i64 reach = (count - 1) * stride, lowest = reach < 0 ? reach : 0, highest = (reach < 0 ? 0 : reach) + bytes;
@@ -84,18 +86,18 @@ template <class Item, bool OUT> struct Mover {
       i64 offset = row * stride + at;
       int to = image + row * pitch + at;
       if (overreads ? offset >= lowest && offset + 16 <= highest : at >= 0 && at + 16 <= bytes) {
-        if (OUT && to & 15) shifted_piece(memory + offset, to);
-        else piece(memory + offset, to);
+        if (OUT && to & 15) mover.shifted_piece(memory + offset, to);
+        else mover.piece(memory + offset, to);
       } else {
 #pragma unroll
         for (int next = 0; next < 16; next += PART)
-          if ((u32)(at + next) < (u32)bytes) part(memory + offset + next, to + next);
+          if ((u32)(at + next) < (u32)bytes) mover.part(memory + offset + next, to + next);
       }
     }
   }
 
   // Item by item, over three loops. `most` are the counts of the first two in a whole tile.
-  static DEVICE void scattered(char* memory, int image, u32 inner, u32 middle, u32 outer, const Loop (&loops)[3], const Divisor (&most)[2]) {
+  DEVICE void scattered(char* memory, int image, u32 inner, u32 middle, u32 outer, const Loop (&loops)[3], const Divisor (&most)[2]) {
     // Reads of one or two bytes wait for their data, so several go together.
     constexpr int AT_ONCE = !OUT && PART < 4 ? 8 : 1;
     u32 items = outer * most[1].by * most[0].by;

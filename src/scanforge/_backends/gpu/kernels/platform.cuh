@@ -61,8 +61,9 @@ DEVICE void store_coherent(u64* at, u64 word) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" :: "l"(at), "l"(word) : "memory");
 }
 DEVICE void pause_waiting() { if (PAUSE_NS) __nanosleep(PAUSE_NS); }
+DEVICE bool any_in_warp(bool own) { return __any_sync(~0u, own); }
 // A warp waits as one. Threads that leave such a loop apart do not meet again, and then take turns.
-DEVICE bool warp_must_wait(bool own) { return __any_sync(~0u, own); }
+DEVICE bool warp_must_wait(bool own) { return any_in_warp(own); }
 
 // Data that is touched once should not push anything else out of the L2 cache.
 DEVICE Piece load_once(const Piece* at) { return bits_as<Piece>(__ldcs((const uint4*)at)); }
@@ -128,15 +129,30 @@ DEVICE u32 shuffle_word(u32 word, int from) {
   return read_from_wavefront(word, (wavefront_lane() & -WARP) | (from & (WARP - 1)));
 }
 
+DEVICE bool any_in_warp(bool own) {
+  for (int bit = 1; bit < WARP; bit *= 2) own |= shuffle_word(own, threadIdx.x ^ bit);
+  return own;
+}
+
 #endif
 
 #if __CUDA_ARCH__ >= 800
 
+// What is read `again` should stay in the L2 cache, and what is not should make room.
+DEVICE u64 cache_policy(bool again) {
+  u64 keep, drop;
+  if (HINTS & 1) asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(keep));
+  else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(keep));
+  if (HINTS & 2) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(drop));
+  else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(drop));
+  return again ? keep : drop;
+}
+
 // Starts a copy to shared memory, which `await_copies` ends.
-template <class T> DEVICE void copy_async(int to, const char* from) {
+template <class T> DEVICE void copy_async(int to, const char* from, u64 policy) {
   u32 address = (u32)__cvta_generic_to_shared(shared_at(to));
   if constexpr (sizeof(T) == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(address), "l"(from) : "memory");
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" :: "r"(address), "l"(from), "l"(policy) : "memory");
   else if constexpr (sizeof(T) >= 4)
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(address), "l"(from), "n"(sizeof(T)) : "memory");
   else
@@ -151,7 +167,8 @@ DEVICE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" 
 
 #else
 
-template <class T> DEVICE void copy_async(int to, const char* from) { *(T*)shared_at(to) = *(const T*)from; }
+DEVICE u64 cache_policy(bool) { return 0; }
+template <class T> DEVICE void copy_async(int to, const char* from, u64) { *(T*)shared_at(to) = *(const T*)from; }
 DEVICE void await_copies() {}
 DEVICE u16 to_bfloat16(float x) { return round_to_bfloat16(x); }
 DEVICE float maximum(float a, float b) { return b > a || b != b ? b : a; }

@@ -37,7 +37,7 @@ template <class Scan> struct Run {
   template <class Op> DEVICE void end(const Op& op, const typename Op::State& state) const {
     if constexpr (Scan::LineOutputs::COUNT > 0 && !Op::OUTWARD) {
       bool is_last = Op::REVERSE ? place.axis == 0 : place.axis + count == tile.extent[AXIS];
-      if (count && is_last && tile.step == args.grid.steps.by - 1)
+      if (count && is_last && tile.step == args.grid.steps - 1)
         Scan::LineOutputs::write_line(args, tile, place, op.end(state, Scan::LineInputs::read_line(args, tile, place)));
     }
   }
@@ -126,29 +126,27 @@ template <class Scan> struct Run {
     }
   }
 
-  // The same, with results that follow one another from `level` and end on `last`, from which the
-  // next run goes on. `order.py` has the rule.
-  template <class Op, class Level>
-  DEVICE void write_in_order(const Op& op, const typename Op::State& before, Level level, Level last) const {
-    constexpr int CHUNK = Op::MONOTONE ? 1 : Scan::CHUNK, WAY = Op::REVERSE ? -1 : 1;
+  // The same, with results that follow one another from the carry's level to its last.
+  template <class Op> DEVICE void write_in_order(const Op& op, Carry<Op> carry) const {
     // The last elements that may raise the result, and lower it.
-    int last_rise = Op::CAN_FALL ? -count : count, last_fall = -count;
-    if constexpr (Op::CAN_FALL)
-      walk<Op::REVERSE, CHUNK, false>(nullptr, [&](const Inputs& inputs, const Passed&, int at) INLINED {
-        Moves moves = op.moves(inputs, last);
-        if (moves.up) last_rise = WAY * at;
-        if (moves.down) last_fall = WAY * at;
-      });
-    auto prefix = op.identity(), state = before;
-    walk<Op::REVERSE, CHUNK, false>(nullptr, [&](const Inputs& inputs, const Passed& other, int at) INLINED {
-      prefix = op.append(prefix, inputs, other);
-      state = op.combine(before, prefix);
-      // Seen backwards from `last`, a result may lie higher only if something later falls.
-      Moves back = {Op::CAN_FALL && WAY * at < last_fall, !Op::CAN_FALL || WAY * at < last_rise};
-      Level own = op.follow(last, op.level(state), back), previous = level;
-      level = op.follow(previous, own, op.moves(inputs, own));
-      put<Op>(at, nullptr, op.emit_levels(previous, level, state, inputs));
+    int last_rise = -1, last_fall = -1;
+#pragma unroll 1
+    for (int k = count - 1; k >= 0 && (last_rise < 0 || (Op::CAN_FALL && last_fall < 0)); k--) {
+      Moves moves = op.moves(read(Op::REVERSE ? count - 1 - k : k), carry.last);
+      if (moves.up) last_rise = most(last_rise, k);
+      if (moves.down) last_fall = most(last_fall, k);
+    }
+    auto prefix = op.identity(), state = carry.state;
+    int k = 0;
+    walk<Op::REVERSE, Op::MONOTONE ? 1 : Scan::CHUNK, false>(nullptr, [&](const Inputs& inputs, const Passed& other, int at) INLINED {
+      if constexpr (Op::HAS_SPARE_DIGITS) state = op.append(state, inputs, other);
+      else state = op.combine(carry.state, prefix = op.append(prefix, inputs, other));
+      auto previous = carry.level;
+      auto own = op.follow(carry.last, op.level(state), backwards({k < last_rise, Op::CAN_FALL && k < last_fall}));
+      carry.level = op.follow(previous, own, op.moves(inputs, own));
+      put<Op>(at, nullptr, op.emit_levels(previous, carry.level, state, inputs));
+      k++;
     });
-    end(op, op.settled(state, level));
+    end(op, op.settled(state, carry.level));
   }
 };

@@ -10,67 +10,67 @@ struct Teams {
   Divisor warps, lanes;
   // How many teams the block has, and how many lines of the tile each takes in turn.
   int count, rounds;
-  // Where in shared memory warps exchange states, for each of a kernel's two scans.
-  int exchange[2];
+  // Warps exchange states through shared memory. Each scan in a kernel has a region of its own.
+  int first_region, region_bytes;
 };
+
+// Folds of a team's totals: of the members before one, of those and itself, and of all.
+template <class Op> struct Folds { typename Op::State earlier, through, whole; };
 
 struct Member {
   int width, warps;
   // Which of the block's teams, which of the team's warps, and which of its threads in that warp.
   int team, warp, index;
+  int first_region, region_bytes;
 
-  DEVICE Member(const Teams& teams) : width(1 << teams.width_bits), warps(teams.warps.by) {
+  static DEVICE Member of(const Teams& teams) {
     u32 group = threadIdx.x / WARP, thread = threadIdx.x % WARP;
-    warp = teams.warps.split(group);
-    team = (group * WARP + thread) >> teams.width_bits;
-    index = thread & (width - 1);
+    int warp = teams.warps.split(group), width = 1 << teams.width_bits;
+    int team = (group * WARP + thread) >> teams.width_bits;
+    return {width, (int)teams.warps.by, team, warp, (int)thread & (width - 1), teams.first_region, teams.region_bytes};
   }
+
+  static DEVICE Member of_warp() { return {WARP, 1, 0, 0, (int)threadIdx.x % WARP}; }
 
   // Its place among the team's runs, in the order of memory.
   DEVICE int run() const { return warp * width + index; }
 
-  // Among the members in this warp: the fold of the states up to and with its own.
-  template <bool REVERSE, class Op> DEVICE typename Op::State scan_warp(const Op& op, typename Op::State state) const {
-    int rank = REVERSE ? width - 1 - index : index;
-#pragma unroll 1
-    for (int distance = 1; distance < width; distance *= 2) {
-      auto earlier = op.shuffled(state, threadIdx.x + (REVERSE ? distance : -distance));
-      if (rank >= distance) state = op.combine(earlier, state);
-    }
-    return state;
+  template <bool REVERSE> DEVICE bool is_last() const { return run() == (REVERSE ? 0 : warps * width - 1); }
+
+  // The state of the member with this index in this warp.
+  template <class Op> DEVICE typename Op::State from(const Op& op, const typename Op::State& state, int other) const {
+    return op.shuffled(state, threadIdx.x - index + other);
   }
 
-  template <bool REVERSE, class Op> DEVICE typename Op::State from_last(const Op& op, const typename Op::State& state) const {
-    return op.shuffled(state, REVERSE ? threadIdx.x - index : threadIdx.x | (width - 1));
-  }
+  // Whether it holds for any thread that shares a shuffle or a barrier with this one.
+  DEVICE bool any(bool own) const { return warps > 1 ? __syncthreads_or(own) : any_in_warp(own); }
 
-  // The state before this member's run, given each run's total. The team's last warp calls
-  // `carry_for(total of the tile)`, which returns the state before the tile.
-  template <class Op, class Carry>
-  DEVICE typename Op::State before(const Op& op, const typename Op::State& total, int exchange, Carry carry_for) const {
+  // Sklansky's scan: a block's total joins each prefix of the next block. So if rounding keeps the
+  // order of single combines, it keeps that of the folds, and an identity changes none.
+  // `whole` is right only if it is asked for.
+  template <bool REVERSE, bool WHOLE, class Op> DEVICE Folds<Op> scan(const Op& op, typename Op::State through, int region) const {
     typedef typename Op::State State;
-    constexpr bool REVERSE = Op::REVERSE;
-    int rank = REVERSE ? width - 1 - index : index, warp_rank = REVERSE ? warps - 1 - warp : warp;
-    State* slots = (State*)shared_at(exchange) + team * (warps + 1);
-
-    State through = scan_warp<REVERSE>(op, total), earlier = op.identity();
-    if (warps > 1) {
-      if (rank == width - 1) slots[warp_rank] = through;
-      __syncthreads();
+    int mirror = REVERSE ? width - 1 : 0, rank = index ^ mirror;
 #pragma unroll 1
-      for (int other = 0; other < warp_rank; other++) earlier = op.combine(earlier, slots[other]);
-      through = op.combine(earlier, through);
+    for (int size = 1; size < width; size *= 2) {
+      State block = from(op, through, ((rank & -size) - 1) ^ mirror);
+      if (rank & size) through = op.combine(block, through);
     }
-    State previous = op.shuffled(through, REVERSE ? threadIdx.x + 1 : threadIdx.x - 1);
-    if (rank) earlier = previous;
-
-    State carry = op.identity();
-    if (warp_rank == warps - 1) carry = carry_for(from_last<REVERSE>(op, through));
+    State earlier = op.identity(), whole = WHOLE ? from(op, through, (width - 1) ^ mirror) : earlier;
     if (warps > 1) {
-      if (warp_rank == warps - 1 && index == 0) slots[warps] = carry;
+      int warp_rank = REVERSE ? warps - 1 - warp : warp;
+      State* totals = (State*)shared_at(first_region + region * region_bytes) + team * warps;
+      if (rank == width - 1) totals[warp_rank] = through;
       __syncthreads();
-      carry = slots[warps];
+      whole = totals[0];
+#pragma unroll 1
+      for (int other = 1; other < (WHOLE ? warps : warp_rank); other++) {
+        if (WHOLE && other == warp_rank) earlier = whole;
+        whole = op.combine(whole, totals[other]);
+      }
+      if (warp_rank) through = op.combine(earlier = WHOLE ? earlier : whole, through);
     }
-    return op.combine(carry, earlier);
+    State previous = from(op, through, (rank - 1) ^ mirror);
+    return {rank ? previous : earlier, through, whole};
   }
 };

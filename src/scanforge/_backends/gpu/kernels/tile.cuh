@@ -8,9 +8,13 @@ enum { STACK, AXIS, LANE };
 struct Grid {
   i64 size[3];
   int extent[3];
-  // How many tiles there are along each dimension, fastest first. The lanes come twice, so that
-  // the host can choose whether neighbours along the axis or across it run together.
-  Divisor near_strips, steps, far_strips, stacks, batch[RANK];
+  // A strip is the tiles that share their lines, one for each step along the axis.
+  u32 strips, steps;
+  // What a tile's number counts, fastest first: its place in a group of steps, its strip within a
+  // bundle of strips, and its group.
+  Divisor places, bundle, groups;
+  // What a strip's number counts, fastest first.
+  Divisor across, stacks, batch[RANK];
 };
 
 // Strides are in memory and pitches in the image, both in bytes.
@@ -26,19 +30,19 @@ struct Tile {
   u32 batch[RANK];
   i64 origin[3];
   int extent[3];
-  // Its place in the order of the scan, and the number of its bundle of lines.
+  // Steps count in the order of the scan.
   u32 step, strip;
 
   DEVICE Tile(const Grid& grid, u32 number, bool reverse) {
-    u32 near = grid.near_strips.split(number);
-    step = grid.steps.split(number);
-    strip = number * grid.near_strips.by + near;
-    u32 lanes = grid.far_strips.split(number) + near, stack = grid.stacks.split(number);
+    step = grid.places.split(number);
+    strip = grid.bundle.split(number);
+    step += grid.groups.split(number) * grid.places.by;
+    number = strip += number * grid.bundle.by;
+    place(grid, AXIS, reverse ? grid.steps - 1 - step : step);
+    place(grid, LANE, grid.across.split(number));
+    place(grid, STACK, grid.stacks.split(number));
 #pragma unroll
     for (int d = 0; d < RANK; d++) batch[d] = d < RANK - 1 ? grid.batch[d].split(number) : number;
-    place(grid, STACK, stack);
-    place(grid, AXIS, reverse ? grid.steps.by - 1 - step : step);
-    place(grid, LANE, lanes);
   }
 
   DEVICE void place(const Grid& grid, int dim, u32 index) {
@@ -98,18 +102,18 @@ struct Array {
     return *(Item*)(memory(args, tile) + place.stack * stride[STACK] + place.lane * stride[LANE]);
   }
 
-  template <bool OUT, class Args> static DEVICE void move(const Args& args, const Tile& tile) {
+  template <bool OUT, class Args> static DEVICE void move(const Args& args, const Tile& tile, u64 policy) {
     const View& view = args.views[VIEW];
-    typedef Mover<Item, OUT> Mover;
+    Mover<Item, OUT> mover = {policy};
     char* first = memory(args, tile);
     int inner = tile.count(view.inner), middle = tile.count(view.middle);
     if constexpr (MOTION == FLAT) {
-      Mover::flat(first, image(args, tile), inner * sizeof(Item));
+      mover.flat(first, image(args, tile), inner * sizeof(Item));
     } else if constexpr (MOTION == ROWS) {
-      Mover::rows(first, image(args, tile), middle, inner * sizeof(Item), view.middle, view.divisors);
+      mover.rows(first, image(args, tile), middle, inner * sizeof(Item), view.middle, view.divisors);
     } else {
       Loop loops[] = {view.inner, view.middle, view.outer};
-      Mover::scattered(first, image(args, tile), inner, middle, tile.count(view.outer), loops, view.divisors);
+      mover.scattered(first, image(args, tile), inner, middle, tile.count(view.outer), loops, view.divisors);
     }
   }
 };
@@ -123,17 +127,17 @@ template <class... A> struct Arrays {
   template <class One> struct Offset { int bytes; };
   struct Offsets : Offset<A>... {};
 
-  template <class Args> static DEVICE void request(const Args& args, const Tile& tile) {
-    (A::template move<false>(args, tile), ...);
+  template <class Args> static DEVICE void request(const Args& args, const Tile& tile, bool again) {
+    (A::template move<false>(args, tile, cache_policy(again)), ...);
   }
   template <class Args> static DEVICE void fetch(const Args& args, const Tile& tile) {
-    request(args, tile);
+    request(args, tile, false);
     await_copies();
     __syncthreads();
   }
   template <class Args> static DEVICE void send(const Args& args, const Tile& tile) {
     __syncthreads();
-    (A::template move<true>(args, tile), ...);
+    (A::template move<true>(args, tile, 0), ...);
   }
   template <class Args> static DEVICE Offsets offsets(const Args& args, const Tile& tile, Place place) {
     return {{computed_once(A::offset(args, tile, place))}...};

@@ -1,0 +1,69 @@
+// What a stretch of a line needs from outside, and how a team hands that on to its parts.
+//
+// The results of an ORDERED operator follow one another, by the rule in `order.py`. For that, the
+// results at a stretch's two ends are fixed from outside, and each stretch keeps between them.
+
+template <class Op> struct Carry {
+  typedef typename Op::State State;
+  typedef typename Op::Level Level;
+
+  State state;
+  // The result before the stretch, and the one that it must end on. A NaN binds nothing.
+  Level level, last;
+
+  static DEVICE Carry starting(const Op& op, const State& state) {
+    if constexpr (Op::ORDERED) return {state, op.level(state), (Level)bits_as<float>(0x7fc00000u)};
+    else return {state};
+  }
+
+  // With the end that a stretch of this total has, when nothing later is known.
+  DEVICE Carry over(const Op& op, const State& total) const {
+    if constexpr (Op::ORDERED) {
+      Level end = op.level(op.combine(state, total));
+      return {state, level, op.follow(level, end, op.moves(total, end))};
+    } else {
+      return *this;
+    }
+  }
+
+  // For the stretch after one whose end `over` has fixed.
+  DEVICE Carry next(const Op& op, const State& total) const { return {op.combine(state, total), last, last}; }
+};
+
+// Which ways any of some elements may move a result.
+struct AnyMove {
+  typedef u32 State;
+  DEVICE State identity() const { return 0; }
+  DEVICE State combine(State a, State b) const { return a | b; }
+  DEVICE State shuffled(State state, int from) const { return shuffle(state, from); }
+};
+
+// Each member's carry, from the team's. Only a PINNED team has an end to keep to.
+template <bool REVERSE, bool PINNED, class Op>
+DEVICE Carry<Op> spread(const Op& op, const Member& member, const Carry<Op>& outer, const typename Op::State& total, const Folds<Op>& folds) {
+  Carry<Op> own = {op.combine(outer.state, folds.earlier)};
+  if constexpr (Op::ORDERED) {
+    own.last = op.level(op.combine(outer.state, folds.through));
+    bool needs_following = true;
+    if constexpr (Op::MONOTONE) {
+      // The ends are in order as they are. Nearly always they also meet those given from outside.
+      own.level = op.level(own.state);
+      needs_following = differ(outer.level, op.level(outer.state));
+      if constexpr (PINNED) needs_following |= differ(outer.last, op.level(op.combine(outer.state, folds.whole)));
+      if (!member.any(needs_following)) return own;
+    }
+    auto end = own.last;
+    Moves moves = op.moves(total, end);
+    if constexpr (PINNED) {
+      u32 later = member.scan<!REVERSE, false>(AnyMove{}, moves.up | moves.down << 1, 1).earlier;
+      end = op.follow(outer.last, end, backwards({bool(later & 1), bool(later & 2)}));
+    }
+    typename Op::Clamps clamps = {op.args};
+    auto composed = member.scan<REVERSE, false>(clamps, op.clamp(end, moves), 2);
+    if (needs_following) {
+      own.level = clamps.combine({outer.level, outer.level}, composed.earlier).p0;
+      own.last = clamps.combine({outer.level, outer.level}, composed.through).p0;
+    }
+  }
+  return own;
+}
