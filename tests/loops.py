@@ -1,9 +1,13 @@
 """Plain loops that are fast enough for 10^7 steps, and the promise that scans are held to."""
 
+from math import inf, nan
+
 import ml_dtypes
 import numpy as np
 import scipy.signal
 from reference import quietly
+
+LINES = 150
 
 
 def state_type(dtype):
@@ -27,6 +31,25 @@ def loop(a, b, initial=0):
     for t in range(len(b)):
         result[t] = h = a[t] * h + b[t]
     return result
+
+
+def with_infinite_gates(dtype, steps):
+    """Gates and terms, with a line in each column. Finite states are small whole numbers."""
+    rng = np.random.default_rng(0)
+    shape = steps, LINES
+    a = rng.choice([1.0, -1.0], shape)
+    b = rng.choice([0.0, 1.0, -1.0], shape, p=[0.98, 0.01, 0.01])
+    for line in range(LINES):
+        first = line if line < 40 else rng.integers(steps)
+        a[rng.integers(first + 1), line] = 0
+        a[first, line] = rng.choice([inf, -inf])
+        for _ in range(line % 4):
+            place = min(first + rng.integers(rng.choice([3, 50, steps])), steps - 1)
+            if rng.random() < 0.6:
+                a[place, line] = rng.choice([inf, -inf, inf, -inf, 0, nan])
+            else:
+                b[place, line] = rng.choice([inf, -inf])
+    return a.astype(dtype), b.astype(dtype)
 
 
 def assert_near_the_loop(result, looped, exact):

@@ -5,32 +5,11 @@ from math import inf, nan
 import dask.array as da
 import numpy as np
 import pytest
-from loops import loop, state_type
+from loops import LINES, loop, state_type, with_infinite_gates
 from reference import assert_equal
 from targets import cpu_only, interpreted
 
 import scanforge as sf
-
-STEPS, LINES = 9001, 150
-
-
-def operands(dtype, steps=STEPS):
-    """A line for each column. Its finite states are small whole numbers, and often 0."""
-    rng = np.random.default_rng(0)
-    shape = steps, LINES
-    a = rng.choice([1.0, -1.0], shape)
-    b = rng.choice([0.0, 1.0, -1.0], shape, p=[0.98, 0.01, 0.01])
-    for line in range(LINES):
-        first = line if line < 40 else rng.integers(steps)
-        a[rng.integers(first + 1), line] = 0
-        a[first, line] = rng.choice([inf, -inf])
-        for _ in range(line % 4):
-            place = min(first + rng.integers(rng.choice([3, 50, steps])), steps - 1)
-            if rng.random() < 0.6:
-                a[place, line] = rng.choice([inf, -inf, inf, -inf, 0, nan])
-            else:
-                b[place, line] = rng.choice([inf, -inf])
-    return a.astype(dtype), b.astype(dtype)
 
 
 def looped(a, b, initial=0):
@@ -41,7 +20,7 @@ def looped(a, b, initial=0):
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 @pytest.mark.parametrize("dtype", [cpu_only("bfloat16"), interpreted("float32"), "float64"])
 def test_at_many_positions(kernel_target, dtype, layout):
-    a, b = operands(dtype)
+    a, b = with_infinite_gates(dtype, 9001)
     expected = looped(a, b)
     assert {"inf", "-inf", "nan"} <= {str(float(x)) for x in expected[-1]}
     if layout == "rows":
@@ -68,7 +47,7 @@ def test_in_a_line_that_threads_share(kernel_target, place, set_threads):
 
 @pytest.mark.parametrize("dtype", ["float32", cpu_only("float64")])
 def test_a_log_gate_that_overflows(kernel_target, dtype):
-    a, b = operands(dtype, 700)
+    a, b = with_infinite_gates(dtype, 700)
     a = np.abs(a)
     logarithms = np.select(
         [a == 0, a == 1, a == inf], [-800, 0, 800 if dtype == "float64" else 90], nan
@@ -86,7 +65,7 @@ def test_a_state_that_has_underflowed_counts_as_zero(kernel_target):
 
 @pytest.mark.cpu_only
 def test_the_parts_of_complex_terms_under_real_gates(kernel_target):
-    a, b = operands("float32", 700)
+    a, b = with_infinite_gates("float32", 700)
     terms = np.stack([b, b[:, ::-1]], -1).view("complex64")[..., 0]
     result = kernel_target.run(sf.linear_recurrence, a.T.copy(), terms.T.copy(), 1).T
     assert_equal(result.real, looped(a, terms.real))
@@ -94,7 +73,7 @@ def test_the_parts_of_complex_terms_under_real_gates(kernel_target):
 
 
 def test_in_reversed_segments_with_a_mask(kernel_target):
-    a, b = operands("float32", 700)
+    a, b = with_infinite_gates("float32", 700)
     mask = np.random.default_rng(1).random(a.shape) < 0.9
     expected = looped(np.where(mask, a, 1), np.where(mask, b, 0), initial=2)
     a, b, mask, expected = (x.T.ravel()[::-1].copy() for x in (a, b, mask, expected))
@@ -104,7 +83,7 @@ def test_in_reversed_segments_with_a_mask(kernel_target):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_across_chunks(dtype):
-    a, b = operands(dtype, 700)
+    a, b = with_infinite_gates(dtype, 700)
     chunks = ((1, 1, 1, 30, 0, 167, 250, 249, 1), LINES)
     lazy = sf.linear_recurrence(da.from_array(a, chunks), da.from_array(b, chunks), 0)
     assert_equal(lazy.compute(), looped(a, b))

@@ -6,14 +6,29 @@ from fractions import Fraction
 import dask.array as da
 import mpmath
 import numpy as np
+import process_group
 import pytest
-from loops import assert_near_the_loop, constant_gate_loop, exact_type, state_type
-from reference import sample
+import torch
+import torch.distributed as dist
+from loops import (
+    assert_near_the_loop,
+    constant_gate_loop,
+    exact_type,
+    loop,
+    state_type,
+    with_infinite_gates,
+)
+from reference import assert_equal, sample
 from targets import cpu_only, interpreted
 
 import scanforge as sf
 
-STEPS = [100_003, pytest.param(10**7, marks=pytest.mark.slow)]
+
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
+STEPS = [100_003, slow(10**7)]
 LAYOUTS = ["row", "column"]
 PHASES = [2 * math.pi * 440 / 48000, 0.1, 2]
 
@@ -137,7 +152,7 @@ def test_a_log_gate_is_zero_or_infinite_where_its_exponential_is(kernel_target, 
 
 @pytest.mark.parametrize("steps", STEPS)
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", ["float32", cpu_only("float64"), cpu_only("complex64")])
+@pytest.mark.parametrize("dtype", ["float32", slow("float64"), slow("complex64")])
 def test_the_derivatives_of_a_constant_gate(torch_target, dtype, layout, steps):
     gate, terms = hard_gates(steps, dtype)[0], impulse(steps, dtype)
     states = both_loops(gate, terms)
@@ -179,15 +194,45 @@ def test_the_gradient_through_tiny_log_gates_decays(torch_target, steps):
     assert_near_the_loop(pulled[::-1], exact, exact)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("dtype", ["float32", slow("float64"), slow("complex64")])
 def test_across_chunks(dtype):
     steps = STEPS[0]
     gate, terms = hard_gates(steps, dtype)[0], impulse(steps, dtype)
-    lazy = sf.linear_recurrence(gate.item(), da.from_array(terms, 3001))
+    lazy = sf.linear_recurrence(gate.item(), da.from_array(terms, 10_001))
     assert_near_the_loop(lazy.compute(), *both_loops(gate, terms))
     x = np.full(steps, gate)
-    lazy = sf.cumprod(da.from_array(x, 3001))
+    lazy = sf.cumprod(da.from_array(x, 10_001))
     assert_near_the_loop(lazy.compute(), np.cumprod(x), np.cumprod(x, dtype=exact_type(dtype)))
+
+
+def on_rank_scan(scan, operands, options):
+    size, rank = dist.get_world_size(), dist.get_rank()
+    shards = (torch.tensor(np.array_split(x, size, -1)[rank]) for x in operands)
+    return getattr(sf.distributed, scan)(*shards, axis=-1, **options).numpy()
+
+
+@pytest.mark.slow
+def test_across_ranks(tmp_path):
+    with process_group.started(3, tmp_path) as group:
+
+        def scanned(scan, *operands, **options):
+            return np.concatenate(group.run(on_rank_scan, scan, operands, options), -1)
+
+        steps = STEPS[0]
+        for dtype in "float32", "float64", "complex64":
+            x, terms = np.full(steps, hard_gates(steps, dtype)[0]), impulse(steps, dtype)
+            assert_near_the_loop(scanned("linear_recurrence", x, terms), *both_loops(x[0], terms))
+            loops = np.cumprod(x), np.cumprod(x, dtype=exact_type(dtype))
+            assert_near_the_loop(scanned("cumprod", x), *loops)
+
+        a, terms = np.full(steps, -1e-8, "float32"), impulse(steps, "float32")
+        _, exact = both_loops_of_logarithm(a[0], terms)
+        assert_near_the_loop(scanned("linear_recurrence", a, terms, log_a=True), exact, exact)
+
+        assert_sum_is_nearly_exact(scanned("cumsum", cancelling_terms()), cancelling_terms())
+
+        a, b = with_infinite_gates("float32", 700)
+        assert_equal(scanned("linear_recurrence", a.T, b.T).T, loop(a, b))
 
 
 def assert_sum_is_nearly_exact(result, x):
