@@ -151,8 +151,10 @@ DEVICE u64 cache_policy(bool again) {
 // Starts a copy to shared memory, which `await_copies` ends.
 template <class T> DEVICE void copy_async(int to, const char* from, u64 policy) {
   u32 address = (u32)__cvta_generic_to_shared(shared_at(to));
+  // The mask changes nothing. If the address ends in a sum, CUDA 13's assembler may fold that into
+  // the copy, over the policy, and so make an illegal instruction.
   if constexpr (sizeof(T) == 16)
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" :: "r"(address), "l"(from), "l"(policy) : "memory");
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" :: "r"(address & -16), "l"(from), "l"(policy) : "memory");
   else if constexpr (sizeof(T) >= 4)
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(address), "l"(from), "n"(sizeof(T)) : "memory");
   else
