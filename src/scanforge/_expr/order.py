@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from scanforge._expr.graph import State, Value, where
+from scanforge._expr.overrides import overridable
 
 
 class Moves(NamedTuple):
@@ -29,6 +30,11 @@ class Order(ABC):
 
         The prefixes are then those of a left fold. Only the stretches' ends need following.
         """
+        return False
+
+    @property
+    def is_monotone_by_element(self) -> bool:
+        """The same, where the elements are combined with the carry one after the other."""
         return False
 
     @property
@@ -54,6 +60,7 @@ def strays(previous: Value, level: Value, moves: Moves) -> Value:
     return (~moves.up & (level > previous)) | (~moves.down & (level < previous))
 
 
+@overridable
 def follow(previous: Value, level: Value, moves: Moves) -> Value:
     return where(strays(previous, level, moves), previous, level)
 

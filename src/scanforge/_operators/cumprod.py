@@ -46,13 +46,12 @@ class ScaledOperator(ScanOperator):
 
 
 class Product(ScaledOperator, Order):
+    # For pairs too: a factor other than 1 moves the product by far more than a pair's rounding.
+    is_monotone = is_monotone_by_element = True
+
     @property
     def order(self) -> Order | None:
         return self if self.dtype.kind == "float" else None
-
-    @property
-    def is_monotone(self) -> bool:
-        return self.dtype.bits < 64
 
     def identity(self) -> State:
         return Scaled.of(Wide.one(self.state_type)).parts

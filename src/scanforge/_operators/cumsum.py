@@ -17,6 +17,10 @@ from scanforge._operators.scan import ScanOperator
 class Sum(ScanOperator, Order):
     """A sum in double precision has no wider type, so each part of its state is a `Pair`."""
 
+    # For pairs too: the low part rounds by no more than the error that it takes up, and that is no
+    # larger than the term.
+    is_monotone_by_element = True
+
     @property
     def is_monotone(self) -> bool:
         return not self._has_pairs

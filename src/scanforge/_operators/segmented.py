@@ -101,6 +101,10 @@ class _SegmentedOrder(Order):
         return self.inner.is_monotone
 
     @property
+    def is_monotone_by_element(self) -> bool:
+        return self.inner.is_monotone_by_element
+
+    @property
     def never_falls(self) -> bool:
         return self.inner.never_falls
 

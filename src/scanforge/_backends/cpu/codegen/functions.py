@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from scanforge._backends.cpu.target import Target
 from scanforge._dtypes import FLOAT32, INT32
-from scanforge._expr import elementary, exact, polynomials
+from scanforge._expr import elementary, exact, order, polynomials
 from scanforge._expr.elementary import bias, bits_of, smallest_normal
 from scanforge._expr.graph import Value, const, fma, isnan, where
 from scanforge._expr.overrides import Overrides
@@ -22,6 +22,7 @@ def overrides(target: Target) -> Overrides:
         elementary.horner: _horner,
         elementary.closeness: functools.partial(_closeness, target),
         elementary.maximum: _maximum,
+        order.follow: _follow,
         elementary.binary_exponent: _binary_exponent,
         **({} if target.has_fma else {exact.product_error: _product_error}),
     }
@@ -57,6 +58,12 @@ def _maximum(a: Value, b: Value) -> Value:
     """The instruction returns `b` if either is NaN, and a word of ones is a NaN."""
     word = a.type.unsigned
     return (where(a > b, a, b).bitcast(word) | where(isnan(a), const(-1, word), 0)).bitcast(a.type)
+
+
+def _follow(previous: Value, level: Value, moves: order.Moves) -> Value:
+    """By a minimum and a maximum. To join masks of several registers, LLVM would pack them."""
+    level = where(moves.up, level, where(previous < level, previous, level))
+    return where(moves.down, level, where(previous > level, previous, level))
 
 
 def _binary_exponent(x: Value) -> tuple[Value, Value] | None:

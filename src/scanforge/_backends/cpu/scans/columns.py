@@ -60,8 +60,9 @@ class Columns(Schedule):
             stop = first + 1 if band == 1 else chunk.size.at_most(first + band)
             step = code.variable(first)
             trail = Trail(follower, offset) if follower and not strays else None
+            is_astray = strays.among(offset) if strays else None
             rows = _Band(
-                group, chunk, inputs, outputs, lane, extent, offset, prefix, step, trail, strays
+                group, chunk, inputs, outputs, lane, extent, offset, prefix, step, trail, is_astray
             )
             if has_products(program):
                 rows.advance_plainly(stop)
@@ -132,9 +133,9 @@ class _Band(NamedTuple):
     offset: Word
     prefix: StateVariable
     step: Variable
-    # If the results are in order, one of these: to follow all, or only those that need it.
+    # If the results keep their order, one of these: to follow always, or whether it is needed.
     trail: Trail | None
-    strays: _Strays | None
+    is_astray: Word | None
 
     def advance(self, stop: Word) -> None:
         group, program = self.group, self.group.program
@@ -208,10 +209,10 @@ class _Band(NamedTuple):
             spot.store(self.outputs, trail.emit(before, after, elements))
             trail.close()
 
-        if self.strays:
-            group.code.either(~self.strays.among(self.offset), plainly, in_order)
-        else:
+        if self.is_astray is None:
             plainly()
+        else:
+            group.code.either(~self.is_astray, plainly, in_order)
 
 
 def _state_after(group: Group, chunk: Chunk, offset: Word) -> State:

@@ -116,6 +116,10 @@ class _SignFlagsOrder(Order):
         return self._inner.is_monotone
 
     @property
+    def is_monotone_by_element(self) -> bool:
+        return self._inner.is_monotone_by_element
+
+    @property
     def never_falls(self) -> bool:
         return self._inner.never_falls
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.states import load_state, store_state
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
-from scanforge._expr.graph import Value, const, where
+from scanforge._expr.graph import Value, const, is_constant, where
 from scanforge._expr.order import Moves, Order, follow, settled
 from scanforge._expr.program import Element, ScanProgram, State
 
@@ -31,8 +31,11 @@ class Clamp(NamedTuple):
     def then(self, level: Value, moves: Moves) -> Clamp:
         """With one more element."""
         lowest, highest = (follow(end, level, moves) for end in self)
-        has_no_ceiling = moves.down.op == "const" and not moves.down.attr
-        return Clamp(lowest, level.like(inf) if has_no_ceiling else highest)
+        return Clamp(lowest, level.like(inf) if is_constant(moves.down, False) else highest)
+
+    def like(self, ends: State) -> Clamp:
+        """Ends that have been through memory or shuffles, with a constant one as such again."""
+        return Clamp(ends[0], self.highest if self.highest.op == "const" else ends[1])
 
     def apply(self, level: Value) -> Value:
         """Two instructions, which give NaN if the stretch ends in it."""

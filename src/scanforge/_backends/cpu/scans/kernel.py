@@ -76,7 +76,10 @@ class _KernelWriter:
             Window(code, storage, access, self.scratch, corner, i in self.variant.repeated)
             for i, (storage, access, corner) in enumerate(described)
         )
-        lines, order, levels = self.schedule.lines, self.program.order, self.scratch + plan.levels
+        lines, follower = self.schedule.lines, None
+        if order := self.program.order:
+            row = self.scratch + plan.levels
+            follower = Follower(code, self.program, order, row, row + plan.slot_bytes)
         return Group(
             code,
             self.program,
@@ -89,8 +92,7 @@ class _KernelWriter:
             band_rows=1 if self.variant.is_wide else plan.band_rows,
             lookaheads=self.lookaheads,
             overlaps=self.variant.overlaps,
-            follower=order
-            and Follower(code, self.program, order, levels, levels + plan.slot_bytes),
+            follower=follower,
         )
 
     def _stack(self, group: Group, offset: Word) -> carries.CarryStack:

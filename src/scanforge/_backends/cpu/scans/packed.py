@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from scanforge._backends.cpu import tuning, windows
 from scanforge._backends.cpu.codegen.dealing import Deal
-from scanforge._backends.cpu.codegen.ir import Integer, Word
+from scanforge._backends.cpu.codegen.ir import Integer
 from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
@@ -19,9 +19,9 @@ from scanforge._backends.cpu.scans import products
 from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Combiner
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
-from scanforge._backends.cpu.scans.seating import Seating
+from scanforge._backends.cpu.scans.seating import Seating, Seats, Written
 from scanforge._backends.cpu.windows import Spot
-from scanforge._expr.program import Element, State, Storage
+from scanforge._expr.program import State, Storage
 
 T = TypeVar("T", bound=Integer)
 
@@ -71,56 +71,79 @@ class Packed(Schedule):
         deal = Deal(depth, self.lines)
         # Vectors and seats lie as in memory, so a reversed scan needs no further shuffle.
         direction = -1 if program.reverse else 1
-        starts = range(0, self.seats * self.lines, self.lines)[::direction]
-        seats = [range(start, start + self.lines) for start in starts]
-        last_seat = [seats[-1][lane % self.lines] for lane in range(self.width)]
-        seat_before = [*range(self.width, 2 * self.width)]
-        for earlier_seat, seat in itertools.pairwise(seats):
-            seat_before[seat.start : seat.stop] = earlier_seat
+        seats = self._seats(direction)
 
         carry = program.identity() if chunk.carry is None else group.load(chunk.carry)
         total, base = StateVariable(code, program.identity()), StateVariable(code, carry)
         latest = [StateVariable(code, program.identity()) for _ in range(depth)]
+        follower = None if chunk.carry is None else group.follower
+        seating = None if follower is None else Seating(group, follower, seats)
+        is_checked = follower is not None and follower.order.is_monotone_by_element
+        # For products, an element is cheaper to apply than a prefix.
+        by_element = has_products(program) or bool(
+            follower and is_checked and not follower.order.is_monotone
+        )
 
-        follower = group.follower if chunk.carry is not None else None
-        seating = follower and Seating(group, seats, seat_before, last_seat, depth)
-
-        def load(spot: Spot) -> list[Sequence[Element]]:
-            return spot.load_dealt(inputs, deal)[::direction]
-
-        def store(spot: Spot, results: Sequence[Sequence[Element]]) -> None:
-            spot.store_dealt(outputs, deal, results[::direction])
+        def extended(
+            combiner: Combiner, entering: State, lifted: Sequence[State], prefixes: Sequence[State]
+        ) -> list[State]:
+            if by_element:
+                return [*itertools.accumulate(lifted, combiner.extend, initial=entering)][1:]
+            return [combiner.extend(entering, prefix) for prefix in prefixes]
 
         def step(spot: Spot, combiner: Combiner) -> list[State]:
-            """The next total and base, the state after each vector, and each one's outputs.
-
-            If those are to be in order, what `seating` needs takes their place.
-            """
-            elements = load(spot)
-            *partial, whole = combiner.fold(lifted := [*map(program.lift, elements)])
-            scanned = scan_lanes(group, combiner.join, whole, seats)
-            last = code.permute(scanned, last_seat)
+            """The next total and base, two states for the check, and a flat `Written`."""
+            elements = spot.load_dealt(inputs, deal)[::direction]
+            prefixes = combiner.fold(lifted := [*map(program.lift, elements)])
+            scanned = scan_lanes(group, combiner.join, prefixes[-1], seats.each)
+            last = code.permute(scanned, seats.last)
             next_total = combiner.link(total.get(), last)
             if chunk.carry is None:
                 return [next_total]
             # A product's error grows with every factor anyway, and `last` has no exponent to apply.
             links = (base.get(), last) if has_products(program) else (carry, next_total)
             leaving = combiner.extend(start := base.get(), scanned)
-            shifted = code.permute(leaving, seat_before, start)
+            shifted = code.permute(leaving, seats.before, start)
             # What `leaving` shares with the base is the same in every seat.
             entering = tuple(
                 a if a is b else c for a, b, c in zip(start, leaving, shifted, strict=True)
             )
-            if has_products(program):  # an element is cheaper to apply than a prefix
-                states = [*itertools.accumulate(lifted, combiner.extend, initial=entering)]
-            else:
-                states = [entering, *(combiner.extend(entering, p) for p in (*partial, whole))]
             # A seat whose results all come the same way is in order by itself.
-            if not (follower and follower.order.is_monotone):
-                states[-1] = leaving
-            results = map(program.emit, states, states[1:], elements)
-            rest = seating.survey(states, elements) if seating else itertools.chain(*results)
-            return [next_total, combiner.link(*links), *states[1:], *rest]
+            own = slice(None if is_checked else -1)
+            states = [entering, *extended(combiner, entering, lifted[own], prefixes[own])]
+            states += [] if is_checked else [leaving]
+            written = Written(states[1:], [*map(program.emit, states, states[1:], elements)])
+            if seating and not is_checked:
+                written = seating.follow(states[1:], elements)
+            check = seating.check(entering, states[-1]) if seating and is_checked else ()
+            flat = [*written.states, *itertools.chain(*written.outputs)]
+            return [next_total, combiner.link(*links), entering, check, *flat]
+
+        def write(spot: Spot, written: Written) -> None:
+            for variable, state in zip(latest, written.states, strict=True):
+                variable.set(state)
+            spot.store_dealt(outputs, deal, written.outputs[::direction])
+
+        def finish(spot: Spot, entering: State, check: State, *flat: State) -> None:
+            results, count = flat[depth:], len(outputs)
+            by_vector = [results[i * count : (i + 1) * count] for i in range(depth)]
+            written = Written(flat[:depth], by_vector)
+            if not (seating and is_checked):
+                write(spot, written)
+                return
+
+            def as_it_is() -> None:
+                write(spot, written)
+                seating.advance(check[1])
+
+            def followed() -> None:
+                code.forget_memory()  # starting over leaves the usual path its registers
+                elements = spot.load_dealt(inputs, deal)[::direction]
+                lifted, careful = [*map(program.lift, elements)], Combiner(program)
+                states = extended(careful, entering, lifted, careful.fold(lifted))
+                write(spot, seating.follow(states, elements))
+
+            code.either(code.all_signs(check[0]), as_it_is, followed)
 
         with (
             windows.opened(inputs, outputs, *self._oriented((chunk.size, self.lines))),
@@ -132,27 +155,26 @@ class Packed(Schedule):
             extent = Extent(left * self.lines, self.step_size * self.lines, program.reverse)
             spot = Spot(0, lowest * self.lines, extent)
             found = products.compute(code, program, functools.partial(step, spot))
-            for variable, state in zip([total, base, *latest], found, strict=False):
-                variable.set(state)
-            states, rest = found[2 : 2 + depth], found[2 + depth :]
-            if seating:
-                moving = (functools.partial(move, spot) for move in (load, store))
-                seating.write(states, rest, *moving)
-            elif count := len(outputs):
-                store(spot, [rest[i : i + count] for i in range(0, len(rest), count)])
+            total.set(found[0])
+            if chunk.carry is not None:
+                base.set(found[1])
+                finish(spot, *found[2:])
         store_state(code, chunk.total, total.get())
         if seating:
             seating.close()
 
         position = (chunk.size - 1) % self.step_size
         vector, rank = position % depth, position // depth
-        lane = rank * (direction * self.lines) + seats[0].start
+        lane = rank * (direction * self.lines) + seats.each[0][0]
+        return lambda _: group.extract([variable.get() for variable in latest], vector, lane)
 
-        def finals(_: Word) -> State:
-            states = [variable.get() for variable in latest]
-            return group.extract(seating.settled(states) if seating else states, vector, lane)
-
-        return finals
+    def _seats(self, direction: int) -> Seats:
+        starts = range(0, self.seats * self.lines, self.lines)[::direction]
+        each = [range(start, start + self.lines) for start in starts]
+        before = [*range(self.width, 2 * self.width)]
+        for earlier, seat in itertools.pairwise(each):
+            before[seat.start : seat.stop] = earlier
+        return Seats(each, before, [each[-1][lane % self.lines] for lane in range(self.width)])
 
     def _oriented(self, pair: tuple[T, T]) -> tuple[T, T]:
         """From (axis, lines) to a window's (rows, lanes): a single line is one long row."""

@@ -67,7 +67,7 @@ class Runs(Schedule):
 
         earlier_runs = code.permute(totals, [width, *range(width - 1)], program.identity())
         carries = program.combine(group.load(chunk.carry), earlier_runs)
-        state_after = walk.state_after
+        state_after: Callable[[Word], State] = walk.state_after
         if group.follower:
             state_after = _write_in_order(group, walk, carries, inputs, outputs)
         else:
@@ -92,24 +92,22 @@ def _write_in_order(
         moves = follower.moves(Spot(step, 0, everything).load(inputs), level)
         clamp = Clamp(*running.get()).then(level, moves)
         running.set(clamp)
-        # Only the ends that are not constant take the way through memory.
-        clamps.set(step, clamp[: 1 + (clamp.highest.op != "const")])
-
-    def kept(ends: State) -> Clamp:
-        return Clamp(ends[0], loose.highest if clamp.highest.op == "const" else ends[1])
+        clamps.set(step, clamp[:1] if clamp.highest.op == "const" else clamp)
 
     earlier, lanes = follower.load(follower.row), [[lane] for lane in range(width)]
-    leaving = kept(scan_lanes(group, Clamp.combine, running.get(), lanes, loose)).apply(earlier)
+    leaving = clamp.like(scan_lanes(group, Clamp.combine, running.get(), lanes, loose)).apply(
+        earlier
+    )
     follower.store(follower.row, *code.permute((leaving,), [width - 1] * width))
     (entering,) = code.permute((leaving,), [width, *range(width - 1)], (earlier,))
     previous = StateVariable(code, (entering,))
     with code.loop(0, walk.steps) as step:
-        spot, level = Spot(step, 0, everything), kept(clamps.get(step)).apply(entering)
+        spot, level = Spot(step, 0, everything), clamp.like(clamps.get(step)).apply(entering)
         state, elements = walk.state_after(step), spot.load(inputs)
-        spot.store(outputs, follower.emit(*previous.get(), level, state, elements))
+        spot.store(outputs, follower.emit(previous.get()[0], level, state, elements))
         previous.set((level,))
     return lambda step: settled(
-        follower.order, walk.state_after(step), kept(clamps.get(step)).apply(entering)
+        follower.order, walk.state_after(step), clamp.like(clamps.get(step)).apply(entering)
     )
 
 
