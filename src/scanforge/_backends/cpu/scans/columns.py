@@ -59,17 +59,19 @@ class Columns(Schedule):
                 prefix.set(group.load(chunk.total + offset))
             stop = first + 1 if band == 1 else chunk.size.at_most(first + band)
             step = code.variable(first)
-            trail = Trail(follower, offset) if follower and not strays else None
-            is_astray = strays.among(offset) if strays else None
             rows = _Band(
-                group, chunk, inputs, outputs, lane, extent, offset, prefix, step, trail, is_astray
+                group, chunk, inputs, outputs, lane, extent, offset, prefix, step, program.emit
             )
-            if has_products(program):
-                rows.advance_plainly(stop)
-            rows.advance(stop)
+            if strays:
+                # Few need it, so those do without the shortcut for products.
+                code.either(
+                    ~strays.among(offset), lambda: rows.walk(stop), lambda: rows.walk_in_order(stop)
+                )
+            elif follower:
+                rows.walk_in_order(stop)
+            else:
+                rows.walk(stop)
             store_state(code, chunk.total + offset, prefix.get())
-            if trail:
-                trail.close()
         if strays:
             strays.close()
 
@@ -133,9 +135,18 @@ class _Band(NamedTuple):
     offset: Word
     prefix: StateVariable
     step: Variable
-    # If the results keep their order, one of these: to follow always, or whether it is needed.
-    trail: Trail | None
-    is_astray: Word | None
+    emit: Callable[[State, State, Sequence[Element]], Sequence[Element]]
+
+    def walk(self, stop: Word) -> None:
+        if has_products(self.group.program):
+            self.advance_plainly(stop)
+        self.advance(stop)
+
+    def walk_in_order(self, stop: Word) -> None:
+        assert self.group.follower
+        trail = Trail(self.group.follower, self.offset)
+        self._replace(emit=trail.emit).advance(stop)
+        trail.close()
 
     def advance(self, stop: Word) -> None:
         group, program = self.group, self.group.program
@@ -192,27 +203,9 @@ class _Band(NamedTuple):
     ) -> None:
         if carry is not None:
             before, after = (extend(carry, p) for p in (self.prefix.get(), prefix))
-            self._write(spot, before, after, elements)
+            spot.store(self.outputs, self.emit(before, after, elements))
         self.prefix.set(prefix)
         self.step.set(self.step.get() + 1)
-
-    def _write(self, spot: Spot, before: State, after: State, elements: Sequence[Element]) -> None:
-        group = self.group
-
-        def plainly() -> None:
-            emit = self.trail.emit if self.trail else group.program.emit
-            spot.store(self.outputs, emit(before, after, elements))
-
-        def in_order() -> None:
-            assert group.follower
-            trail = Trail(group.follower, self.offset)
-            spot.store(self.outputs, trail.emit(before, after, elements))
-            trail.close()
-
-        if self.is_astray is None:
-            plainly()
-        else:
-            group.code.either(~self.is_astray, plainly, in_order)
 
 
 def _state_after(group: Group, chunk: Chunk, offset: Word) -> State:
