@@ -142,7 +142,6 @@ def test_streamed_pieces(kernel_target, scan, way, dtype, axis):
         assert assert_ordered(scan, np.concatenate(pieces, axis), x, axis) > x.size // 2
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("scan", "dtype", "shape"),
     crossed(ORDERED, FLOATS, [[1_200_000, 1], [400_000, 3], [60_000, 20]], every=4),
@@ -161,6 +160,28 @@ def test_threads_that_share_a_line_change_no_bit(set_threads, scan, dtype, shape
             found = function(own, 0, return_final=True, out=own if in_place else None)
             for actual, wanted in zip(found, expected, strict=True):
                 assert_identical(actual, wanted)
+
+
+VIEWS = {
+    "every other": lambda memory: memory.reshape(-1)[::2, None],
+    "backwards": lambda memory: memory.reshape(-1)[::-1, None],
+    "three of four": lambda memory: memory.reshape(-1, 4)[:, :3],
+    "transposed": lambda memory: memory.reshape(3, -1).T,
+    "strips": lambda memory: memory.reshape(-1, 300),
+    "part of each row": lambda memory: memory.reshape(-1, 40)[:, 3:],
+}
+
+
+@pytest.mark.parametrize(
+    ("scan", "view", "reverse"), crossed(ORDERED, VIEWS, (False, True), every=6)
+)
+def test_a_block_is_corrected_in_place(set_threads, scan, view, reverse):
+    function, x = getattr(sf, scan), VIEWS[view](np.zeros(1_200_000, "float16"))
+    x[:: -1 if reverse else 1] = tied_lines(scan, x.shape, 0, "float16", 1)
+    set_threads(1)
+    expected = function(x, 0, reverse=reverse, out=VIEWS[view](np.zeros(1_200_000, "float16")))
+    set_threads(5)
+    assert_identical(function(x, 0, reverse=reverse, out=x), expected)
 
 
 @pytest.mark.parametrize(("scan", "dtype"), crossed(ORDERED, FLOATS, every=4))

@@ -95,15 +95,6 @@ class Window:
         corner = self.corner + self.access.row_stride * rows + self.access.lane_stride * lanes
         return Window(self.code, self.storage, self.access, self.scratch, corner, self.repeats)
 
-    def diverted(self, condition: Word, sink: Word) -> Window:
-        """An output whose rows all go to `sink` instead, if the condition holds."""
-        idle = ("row_stride", "lane_stride", "mover", "pitch")
-        access = self.access._replace(
-            **{name: condition.choose(0, getattr(self.access, name)) for name in idle}
-        )
-        corner = condition.choose(sink, self.corner)
-        return Window(self.code, self.storage, access, self.scratch, corner)
-
     def move(self, rows: Integer, lanes: Integer, first_lane: Integer = 0) -> None:
         """Fill an input's tile, or empty an output's."""
         access = self.access

@@ -8,14 +8,12 @@ for totals, which never wait for anything.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from scanforge._backends.cpu import windows
 from scanforge._backends.cpu.codegen import atomics
 from scanforge._backends.cpu.codegen.ir import WORD, Word
 from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.scans import carries
-from scanforge._backends.cpu.scans.handover import HAS_TOTAL
+from scanforge._backends.cpu.scans.handover import HAS_TOTAL, Handover
 from scanforge._backends.cpu.scans.plan import ScanPlan
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
 from scanforge._backends.cpu.windows import Spot
@@ -77,7 +75,7 @@ class BlockWriter:
             self.stack.push(earlier - first_item)
         code.store(progress, item + 1)
 
-    def scan(self, group: Group, stops_after: Callable[[Word], Word] | None = None) -> None:
+    def scan(self, handover: Handover | None = None) -> None:
         """This leaves the stack fit for scanning the block again."""
         code, plan, stack = self.code, self.plan, self.stack
         stop = plan.chunks.at_most(self.first_chunk + plan.chunks_per_block)
@@ -85,7 +83,9 @@ class BlockWriter:
         with code.repeat_while(lambda: following.get() < stop):
             index = following.get()
             chunk = self._chunk(index, stack.next_total(index), stack.carry(index))
-            finals = self.schedule.write_chunk(group, chunk)
+            if handover:
+                handover.before(chunk, (index - self.first_chunk) * self.schedule.chunk_size)
+            finals = self.schedule.write_chunk(self.group, chunk)
             # Without the block's last push, the stack below this block stays as it was.
             with code.when(index + 1 < stop):
                 stack.push(index)
@@ -93,8 +93,9 @@ class BlockWriter:
                 with code.when(plan.chunks.equals(index + 1)):
                     self._end_lines(finals)
             following.set(index + 1)
-            if stops_after:
-                following.set(stops_after(index + 1 - self.first_chunk).choose(stop, index + 1))
+            if handover:
+                with code.when(handover.stops_after(index + 1 - self.first_chunk)):
+                    following.set(stop)
 
     def _end_lines(self, finals: Finals) -> None:
         group = self.group

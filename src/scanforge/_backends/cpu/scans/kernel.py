@@ -7,6 +7,7 @@ from scanforge._backends.cpu.codegen import instructions
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.scans import carries
+from scanforge._backends.cpu.scans.backup import Backup
 from scanforge._backends.cpu.scans.blocks import BlockWriter
 from scanforge._backends.cpu.scans.following import Follower
 from scanforge._backends.cpu.scans.handover import Handover
@@ -37,6 +38,7 @@ class _KernelWriter:
         description, words = map(Reader, code.arguments[:2])
         self.scratch, self.shared, *self.items = code.arguments[2:]
         self.plan = description.record(ScanPlan)
+        self.backup = description.record(Backup)
         self.accesses = [description.record(Access) for _ in operands.arrays]
         self.lookaheads = [
             description.record(Lookahead) for _ in operands.inputs + operands.outputs
@@ -60,14 +62,16 @@ class _KernelWriter:
                 block_stack = self._stack(group, self.plan.block_stack)
                 writer.share_lines(item, block_stack, self.scratch, self.shared)
                 if group.follower:
-                    handover = Handover(group, self.plan, self.scratch, self.shared, item)
-                    handover.scan(block, stack.carry(writer.first_chunk), writer.scan)
+                    places = self.scratch, self.shared, item, block
+                    handover = Handover(group, self.plan, self.backup, *places)
+                    with handover.attempts(stack.carry(writer.first_chunk)):
+                        writer.scan(handover)
                 else:
-                    writer.scan(group)
+                    writer.scan()
             else:
                 writer = BlockWriter(self.schedule, self.plan, group, stack, self.code.constant(0))
                 writer.start_lines()
-                writer.scan(group)
+                writer.scan()
 
     def _group(self, corners: list[Word], lane: Word) -> Group:
         code, plan, operands = self.code, self.plan, self.program.operands

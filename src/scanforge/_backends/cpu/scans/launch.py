@@ -12,7 +12,8 @@ from scanforge._backends.cpu.codegen.ir import WORD
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
-from scanforge._backends.cpu.scans import carries, handover, in_order, kernel, prefetch
+from scanforge._backends.cpu.scans import backup, carries, handover, in_order, kernel, prefetch
+from scanforge._backends.cpu.scans.backup import NO_BACKUP
 from scanforge._backends.cpu.scans.choice import Traits, choose
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
 from scanforge._backends.cpu.scans.flags import with_sign_flags
@@ -86,8 +87,7 @@ class _Planner:
         levels = scratch.reserve(is_ordered * 2 * slot_bytes)
         checkpoint_slots = handover.checkpoint_slots(chunks_per_block)
         checkpoints = scratch.reserve(hands_over * checkpoint_slots * slot_bytes)
-        longest_row = group_lanes * (self.chunk_size if self.schedule.lines else 1)
-        sink = scratch.reserve(hands_over * longest_row * self.element_bytes)
+        kept = self._backup(group_lanes, chunks_per_block, scratch) if hands_over else NO_BACKUP
         published_bytes = (1 + is_ordered) * slot_bytes
         accesses = self._accesses(group_lanes, scratch)
 
@@ -117,7 +117,6 @@ class _Planner:
             block_stack=block_stack,
             levels=levels,
             checkpoints=checkpoints,
-            sink=sink,
             published=flag_bytes,
             published_bytes=published_bytes,
             sched_yield=system.SCHED_YIELD,
@@ -126,7 +125,16 @@ class _Planner:
         alternates = blocks > 1 and threads <= tuning.MOST_ALTERNATING_THREADS
         next_block = threads * chunks_per_block * self.chunk_size if alternates else 0
         lookaheads = self._lookaheads(group_lanes, groups, next_block)
-        return [*itertools.chain(job, premap, plan, *accesses, *lookaheads, nest.describe(loops))]
+        records = job, premap, plan, kept, *accesses, *lookaheads, nest.describe(loops)
+        return [*itertools.chain(*records)]
+
+    def _backup(self, lanes: int, chunks: int, scratch: planning.Scratch) -> backup.Backup[int]:
+        itemsize, strides = (
+            self.operands.outputs[0].itemsize,
+            self.strides[len(self.operands.inputs)],
+        )
+        shape, is_whole = (chunks * self.chunk_size, lanes), self.lanes.size % lanes == 0
+        return backup.plan(itemsize, strides, shape, is_whole, self.bundle, scratch)
 
     def _variant(
         self, group_lanes: int, blocks: int, accesses: list[windows.Access[int]]

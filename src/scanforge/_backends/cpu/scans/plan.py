@@ -25,7 +25,7 @@ class Variant(NamedTuple):
 
 
 class ScanPlan(NamedTuple, Generic[T]):
-    """Followed by `Access` and `Lookahead` records, and loops that count lanes and blocks."""
+    """Followed by `Backup`, `Access` and `Lookahead` records, and loops over lanes and blocks."""
 
     length: T
     lanes: T
@@ -40,10 +40,9 @@ class ScanPlan(NamedTuple, Generic[T]):
     line_stack: T
     block_stack: T
     # More of those, for results in order: the latest levels and a row for the schedule's notes,
-    # a block's checkpoints, and room for outputs that are not wanted.
+    # and a block's checkpoints.
     levels: T
     checkpoints: T
-    sink: T
     # An offset in the shared memory, which starts with a word per item: what it has published.
     # Each item has room there for its total and its last level.
     published: T
