@@ -32,7 +32,9 @@ def ties(scan, length, dtype, way=1, seed=0):
     rng = np.random.default_rng(seed)
     digits = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}[dtype]
     state_digits = {"float32": 53, "float64": 106}.get(dtype, 24)
-    tiny = 2.0 ** -(state_digits + rng.integers(0, 5, length)) * rng.uniform(1, 2, length)
+    # The smaller the terms, the further along the line do they tip the state.
+    depth = state_digits + np.log2(length) * ((0.7 + 0.618 * seed) % 1) * (dtype != "float16")
+    tiny = 2.0 ** -(depth + rng.integers(0, 5, length)) * rng.uniform(1, 2, length)
     x = np.where(rng.random(length) < 0.5 + 0.49 * rng.random(), 0, tiny)
     if scan == "cumprod":
         # Factors are too coarse for that, but their products can lie on or beside a tie.

@@ -1,5 +1,7 @@
 """A result never moves against the exact scan, and an identity repeats the one before it."""
 
+import math
+
 import numpy as np
 import pytest
 from inputs import mask
@@ -160,6 +162,17 @@ def test_threads_that_share_a_line_change_no_bit(set_threads, scan, dtype, shape
             found = function(own, 0, return_final=True, out=own if in_place else None)
             for actual, wanted in zip(found, expected, strict=True):
                 assert_identical(actual, wanted)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("offsets", [None, [0, 300]])
+def test_a_final_value_that_is_held_back_keeps_its_digits(kernel_target, dtype, offsets):
+    x = tied_lines("cumsum", (200, 300), 1, dtype, 1)
+    x[:, 200:] = 0
+    y, final = kernel_target.run(sf.cumsum, x, 1, offsets=offsets, return_final=True)
+    assert_identical(final.astype(dtype).reshape(-1), y[:, -1])
+    exact = [math.fsum(line) for line in x.astype("float64")]
+    np.testing.assert_allclose(final.reshape(-1), exact, rtol=16 * np.finfo(final.dtype).eps)
 
 
 VIEWS = {

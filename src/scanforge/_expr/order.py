@@ -8,8 +8,10 @@ scan, of clamps. It rounds nothing, so its result does not depend on how it is g
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from math import inf
 from typing import NamedTuple
 
+from scanforge._dtypes import DType
 from scanforge._expr.graph import State, Value, where
 from scanforge._expr.overrides import overridable
 
@@ -54,6 +56,10 @@ class Order(ABC):
     def state_at(self, level: Value) -> State:
         """A state whose result is exactly `level`. It is fit for `emit` and `end` alone."""
 
+    def state_near(self, state: State, level: Value) -> State:
+        """Like `state_at`, but with a final value as near to that of `state` as `level` allows."""
+        return self.state_at(level)
+
 
 def strays(previous: Value, level: Value, moves: Moves) -> Value:
     """Whether `level` lies on the wrong side of `previous`. A NaN binds nothing."""
@@ -66,7 +72,18 @@ def follow(previous: Value, level: Value, moves: Moves) -> Value:
 
 
 def settled(order: Order, state: State, level: Value) -> State:
-    """`state` with all its digits, for a final value, unless following has changed its level."""
+    """For a final value: `state` with all its digits, moved no further than it takes to `level`."""
     own = order.level(state)
     is_moved = (own < level) | (level < own)
-    return tuple(where(is_moved, a, b) for a, b in zip(order.state_at(level), state, strict=True))
+    near = order.state_near(state, level)
+    return tuple(where(is_moved, a, b) for a, b in zip(near, state, strict=True))
+
+
+def nearest_at(level: Value, dtype: DType, value: Value) -> Value:
+    """For a wider `value` that does not round to `level` in `dtype`: the nearest one that does."""
+    wide, type = level.cast(value.type), value.type
+    reach = (1 << type.format.fraction_bits - dtype.format.fraction_bits - 1) - 1
+    bits = wide.bitcast(type.unsigned)
+    is_outward = where(wide > 0, value, -value) > abs(wide)
+    edge = where(is_outward, bits + reach, bits - reach).bitcast(type)
+    return where((abs(wide) > 0) & (abs(wide) < inf), edge, wide)

@@ -7,7 +7,7 @@ from scanforge._expr import numbers
 from scanforge._expr.conversions import convert
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
-from scanforge._expr.order import Moves, Order
+from scanforge._expr.order import Moves, Order, nearest_at
 from scanforge._expr.program import State
 from scanforge._expr.scaled import Scaled
 from scanforge._expr.wide import Wide
@@ -88,6 +88,11 @@ class Product(ScaledOperator, Order):
 
     def state_at(self, level: Value) -> State:
         return self.lift((level,))
+
+    def state_near(self, state: State, level: Value) -> State:
+        if self.dtype is self.state_type:
+            return self.state_at(level)
+        return self.lift((nearest_at(level, self.dtype, self.finish(state)[0][0]),))
 
 
 def _has_sign(x: Value) -> Value:

@@ -8,7 +8,7 @@ from scanforge._dtypes import BOOL, COMPLEX128, FLOAT32, FLOAT64, UINT8, DType
 from scanforge._expr.conversions import convert
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
-from scanforge._expr.order import Moves, Order
+from scanforge._expr.order import Moves, Order, nearest_at
 from scanforge._expr.pairs import Pair
 from scanforge._expr.program import State
 from scanforge._operators.scan import ScanOperator
@@ -73,6 +73,11 @@ class Sum(ScanOperator, Order):
 
     def state_at(self, level: Value) -> State:
         return self.lift((level,))
+
+    def state_near(self, state: State, level: Value) -> State:
+        if self.dtype is self.state_type:
+            return self.state_at(level)
+        return self.lift((nearest_at(level, self.dtype, self.finish(state)[0][0]),))
 
 
 def _pairs(state: State) -> list[Pair]:

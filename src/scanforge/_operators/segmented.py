@@ -118,6 +118,9 @@ class _SegmentedOrder(Order):
     def state_at(self, level: Value) -> State:
         return (*self.inner.state_at(level), self.no_boundary)
 
+    def state_near(self, state: State, level: Value) -> State:
+        return (*self.inner.state_near(state[:-1], level), self.no_boundary)
+
 
 def _is_proper(marks: Value, end: int) -> Value:
     """Whether the element is that end of a segment."""

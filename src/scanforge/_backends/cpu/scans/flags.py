@@ -131,3 +131,7 @@ class _SignFlagsOrder(Order):
 
     def state_at(self, level: Value) -> State:
         return self._program._as_signs(self._inner.state_at(level))
+
+    def state_near(self, state: State, level: Value) -> State:
+        given = self._program._as_given(state)
+        return self._program._as_signs(self._inner.state_near(given, level))
