@@ -47,8 +47,9 @@ class Columns(Schedule):
         code, program = group.code, group.program
         inputs, outputs = group.windows(chunk, chunk.lowest_index(group), 0)
         band, follower = group.band_rows, group.follower if chunk.carry is not None else None
-        is_monotone = follower is not None and follower.order.is_monotone
+        is_monotone = follower is not None and follower.order.is_monotone_by_element
         strays = _Strays(group, chunk) if is_monotone else None
+        running_row = _running_row(group, chunk)
         with (
             windows.opened(inputs, outputs, chunk.size, group.lanes),
             code.loop(0, chunk.size, band) as first,
@@ -59,9 +60,12 @@ class Columns(Schedule):
                 prefix.set(group.load(chunk.total + offset))
             stop = first + 1 if band == 1 else chunk.size.at_most(first + band)
             step = code.variable(first)
-            rows = _Band(
-                group, chunk, inputs, outputs, lane, extent, offset, prefix, step, program.emit
-            )
+            running = None
+            if running_row is not None and chunk.carry is not None:
+                source = (first > 0).choose(running_row, chunk.carry)
+                running = StateVariable(code, group.load(source + offset))
+            place = inputs, outputs, lane, extent, offset
+            rows = _Band(group, chunk, *place, prefix, running, step, program.emit)
             if strays:
                 # Few need it, so those do without the shortcut for products.
                 code.either(
@@ -72,6 +76,8 @@ class Columns(Schedule):
             else:
                 rows.walk(stop)
             store_state(code, chunk.total + offset, prefix.get())
+            if running and running_row is not None:
+                store_state(code, running_row + offset, running.get())
         if strays:
             strays.close()
 
@@ -134,6 +140,8 @@ class _Band(NamedTuple):
     extent: Extent
     offset: Word
     prefix: StateVariable
+    # The state itself, if it is not made from the carry and the prefix.
+    running: StateVariable | None
     step: Variable
     emit: Callable[[State, State, Sequence[Element]], Sequence[Element]]
 
@@ -201,15 +209,28 @@ class _Band(NamedTuple):
         carry: State | None,
         extend: Callable[[State, State], State],
     ) -> None:
-        if carry is not None:
+        if self.running:
+            before, program = self.running.get(), self.group.program
+            self.running.set(after := program.combine(before, program.lift(elements)))
+            spot.store(self.outputs, self.emit(before, after, elements))
+        elif carry is not None:
             before, after = (extend(carry, p) for p in (self.prefix.get(), prefix))
             spot.store(self.outputs, self.emit(before, after, elements))
         self.prefix.set(prefix)
         self.step.set(self.step.get() + 1)
 
 
+def _running_row(group: Group, chunk: Chunk) -> Word | None:
+    """Where the states lie between bands, if elements must be applied to them one by one."""
+    follower = group.follower
+    is_needed = follower and chunk.carry is not None and follower.applies_elements
+    return follower.states if follower and is_needed else None
+
+
 def _state_after(group: Group, chunk: Chunk, offset: Word) -> State:
     assert chunk.carry is not None
+    if (running_row := _running_row(group, chunk)) is not None:
+        return group.load(running_row + offset)
     carry, total = (group.load(row + offset) for row in (chunk.carry, chunk.total))
     return _extended(group, carry, total)
 

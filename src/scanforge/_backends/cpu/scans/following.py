@@ -17,6 +17,9 @@ from scanforge._expr.graph import Value, const, is_constant, where
 from scanforge._expr.order import Moves, Order, follow, settled
 from scanforge._expr.program import Element, ScanProgram, State
 
+# How many rows of scratch a `Follower` has.
+ROWS = 3
+
 
 class Clamp(NamedTuple):
     """What following a stretch does to the level before it."""
@@ -54,8 +57,14 @@ class Follower(NamedTuple):
     program: ScanProgram
     order: Order
     row: Word
-    # A second row, for the schedule's own use.
+    # Two more rows, for the schedule's own use.
     notes: Word
+    states: Word
+
+    @property
+    def applies_elements(self) -> bool:
+        """Whether that keeps the results in order, where applying prefixes to a carry would not."""
+        return self.order.is_monotone_by_element and not self.order.is_monotone
 
     @property
     def blank(self) -> Value:

@@ -9,7 +9,7 @@ from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.scans import carries
 from scanforge._backends.cpu.scans.backup import Backup
 from scanforge._backends.cpu.scans.blocks import BlockWriter
-from scanforge._backends.cpu.scans.following import Follower
+from scanforge._backends.cpu.scans.following import ROWS, Follower
 from scanforge._backends.cpu.scans.handover import Handover
 from scanforge._backends.cpu.scans.plan import ScanPlan, Variant
 from scanforge._backends.cpu.scans.prefetch import Lookahead
@@ -82,8 +82,8 @@ class _KernelWriter:
         )
         lines, follower = self.schedule.lines, None
         if order := self.program.order:
-            row = self.scratch + plan.levels
-            follower = Follower(code, self.program, order, row, row + plan.slot_bytes)
+            rows = (self.scratch + plan.levels + plan.slot_bytes * i for i in range(ROWS))
+            follower = Follower(code, self.program, order, *rows)
         return Group(
             code,
             self.program,

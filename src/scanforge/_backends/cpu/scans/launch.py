@@ -12,7 +12,15 @@ from scanforge._backends.cpu.codegen.ir import WORD
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
-from scanforge._backends.cpu.scans import backup, carries, handover, in_order, kernel, prefetch
+from scanforge._backends.cpu.scans import (
+    backup,
+    carries,
+    following,
+    handover,
+    in_order,
+    kernel,
+    prefetch,
+)
 from scanforge._backends.cpu.scans.backup import NO_BACKUP
 from scanforge._backends.cpu.scans.choice import Traits, choose
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
@@ -84,7 +92,7 @@ class _Planner:
         block_stack = scratch.reserve(block_slots * slot_bytes)
         is_ordered = self.traits.is_ordered
         hands_over = is_ordered and blocks > 1
-        levels = scratch.reserve(is_ordered * 2 * slot_bytes)
+        levels = scratch.reserve(is_ordered * following.ROWS * slot_bytes)
         checkpoint_slots = handover.checkpoint_slots(chunks_per_block)
         checkpoints = scratch.reserve(hands_over * checkpoint_slots * slot_bytes)
         kept = self._backup(group_lanes, chunks_per_block, scratch) if hands_over else NO_BACKUP

@@ -80,9 +80,7 @@ class Packed(Schedule):
         seating = None if follower is None else Seating(group, follower, seats)
         is_checked = follower is not None and follower.order.is_monotone_by_element
         # For products, an element is cheaper to apply than a prefix.
-        by_element = has_products(program) or bool(
-            follower and is_checked and not follower.order.is_monotone
-        )
+        by_element = has_products(program) or (follower is not None and follower.applies_elements)
 
         def extended(
             combiner: Combiner, entering: State, lifted: Sequence[State], prefixes: Sequence[State]

@@ -39,8 +39,7 @@ class ScanPlan(NamedTuple, Generic[T]):
     # Offsets in a thread's scratch: the carries of the line, and the tree of one block's total.
     line_stack: T
     block_stack: T
-    # More of those, for results in order: the latest levels and a row for the schedule's notes,
-    # and a block's checkpoints.
+    # More of those, for results in order: a `Follower`'s rows, and a block's checkpoints.
     levels: T
     checkpoints: T
     # An offset in the shared memory, which starts with a word per item: what it has published.
