@@ -23,6 +23,7 @@ CHECKS = """
 import numpy as np
 import scanforge as sf
 from cpu_programs import Affine, check_affine
+from ordering import assert_ordered, tied_lines
 from scanforge._backends.cpu import instruction_set
 
 sf.set_num_threads(3)
@@ -46,6 +47,10 @@ assert np.array_equal(sf.cumsum(np.ones(700), segments=np.arange(700) // 9), np.
 for lines in levels, levels[:, 0], levels.T.copy().T:
     folded = sf.associative_scan(lambda h, x: h - x, lines, 0, identity=0)
     assert np.array_equal(folded, np.subtract.accumulate(lines))
+for scan, dtype in ("cumsum", "float16"), ("cumsum", "float64"), ("logcumsumexp", "float32"):
+    for lanes in 1, 19:
+        lines = tied_lines(scan, (600_000 // lanes, lanes), 0, dtype, 1)
+        assert_ordered(scan, getattr(sf, scan)(lines, 0), lines, 0)
 assert np.array_equal(sf.nextafter(x, 0.0), np.nextafter(x, 0))
 x[-1] = np.nan
 assert np.array_equal(sf.isnan(x), np.isnan(x))
@@ -83,6 +88,7 @@ def _modules(processor):
     yield elementwise.build(cast, processor)
     for operator, length, lanes in [
         (Sum(FLOAT16), 1000, 1),
+        (Sum(FLOAT64), 1000, 100),
         (product(FLOAT64), 1000, 1),
         (log_sum_exp(FLOAT64), 1000, 1),
         (log_sum_exp(COMPLEX64), 1000, 100),

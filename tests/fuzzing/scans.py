@@ -5,6 +5,7 @@ from functools import partial
 from math import inf, nan
 
 import numpy as np
+import ordering
 import plain_loop
 import torch
 from plain_loop import Walk
@@ -167,6 +168,8 @@ def check_family(dice, memory):
         x = values.terms(dice, shape, dtype, result, may_be_infinite=may_be_infinite, is_sum=False)
     else:
         x = values.terms(dice, shape, dtype, result)
+    if scan in ordering.ORDERED and dtype == result in FLOATS and dice.chance(0.4):
+        x, may_repeat = values.one_way(dice, scan, shape, dtype, course.length), False
     if dice.chance(0.3):
         x, options["out"] = memory.place_with_output(x, course.result_shape, result)
     else:
@@ -179,6 +182,8 @@ def check_family(dice, memory):
     options = {name: value for name, value in values_of(options).items() if name != "out"}
     operands = values_of([*gates, x])
     plain_loop.assert_follows(scan, results, *operands, **options | {"dtype": result})
+    if scan in ordering.ORDERED and result in FLOATS:
+        ordering.assert_ordered(scan, results, *operands, **options)
 
 
 @quietly

@@ -1,9 +1,11 @@
 """Random values, within the range where the error bounds are promised."""
 
+import math
 from math import inf, nan
 
 import ml_dtypes
 import numpy as np
+from ordering import weights
 from reference import COMPLEXES, INEXACT, INTEGERS, edge_values, quietly, sample
 
 
@@ -84,6 +86,12 @@ def factors(dice, shape, dtype, result, length):
         x = np.asarray(z / abs(z) * np.exp(growth))
         x = x.astype("float32" if result in ("float16", "bfloat16") else x.dtype).astype(dtype)
     return sprinkled(dice, x, [0, 0, nan]) if dice.vary([False, False, True]) else x
+
+
+def one_way(dice, scan, shape, dtype, length):
+    """Elements that all move the scan in one direction, or not at all."""
+    lines = math.prod(shape) // max(length, 1), max(length, 1)
+    return weights(scan, lines, dtype, dice.vary([1, -1]), seed=dice.seed()).reshape(shape)
 
 
 def swinging_factors(dice, shape, axis, dtype, result):

@@ -9,12 +9,14 @@ from scanforge._backends.cpu.codegen.states import state_bytes
 from scanforge._backends.cpu.planning import ceil_div
 from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
+from scanforge._backends.cpu.scans.following import applies_elements
 from scanforge._backends.cpu.scans.log_sums import is_log_sum
 from scanforge._backends.cpu.scans.packed import Packed
 from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.runs import Runs
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._backends.cpu.target import Target
+from scanforge._expr.order import Order
 from scanforge._expr.program import Operands, ScanProgram
 
 
@@ -26,7 +28,7 @@ class Traits(NamedTuple):
     heavy: bool
     has_products: bool
     is_log_sum: bool
-    is_ordered: bool
+    order: Order | None
     state_parts: int
     state_bytes: int
     # How many of the state's widest part a register holds.
@@ -46,7 +48,7 @@ class Traits(NamedTuple):
             heavy,
             multiplies,
             heavy and is_log_sum(program),
-            program.order is not None,
+            program.order,
             len(state),
             size,
             lanes,
@@ -79,6 +81,8 @@ def _column_width(traits: Traits, lanes: int) -> int:
         wide = tuning.HEAVY_REGISTERS * width
         return width if 1 < lanes < 2 * wide else wide
     most = max(width, tuning.COLUMN_PART_BYTES * min(traits.state_parts, 2) // traits.state_bytes)
+    if applies_elements(traits.order):  # a second state is on its way through the registers
+        most = 2 * width
     if traits.has_products and traits.state_parts <= 5:  # exponents stay out of the registers
         most = max(most, 2 * width)
     widths = [w for w in (2, 4, 8, 16, 32, 64) if w <= most]

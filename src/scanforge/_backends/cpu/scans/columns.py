@@ -14,7 +14,7 @@ from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans import products
-from scanforge._backends.cpu.scans.following import Trail, differ
+from scanforge._backends.cpu.scans.following import Trail, applies_elements, differ
 from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Shortcut
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
@@ -222,9 +222,8 @@ class _Band(NamedTuple):
 
 def _running_row(group: Group, chunk: Chunk) -> Word | None:
     """Where the states lie between bands, if elements must be applied to them one by one."""
-    follower = group.follower
-    is_needed = follower and chunk.carry is not None and follower.applies_elements
-    return follower.states if follower and is_needed else None
+    is_needed = chunk.carry is not None and applies_elements(group.program.order)
+    return group.follower.states if group.follower and is_needed else None
 
 
 def _state_after(group: Group, chunk: Chunk, offset: Word) -> State:

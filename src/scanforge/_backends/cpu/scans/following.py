@@ -62,11 +62,6 @@ class Follower(NamedTuple):
     states: Word
 
     @property
-    def applies_elements(self) -> bool:
-        """Whether that keeps the results in order, where applying prefixes to a carry would not."""
-        return self.order.is_monotone_by_element and not self.order.is_monotone
-
-    @property
     def blank(self) -> Value:
         """A level that settles nothing."""
         return self.order.level(self.program.identity()).like(float("nan"))
@@ -114,6 +109,11 @@ class Trail:
 
     def close(self) -> None:
         self._follower.store(self._address, *self._level.get())
+
+
+def applies_elements(order: Order | None) -> bool:
+    """Whether that keeps the results in order, where applying prefixes to a carry would not."""
+    return order is not None and order.is_monotone_by_element and not order.is_monotone
 
 
 def differ(a: Value, b: Value) -> Value:

@@ -90,7 +90,7 @@ class _Planner:
         line_stack = scratch.reserve(carries.stack_slots(self.chunks) * slot_bytes)
         block_slots = carries.stack_slots(chunks_per_block) if blocks > 1 else 0
         block_stack = scratch.reserve(block_slots * slot_bytes)
-        is_ordered = self.traits.is_ordered
+        is_ordered = self.traits.order is not None
         hands_over = is_ordered and blocks > 1
         levels = scratch.reserve(is_ordered * following.ROWS * slot_bytes)
         checkpoint_slots = handover.checkpoint_slots(chunks_per_block)

@@ -16,6 +16,7 @@ from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
 from scanforge._backends.cpu.scans import products
+from scanforge._backends.cpu.scans.following import applies_elements
 from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Combiner
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule, scan_lanes
@@ -80,7 +81,7 @@ class Packed(Schedule):
         seating = None if follower is None else Seating(group, follower, seats)
         is_checked = follower is not None and follower.order.is_monotone_by_element
         # For products, an element is cheaper to apply than a prefix.
-        by_element = has_products(program) or (follower is not None and follower.applies_elements)
+        by_element = has_products(program) or applies_elements(program.order)
 
         def extended(
             combiner: Combiner, entering: State, lifted: Sequence[State], prefixes: Sequence[State]
