@@ -2,68 +2,84 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scanforge._backends.gpu.images import AXIS, LANE, Grid, ceil_div
+from scanforge._backends.gpu.arguments import Arguments
+from scanforge._backends.gpu.images import AXIS, LANE, Grid, ceil_div, rounded_up
 from scanforge._backends.gpu.tiling import WARP
 from scanforge._backends.gpu.tuning import Setting
 
-# The ticket counter has a line of the cache to itself.
+# A ticket counter has a line of the cache to itself.
 _COUNTER_BYTES = 128
+# So few tiles may as well wait for one another in turn.
+_FEW_TILES = 4
+# That a member reads at once.
+_MOST_WORDS = 20
+
+
+class SlotWords(NamedTuple):
+    state: int
+    levels: int
 
 
 class Chain(NamedTuple):
-    grid: Grid
-    blocks: int
-    packed: bytes
-    scratch_bytes: int
+    """It fixes the order of combination, so it must not depend on the batch."""
+
+    # How many totals each member of a team takes; 0 if each tile waits for its predecessor alone.
+    looks: int = 0
+    group: int = 1
+    groups: int = 1
+
+    @property
+    def sums_apart(self) -> bool:
+        return self.groups > WARP
 
 
-class SlotBytes(NamedTuple):
-    total: int
-    carry: int
+def chain_for(grid: Grid, setting: Setting, position_bytes: int, members: int, words: int) -> Chain:
+    """Groups wait for one another in turn, so each must take longer to read than such a wait."""
+    steps = grid.counts[AXIS]
+    step_bytes = grid.extents[AXIS] * grid.dims[LANE].size * position_bytes
+    if steps <= _FEW_TILES or step_bytes >= setting.relay_kib * 1024:
+        return Chain(0, 1, steps)
+    wanted, looks = min(steps, setting.group_kib * 1024 / step_bytes), 1
+    while looks * members < wanted and looks < setting.most_looks and 2 * looks * words <= _MOST_WORDS:
+        looks *= 2
+    return Chain(looks, looks * members, ceil_div(steps, looks * members))
 
 
-def unchained(grid: Grid) -> Chain:
-    return Chain(grid, grid.tickets, struct.pack("10q6I", *[0] * 16), 0)
+def bundled(grid: Grid, chain: Chain, setting: Setting, tile_bytes: int) -> Grid:
+    """Takes turns among enough strips that a tile's predecessors are mostly done."""
+    across = grid.counts[LANE]
+    wanted = rounded_up(ceil_div(setting.bundle_kib * 1024, tile_bytes), across)
+    bundles = ceil_div(grid.strips, wanted)
+    return grid._replace(bundle=rounded_up(ceil_div(grid.strips, bundles), across))
 
 
-def is_lagged(steps: int, setting: Setting) -> bool:
-    """It fixes the order of combination, so it looks at nothing but a line's tiles."""
-    return steps > setting.most_folded
+class Scratch(NamedTuple):
+    # For each kernel: where its counter, its totals and its carries are.
+    offsets: Sequence[tuple[int, int, int]]
+    # The checkpoints follow what must start as zeros.
+    zeroed: int
+    size: int
 
 
-def chain(grid: Grid, setting: Setting, tile_bytes: int, scans: Sequence[SlotBytes]) -> Chain:
-    """`scans` has the scan itself and, in a round trip, the outward one."""
-    steps, is_round_trip = grid.counts[AXIS], len(scans) > 1
-    lagged, relays = is_lagged(steps, setting), False
-    carry_lag = result_lag = lead = 0
-    if lagged:
-        # Strips take turns by group: a group is soon complete, and neighbours are read together.
-        groups = ceil_div(steps, setting.group)
-        grid = grid._replace(places=ceil_div(steps, groups), groups=groups)
-        # A small array has no use for a lag of most of its tiles.
-        lags = (kib * 1024 // tile_bytes for kib in (setting.carry_lag_kib, setting.result_lag_kib))
-        carry_lag, later = (grid.places + min(lag, grid.tickets // 2) for lag in lags)
-        result_lag = carry_lag + later
-    else:
-        bundles = ceil_div(grid.strips * steps * tile_bytes, setting.bundle_kib * 1024)
-        grid = grid._replace(bundle=ceil_div(grid.strips, bundles))
-        relays = grid.bundle * tile_bytes >= setting.relay_kib * 1024
-    if is_round_trip:
-        ahead = result_lag if lagged else setting.result_lag_kib * 1024 // tile_bytes
-        lead = min(grid.places * grid.bundle * grid.groups + ahead, grid.tickets + result_lag)
+def scratch_for(grid: Grid, chain: Chain, kernels: Sequence[SlotWords], checkpoint: int) -> Scratch:
+    steps, lines = grid.counts[AXIS], grid.strips * grid.extents[LANE]
+    offsets, end = [], 0
+    for state, levels in kernels:
+        totals = 8 * lines * steps * state * bool(chain.looks)
+        carries = 8 * lines * chain.groups * ((1 + chain.sums_apart) * state + levels)
+        offsets.append((end, end + _COUNTER_BYTES, end + _COUNTER_BYTES + totals))
+        end += rounded_up(_COUNTER_BYTES + totals + carries, _COUNTER_BYTES)
+    return Scratch(offsets, end, end + grid.strips * steps * grid.threads * checkpoint)
 
-    eras, lines = grid.groups // WARP + 1, grid.strips * grid.extents[LANE]
-    offsets, end = [], _COUNTER_BYTES
-    for total, carry in scans:
-        sizes = [steps * total * (not relays), steps * carry * (relays or lagged)]
-        sizes += [size * lagged for size in (grid.groups * total, eras * carry, eras * total)]
-        for size in sizes:
-            offsets.append(end)
-            end += size * lines
-    offsets += [0] * (10 - len(offsets))
-    packed = struct.pack("10q6I", *offsets, grid.tickets, eras, lead, carry_lag, result_lag, relays)
-    return Chain(grid, grid.tickets + lead + result_lag, packed, end)
+
+def describe(arguments: Arguments, chain: Chain, offsets: Sequence[int], checkpoints: int) -> None:
+    counter, totals, carries = offsets
+    arguments.int64("counter", counter)
+    arguments.int64("chain.totals", totals)
+    arguments.int64("chain.carries", carries)
+    arguments.int64("chain.checkpoints", checkpoints)
+    arguments.divisor("chain.group", chain.group, fixed=True)
+    arguments.int32("chain.groups", chain.groups)

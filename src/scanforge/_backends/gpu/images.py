@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.render import item_name
 from scanforge._expr.program import Operands, Storage
 from scanforge._layout import Dim
@@ -33,10 +33,12 @@ def rounded_up(size: int, unit: int = PIECE) -> int:
     return ceil_div(size, unit) * unit
 
 
-def divisor(by: int) -> tuple[int, int, int]:
-    """A `Divisor` of `basics.cuh`."""
-    shift = 31 + (by - 1).bit_length()
-    return by, (1 << shift) // by + 1, shift
+class Known(NamedTuple):
+    """What is the same for a whole class of shapes, and so may be a constant of their kernel."""
+
+    extents: tuple[bool, ...] = (False, False, False)
+    threads: bool = False
+    one_step: bool = False
 
 
 class Grid(NamedTuple):
@@ -45,16 +47,18 @@ class Grid(NamedTuple):
     batch: tuple[Dim, ...]
     dims: tuple[Dim, Dim, Dim]
     extents: Triple
+    threads: int
     # The order of the tiles, as in `tile.cuh`.
-    places: int
     bundle: int
-    groups: int
+    turns: int
 
     @classmethod
-    def of(cls, batch: tuple[Dim, ...], dims: tuple[Dim, Dim, Dim], extents: Triple) -> Grid:
+    def of(
+        cls, batch: tuple[Dim, ...], dims: tuple[Dim, Dim, Dim], extents: Triple, threads: int
+    ) -> Grid:
         """With its tiles in the order of memory."""
-        grid = cls(batch, dims, extents, 1, 1, 1)
-        return grid._replace(bundle=grid.counts[LANE], groups=grid.counts[AXIS])
+        grid = cls(batch, dims, extents, threads, 1, 1)
+        return grid._replace(bundle=grid.counts[LANE], turns=grid.counts[AXIS])
 
     @property
     def counts(self) -> Triple:
@@ -67,15 +71,26 @@ class Grid(NamedTuple):
 
     @property
     def tickets(self) -> int:
-        """The tiles, and the gaps in the last group and the last bundle."""
-        return self.places * self.groups * rounded_up(self.strips, self.bundle)
+        """The tiles, and the gaps in the last bundle."""
+        return self.turns * rounded_up(self.strips, self.bundle)
 
-    def packed(self) -> bytes:
+    def describe(self, arguments: Arguments, known: Known) -> None:
         stacks, steps, across = self.counts
-        order = self.places, self.bundle, self.groups
-        counts = (*order, across, stacks, *(dim.size for dim in reversed(self.batch)))
-        numbers = (*self.extents, self.strips, steps, *itertools.chain(*map(divisor, counts)))
-        return struct.pack(f"3q{len(numbers)}I0q", *(dim.size for dim in self.dims), *numbers)
+        is_row = known.extents[LANE] and self.extents[LANE] == 1
+        for d, dim in enumerate(self.dims):
+            arguments.int64(f"grid.size[{d}]", dim.size)
+        for d, extent in enumerate(self.extents):
+            arguments.int32(f"grid.extent[{d}]", extent, known.extents[d])
+        arguments.int32("grid.threads", self.threads, known.threads)
+        arguments.int32("grid.strips", self.strips)
+        arguments.int32("grid.steps", steps, known.one_step)
+        arguments.divisor("grid.bundle", self.bundle, known.one_step and is_row and across == 1)
+        arguments.divisor("grid.turns", self.turns, known.one_step)
+        arguments.divisor("grid.across", across, is_row and across == 1)
+        arguments.divisor("grid.stacks", stacks)
+        for d, dim in enumerate(reversed(self.batch)):
+            arguments.divisor(f"grid.batch[{d}]", dim.size)
+        arguments.end_struct()
 
 
 def split_batch(batch: Sequence[Dim], operands: int) -> tuple[tuple[Dim, ...], Dim]:
@@ -90,38 +105,47 @@ class Access(NamedTuple):
 
     view: int
     motion: str = "SCATTERED"
-    # None unless it is a constant of the code.
-    axis_pitch: int | None = None
     # The input whose image an output takes over.
     holder: int | None = None
 
     def declaration(self, operand: int, storage: Storage) -> str:
-        pitch = "ANY_PITCH" if self.axis_pitch is None else self.axis_pitch
         holder = "" if self.holder is None else f", A{self.holder}"
-        arguments = f"{item_name(storage)}, {operand}, {self.view}, {self.motion}, {pitch}{holder}"
+        arguments = f"{item_name(storage)}, {operand}, {self.view}, {self.motion}{holder}"
         return f"typedef Array<{arguments}> A{operand};"
+
+
+class _View(NamedTuple):
+    # Of the batch, fastest first, and of the tile's dimensions.
+    strides: tuple[int, ...]
+    layout: _Layout
+    storage: Storage
 
 
 class Images(NamedTuple):
     accesses: tuple[Access, ...]
-    # The fields `views` and `images` of a kernel's arguments.
-    packed: bytes
+    views: tuple[_View, ...]
+    offsets: tuple[int, ...]
     end: int
+
+    def describe(self, arguments: Arguments, grid: Grid, known: Known) -> None:
+        for index, view in enumerate(self.views):
+            _describe_view(arguments, f"views[{index}]", view, grid, known)
+        for index, offset in enumerate((*self.offsets, 0)):
+            arguments.int32(f"images[{index}]", offset)
 
 
 def argument_fields(accesses: Sequence[Access]) -> str:
     views = max((access.view for access in accesses), default=0) + 1
-    return f"View views[{views}]; int images[{rounded_up(len(accesses) + 1, 2)}];"
+    return f"View views[{views}]; int images[{len(accesses) + 1}];"
 
 
-def place_images(grid: Grid, operands: Operands, warp: tuple[Triple, ...], start: int) -> Images:
-    """From byte `start` on. `warp` lists the places that a warp's threads read at once."""
-    views: dict[bytes, int] = {}
+def place_images(grid: Grid, operands: Operands, staged: int, warp: tuple[Triple, ...], start: int) -> Images:
+    """Of the first `staged` operands, from byte `start` on. `warp` has a warp's first places."""
+    views: dict[_View, int] = {}
     accesses, offsets = [], []
     # The inputs whose images are whole and that no output has taken, with their layouts.
     spare: dict[int, _Layout] = {}
     whole = tuple(d.size == extent for d, extent in zip(grid.dims, grid.extents, strict=True))
-    staged = len(operands.inputs + operands.outputs)
     for operand, storage in enumerate(operands.arrays):
         strides = tuple(
             dim.strides[operand] if extent > 1 else 0
@@ -144,12 +168,10 @@ def place_images(grid: Grid, operands: Operands, warp: tuple[Triple, ...], start
             start += rounded_up(layout.size(storage)) + 2 * PIECE
         if is_input and all(s or e == 1 for s, e in zip(strides, grid.extents, strict=True)):
             spare[operand] = layout
-        view = views.setdefault(_packed_view(grid, operand, layout, storage), len(views))
-        pitch = layout.pitches[AXIS]
-        is_constant = pitch in (0, storage.itemsize, *_COMMON_PITCHES) and operand < staged
-        accesses.append(Access(view, layout.motion, pitch if is_constant else None, holder))
-    images = struct.pack(f"{len(offsets) + 1}i0q", *offsets, 0)
-    return Images(tuple(accesses), b"".join(views) + images, start)
+        dims = (*grid.batch[::-1], *grid.dims)
+        view = _View(tuple(d.strides[operand] * (d.size > 1) for d in dims), layout, storage)
+        accesses.append(Access(views.setdefault(view, len(views)), layout.motion, holder))
+    return Images(tuple(accesses), tuple(views), tuple(offsets), start)
 
 
 class _Loop(NamedTuple):
@@ -252,17 +274,27 @@ def bank_conflicts(offsets: tuple[int, ...], storage: Storage) -> float:
     return max(Counter(word % (_BANKS // unit) for word in words).values()) / storage.parts
 
 
-def _packed_view(grid: Grid, operand: int, layout: _Layout, storage: Storage) -> bytes:
-    strides = [
-        dim.strides[operand] if dim.size > 1 else 0 for dim in (*grid.batch[::-1], *grid.dims)
-    ]
-    loops = [*layout.loops, *[_Loop((), 1, 0)] * (3 - len(layout.loops))]
+def _describe_view(arguments: Arguments, name: str, view: _View, grid: Grid, known: Known) -> None:
+    (loops, pitches, motion), size, rank = view.layout, view.storage.itemsize, len(grid.batch)
+    for d, dim in enumerate(reversed(grid.batch)):
+        arguments.int64(f"{name}.batch[{d}]", view.strides[d], dim.size == 1)
+    for d, stride in enumerate(view.strides[rank:]):
+        arguments.int64(f"{name}.stride[{d}]", stride, d != STACK and stride in (0, size))
+    loops += (_Loop((), 1, 0),) * (3 - len(loops))
+    for field, (dims, _, stride) in zip(("outer", "middle", "inner"), reversed(loops), strict=True):
+        pitch = pitches[dims[0]] if dims else 0
+        arguments.int64(f"{name}.{field}.stride", stride)
+        arguments.int32(f"{name}.{field}.pitch", pitch, pitch in _COMMON_PITCHES and dims == (AXIS,))
+        mask = sum(1 << d for d in dims)
+        arguments.int32(f"{name}.{field}.dims", mask, known.extents[STACK])
+    for d, pitch in enumerate(pitches):
+        is_common = d != STACK and pitch in (0, size, *_COMMON_PITCHES)
+        arguments.int32(f"{name}.pitch[{d}]", pitch, is_common or (known.extents[d] and not pitch))
     counts = loops[0].length, loops[1].length
-    if layout.motion == "ROWS":
-        row = loops[0].length * storage.itemsize
-        counts = ceil_div(row, PIECE), ceil_div(row + PIECE - storage.type.itemsize, PIECE)
-    packed = struct.pack(f"{len(strides)}q", *strides)
-    for dims, _, stride in reversed(loops):
-        pitch = layout.pitches[dims[0]] if dims else 0
-        packed += struct.pack("q2i", stride, pitch, sum(1 << d for d in dims))
-    return packed + struct.pack("9I0q", *layout.pitches, *divisor(counts[0]), *divisor(counts[1]))
+    if motion == "ROWS":
+        row = loops[0].length * size
+        counts = ceil_div(row, PIECE), ceil_div(row + PIECE - view.storage.type.itemsize, PIECE)
+    is_known = motion == "ROWS" and loops[0].dims == (LANE,) and known.extents[LANE]
+    for index, count in enumerate(counts):
+        arguments.divisor(f"{name}.divisors[{index}]", count, is_known)
+    arguments.end_struct()

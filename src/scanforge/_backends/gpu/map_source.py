@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+from scanforge._backends.gpu.arguments import Constants, with_constants
 from scanforge._backends.gpu.images import Access, argument_fields
 from scanforge._backends.gpu.intrinsics import OVERRIDES
 from scanforge._backends.gpu.render import function, item_name, literal, struct_of, type_name
@@ -25,16 +26,17 @@ def stored_operands(program: MapProgram) -> Operands:
 
 @functools.cache
 def tiled_kernel(
-    program: MapProgram, setting: MapSetting, rank: int, accesses: tuple[Access, ...]
+    program: MapProgram, setting: MapSetting, rank: int, accesses: tuple[Access, ...], constants: Constants
 ) -> Kernel:
     effect = "VETOES" if program.vetoes else "SCATTERS" if program.scatters else "STORES"
     rendered = [
-        _arguments(program, f"Grid grid; Divisor lanes; u32 unused; {argument_fields(accesses)}"),
+        _arguments(program, f"Grid grid; Divisor lanes; {argument_fields(accesses)}"),
+        with_constants(constants),
         *map(Access.declaration, accesses, itertools.count(), program.operands.arrays),
         _map(program, [f"static constexpr Effect EFFECT = {effect};"]),
     ]
-    constants = {"RANK": rank, "FIRST_SCALAR": len(program.operands.arrays)}
-    return assemble(("movers", "tile", "map"), constants, rendered, "map_tiled<Map>", setting.threads)
+    sizes = {"RANK": rank, "FIRST_SCALAR": len(program.operands.arrays)}
+    return assemble(("movers", "tile", "map"), sizes, rendered, "map_tiled<Map>", setting.threads)
 
 
 @functools.cache

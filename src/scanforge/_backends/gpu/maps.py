@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from scanforge._backends.base import VetoMany
 from scanforge._backends.gpu import map_source, tuning
-from scanforge._backends.gpu.images import PIECE, Grid, ceil_div, divisor, place_images, split_batch
+from scanforge._backends.gpu.arguments import Arguments
+from scanforge._backends.gpu.images import PIECE, Grid, Known, ceil_div, place_images, split_batch
 from scanforge._backends.gpu.runtime import Run, Runtime, checked_blocks
 from scanforge._backends.gpu.tiling import WARP
 from scanforge._expr.program import MapProgram
@@ -97,17 +98,19 @@ def _tiled(runtime: Runtime, program: MapProgram, dims: tuple[Dim, ...]) -> Run:
     across = min(lanes.size, positions // min(rows.size, WARP) if crossing else positions)
     if across < lanes.size and across > WARP:
         across -= across % WARP
-    grid = Grid.of(batch, (single, rows, lanes), (1, min(rows.size, positions // across), across))
+    extents = 1, min(rows.size, positions // across), across
+    grid = Grid.of(batch, (single, rows, lanes), extents, setting.threads)
     warp = tuple((0, *divmod(thread, across)) for thread in range(WARP))
-    images = place_images(grid, operands, warp, 0)
-    return runtime.bind(
-        map_source.tiled_kernel(program, setting, len(batch), images.accesses),
-        checked_blocks(grid.tickets),
-        setting.threads,
-        images.end,
-        _words(program),
-        grid.packed() + struct.pack("4I", *divisor(across), 0) + images.packed,
+    images = place_images(grid, operands, len(operands.arrays), warp, PIECE)
+    arguments, known = Arguments(), Known(threads=True)
+    grid.describe(arguments, known)
+    arguments.divisor("lanes", across)
+    images.describe(arguments, grid, known)
+    kernel = map_source.tiled_kernel(
+        program, setting, len(batch), images.accesses, arguments.constants
     )
+    blocks = checked_blocks(grid.tickets)
+    return runtime.bind(kernel, blocks, grid.threads, images.end, _words(program), arguments.packed)
 
 
 def plan_many(runtime: Runtime, program: MapProgram) -> VetoMany:

@@ -51,6 +51,12 @@ def state_struct(name: str, like: State) -> str:
     return f"struct {name} {{ {parts} }};"
 
 
+def struct_bytes(like: State) -> int:
+    """The size in C++ of what `state_struct` declares."""
+    codes = ["BHIQ"[part.type.itemsize.bit_length() - 1] for part in like]
+    return struct.calcsize(f"{''.join(codes)}0{max(codes, key=struct.calcsize)}")
+
+
 def function(signature: str, results: Value | Iterable[Value]) -> str:
     """A member function that returns one value, or several as an aggregate."""
     body = _Body()

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from scanforge._backends.gpu import words
+from scanforge._backends.gpu.arguments import Constants, with_constants
 from scanforge._backends.gpu.images import Access, argument_fields
 from scanforge._backends.gpu.intrinsics import OVERRIDES
-from scanforge._backends.gpu.render import fields, function, state_struct, struct_of, type_name
+from scanforge._backends.gpu.render import fields, function, state_struct, struct_bytes, struct_of, type_name
 from scanforge._backends.gpu.runtime import Kernel
 from scanforge._backends.gpu.source import arrays, assemble, elements, traits
 from scanforge._dtypes import BOOL
@@ -32,6 +33,11 @@ class ScanVariant(NamedTuple):
     schedule: str
     rank: int
     accesses: tuple[Access, ...]
+    constants: Constants
+    chain: tuple[int, bool]
+    # Whether it is the first kernel of a chained round trip.
+    saves: bool
+    unrolls_teams: bool
     chunk: int
     longest_run: int
     registers: int
@@ -66,7 +72,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         )
     }
     count = len(operands.arrays) + operands.scalars
-    is_chained = variant.schedule in ("CHAINED", "LAGGED")
+    is_chained = variant.schedule == "CHAINED"
     shared = len(outward.operands.inputs) if outward else 0
     with overriding(OVERRIDES):
         passed = _passed(outward)
@@ -77,8 +83,11 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         Arguments="::Arguments",
         **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},
         Outward="::Outward" if outward else "void",
-        OutwardInputs=arrays(range(shared)),
-        OtherInputs=arrays(range(shared, len(operands.inputs))),
+        Fetched=arrays(range(shared if variant.saves else len(operands.inputs))),
+        SAVES=variant.saves,
+        LOOKS=variant.chain[0],
+        APART=variant.chain[1],
+        IS_HEAVY=program.heavy and not program.loop,
         ROUND_TRIP=outward is not None,
         CHUNK=variant.chunk,
         LONGEST_RUN=variant.longest_run,
@@ -86,7 +95,8 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
     )
     rendered = [
         f"struct Arguments {{ u64 words[{count + is_chained}]; Grid grid; Teams teams;",
-        f"  Chain chain; {argument_fields(variant.accesses)} }};",
+        f"  i64 counter; Chain chain; {argument_fields(variant.accesses)} }};",
+        with_constants(variant.constants),
         *map(Access.declaration, variant.accesses, itertools.count(), operands.arrays),
         *(f"typedef {group} {name};" for name, group in groups.items()),
         state_struct("Passed", _flat(passed)),
@@ -94,12 +104,26 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         struct_of("Scan", [f"static constexpr Schedule SCHEDULE = {variant.schedule};", *scan]),
     ]
     return assemble(
-        ("movers", "tile", "team", "carry", "mailbox", "chain", "run", "scan"),
-        {"RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
+        ("movers", "tile", "team", "carry", "chain", "run", "scan"),
+        {"UNROLLS_TEAMS": variant.unrolls_teams, "RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
         rendered,
         "scan<Scan>",
         *launch_bounds(variant.registers),
     )
+
+
+def _resumed(program: ScanProgram, state: State) -> State:
+    """The state from which a run's results are made."""
+    return program.loop.enter(state) if program.loop else state
+
+
+def _not_constant(state: State) -> State:
+    return tuple(part for part in state if part.op != "const")
+
+
+@functools.cache
+def checkpoint_bytes(program: ScanProgram) -> int:
+    return struct_bytes(_not_constant(_resumed(program, fields("state", program.identity()))))
 
 
 def _passed(outward: ScanProgram | None) -> list[Element]:
@@ -168,14 +192,24 @@ class _Operator:
                 function("State identity()", plain),
                 *self._walker(loop.plain),
             ]
-            state, quick = fields("state", like), fields("quick", plain)
+            quick = fields("quick", plain)
             members += [
                 struct_of("Loop", own),
                 "DEVICE Loop loop() const { return {args}; }",
-                function("Loop::State to_loop(const State& state)", loop.enter(state)),
                 function("State from_loop(const Loop::State& quick)", loop.leave(quick)),
                 function("bool is_in_range(const Loop::State& quick)", loop.is_in_range(quick)),
             ]
+        resumed = _resumed(program, fields("state", like))
+        kept = _not_constant(resumed)
+        saved = iter(fields("checkpoint", kept))
+        members += [
+            state_struct("Checkpoint", kept),
+            function("Checkpoint checkpoint(const State& state)", kept),
+            function(
+                f"{'Loop::' if loop else ''}State resumed(const Checkpoint& checkpoint)",
+                [part if part.op == "const" else next(saved) for part in resumed],
+            ),
+        ]
         return struct_of(name, members)
 
     def _walker(self, program: ScanProgram) -> Iterator[str]:
@@ -184,7 +218,13 @@ class _Operator:
         state, before = fields("state", like), fields("before", like)
         appended = program.combine(state, program.lift(self._inputs))
         append = function(f"State append(const State& state, {position})", appended)
-        yield from traits(OUTWARD=self._is_outward, LIFTS_PASSED="passed." in append)
+        # A monotone operator's results must be rounded as its run's total is.
+        is_monotone = bool(program.order and program.order.is_monotone)
+        by_chunks = program is self._program and program.heavy and not (program.loop or is_monotone)
+        yield from traits(
+            OUTWARD=self._is_outward, LIFTS_PASSED="passed." in append, BY_CHUNKS=by_chunks
+        )
+        yield function(f"State lift({position})", program.lift(self._inputs))
         yield append
         results = "Passed" if self._is_outward else "Outputs::Items"
         yield function(

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 
 from scanforge._backends.base import Launch
 from scanforge._backends.gpu import chains, tiling, tuning, words
-from scanforge._backends.gpu.chains import SlotBytes
-from scanforge._backends.gpu.images import AXIS, PIECE, Grid, place_images, rounded_up, split_batch
-from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Runtime, checked_blocks
+from scanforge._backends.gpu.arguments import Arguments
+from scanforge._backends.gpu.chains import Chain, SlotWords
+from scanforge._backends.gpu.render import struct_bytes
+from scanforge._backends.gpu.images import PIECE, Grid, Images, Known, place_images, rounded_up, split_batch
+from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Run, Runtime, checked_blocks
 from scanforge._backends.gpu.scan_source import (
     ScanVariant,
+    checkpoint_bytes,
     clamps_like,
     launch_bounds,
     scan_kernel,
@@ -25,63 +28,108 @@ from scanforge._layout import ScanLayout
 def plan_scan(
     runtime: Runtime, program: ScanProgram, outward: ScanProgram | None, layout: ScanLayout
 ) -> Launch:
-    operands, length = stored_operands(program, outward), layout.axis.size
-    work = _work(program, outward, tuple(map(bool, layout.axis.strides)))
-    setting = tuning.setting_for(work)
-    batch, stack = split_batch(layout.batch, len(operands.arrays))
-    tile = tiling.tile_in_order if program.sequential else tiling.tile
-    teams = tile(work, setting, stack.size, length, layout.lanes.size)
-    slots = [_slot_bytes(scan) for scan in (program, outward) if scan]
-
-    while True:
-        extents = teams.stack, min(teams.cut.steps, length), teams.lanes
-        grid = Grid.of(batch, (stack, layout.axis, layout.lanes), extents)
-        # Shared memory holds the ticket, the states that warps exchange, and the images.
-        exchanged = teams.teams * teams.cut.warps if teams.cut.warps > 1 else 0
-        region = rounded_up(exchanged * max(2 * slot.total for slot in slots))
-        regions = 3 if program.order else len(slots)
-        images = place_images(grid, operands, teams.first_warp, PIECE + regions * region)
-        if images.end <= MOST_SHARED_BYTES and teams.threads <= launch_bounds(setting.registers)[0]:
-            break
-        if teams.stack * teams.lanes == 1:
-            raise ValueError("the scan has too many arrays for a GPU's shared memory")
-        teams = teams.halved()
-
-    steps = grid.counts[AXIS]
-    if program.sequential or steps == 1:
-        schedule = "IN_ORDER" if program.sequential else "SHORT"
-        chain = chains.unchained(grid._replace(groups=1))
-    else:
-        schedule = "LAGGED" if chains.is_lagged(steps, setting) else "CHAINED"
-        chain = chains.chain(grid, setting, extents[AXIS] * teams.lanes * work.position_bytes, slots)
-    longest_run = setting.longest_run if outward else 1
-    variant = ScanVariant(
-        program,
-        outward,
-        schedule,
-        len(batch),
-        images.accesses,
-        setting.chunk,
-        longest_run,
-        setting.registers,
-    )
-    scan = runtime.bind(
-        scan_kernel(variant),
-        checked_blocks(chain.blocks),
-        teams.threads,
-        images.end,
-        len(operands.arrays) + operands.scalars + bool(chain.scratch_bytes),
-        chain.grid.packed() + teams.packed(PIECE, region) + chain.packed + images.packed,
-    )
-    if not chain.scratch_bytes:
-        return Launch(scan)
-    clear = runtime.zeroing(chain.scratch_bytes)
+    plan = _Plan(program, outward, layout)
+    if plan.schedule != "CHAINED":
+        return Launch(plan.bind(runtime, (0, 0, 0), 0))
+    kernels = [_slot_words(scan) for scan in (program, outward) if scan]
+    checkpoint = checkpoint_bytes(outward) if outward else 0
+    offsets, zeroed, size = chains.scratch_for(plan.grid, plan.chain, kernels, checkpoint)
+    stages = [runtime.zeroing(zeroed)]
+    if outward:
+        stages.append(plan.bind(runtime, offsets[1], zeroed, saves=True))
+    stages.append(plan.bind(runtime, offsets[0], zeroed))
 
     def run(words: Sequence[int], stream: int) -> None:
-        clear(words, stream)
-        scan(words, stream)
+        for stage in stages:
+            stage(words, stream)
 
-    return Launch(run, chain.scratch_bytes)
+    return Launch(run, size)
+
+
+class _Plan:
+    def __init__(self, program: ScanProgram, outward: ScanProgram | None, layout: ScanLayout):
+        self._program, self._outward = program, outward
+        operands = self._operands = stored_operands(program, outward)
+        work = _work(program, outward, tuple(map(bool, layout.axis.strides)))
+        setting = self._setting = tuning.setting_for(work)
+        batch, stack = split_batch(layout.batch, len(operands.arrays))
+        tile = tiling.tile_in_order if program.sequential else tiling.tile
+        teams = self._teams = tile(work, setting, stack.size, layout.axis.size, layout.lanes.size)
+        steps = min(teams.cut.steps, layout.axis.size)
+        self.schedule = "CHAINED" if steps < layout.axis.size else "SHORT"
+        if program.sequential:
+            self.schedule = "IN_ORDER"
+        self._words = max(_slot_words(scan).state for scan in (program, outward) if scan)
+
+        while True:
+            dims, extents = (stack, layout.axis, layout.lanes), (teams.stack, steps, teams.lanes)
+            self.grid = Grid.of(batch, dims, extents, teams.threads)
+            self._images = self._place(len(operands.inputs + operands.outputs))
+            most_threads, _ = launch_bounds(setting.registers)
+            if self._images.end <= MOST_SHARED_BYTES and teams.threads <= most_threads:
+                break
+            if teams.stack * teams.lanes == 1:
+                raise ValueError("the scan has too many arrays for a GPU's shared memory")
+            teams = self._teams = teams.halved()
+
+        self.chain = Chain()
+        if self.schedule == "CHAINED":
+            members, size = teams.cut.width * teams.cut.warps, work.position_bytes
+            self.chain = chains.chain_for(self.grid, setting, size, members, self._words)
+            self.grid = chains.bundled(self.grid, self.chain, setting, steps * teams.lanes * size)
+        else:
+            self.grid = self.grid._replace(turns=1)
+        has_usual_lanes = layout.lanes.size == 1 or teams.lanes * work.itemsize == setting.row_bytes
+        has_no_stack = self.schedule == "CHAINED" or teams.cut.warps > 1
+        self._known = Known(
+            extents=(has_no_stack, False, has_usual_lanes),
+            threads=has_usual_lanes and self.schedule == "CHAINED",
+            one_step=self.schedule == "SHORT",
+        )
+
+    def bind(
+        self, runtime: Runtime, offsets: Sequence[int], checkpoints: int, *, saves: bool = False
+    ) -> Run:
+        grid, outward, setting, images = self.grid, self._outward, self._setting, self._images
+        if saves and outward:
+            images = self._place(len(outward.operands.inputs))
+        arguments = Arguments()
+        grid.describe(arguments, self._known)
+        self._teams.describe(arguments, self._known, (PIECE, self._region_bytes))
+        chains.describe(arguments, self.chain, offsets, checkpoints)
+        images.describe(arguments, grid, self._known)
+        variant = ScanVariant(
+            self._program,
+            outward,
+            self.schedule,
+            len(grid.batch),
+            images.accesses,
+            arguments.constants,
+            (self.chain.looks, self.chain.sums_apart),
+            saves,
+            bool(setting.unrolls_teams),
+            setting.chunk,
+            setting.longest_run if outward else 1,
+            setting.registers,
+        )
+        words = len(self._operands.arrays) + self._operands.scalars + (self.schedule == "CHAINED")
+        blocks = checked_blocks(grid.tickets)
+        return runtime.bind(
+            scan_kernel(variant), blocks, grid.threads, images.end, words, arguments.packed
+        )
+
+    @property
+    def _region_bytes(self) -> int:
+        """Room for a state from each warp of each team, or for a carry for each team."""
+        warps, state = self._teams.cut.warps, _state_bytes(self._program, self._outward)
+        carry = state + 16 if self.schedule == "CHAINED" else 0
+        return rounded_up(self._teams.teams * max(warps * max(state, 16) * (warps > 1), carry))
+
+    def _place(self, staged: int) -> Images:
+        """Shared memory holds the ticket, the regions of `team.cuh`, and then the images."""
+        regions = 6 if self._program.order and self._teams.cut.warps > 1 else 3
+        start = PIECE + regions * self._region_bytes
+        return place_images(self.grid, self._operands, staged, self._teams.first_warp, start)
 
 
 @functools.cache
@@ -107,7 +155,11 @@ def _work(program: ScanProgram, outward: ScanProgram | None, moves: Sequence[boo
 
 
 @functools.cache
-def _slot_bytes(program: ScanProgram) -> SlotBytes:
+def _slot_words(program: ScanProgram) -> SlotWords:
     levels = clamps_like(program, program.order) if program.order else ()
-    total = 8 * len(words.encode(program.identity()))
-    return SlotBytes(total, total + 8 * len(words.encode(levels)))
+    return SlotWords(len(words.encode(program.identity())), len(words.encode(levels)))
+
+
+@functools.cache
+def _state_bytes(program: ScanProgram, outward: ScanProgram | None) -> int:
+    return rounded_up(max(struct_bytes(scan.identity()) for scan in (program, outward) if scan), 8)

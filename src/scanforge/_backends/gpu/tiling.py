@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import struct
 from typing import NamedTuple
 
-from scanforge._backends.gpu.images import Triple, bank_conflicts, ceil_div, divisor
+from scanforge._backends.gpu.arguments import Arguments
+from scanforge._backends.gpu.images import LANE, Known, Triple, bank_conflicts, ceil_div
 from scanforge._backends.gpu.tuning import Setting, Work
 from scanforge._dtypes import BY_NAME
 from scanforge._expr.program import Storage
@@ -55,11 +55,17 @@ class Tiling(NamedTuple):
             lanes = ceil_div(lanes, 2)
         return _tiling(self.cut, stack, lanes, self.teams)
 
-    def packed(self, first_region: int, region_bytes: int) -> bytes:
+    def describe(self, arguments: Arguments, known: Known, regions: tuple[int, int]) -> None:
         run, width, warps = self.cut
+        arguments.int32("teams.width_bits", width.bit_length() - 1, fixed=True)
+        arguments.int32("teams.run", run)
+        arguments.divisor("teams.warps", warps, warps == 1 or not known.one_step)
+        arguments.divisor("teams.lanes", self.lanes, known.extents[LANE])
+        arguments.int32("teams.count", self.teams)
         rounds = ceil_div(self.stack * self.lanes, self.teams)
-        numbers = (width.bit_length() - 1, run, *divisor(warps), *divisor(self.lanes))
-        return struct.pack("12I", *numbers, self.teams, rounds, first_region, region_bytes)
+        arguments.int32("teams.rounds", rounds, warps > 1)
+        arguments.int32("teams.first_region", regions[0], fixed=True)
+        arguments.int32("teams.region_bytes", regions[1], known.threads)
 
 
 @functools.lru_cache(1024)
@@ -117,8 +123,10 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
     most = threads // _NARROWEST_CHAINED
     across = min(lanes, max(setting.row_bytes // work.itemsize, 1), most)
     # All lanes together are one stretch of memory, whatever their number.
-    if lanes <= 3 * most and (lanes < 2 * across or lanes * work.itemsize % 32):
+    if lanes <= setting.widest_whole and (lanes < 2 * across or lanes * work.itemsize % 32):
         across = lanes
+    elif lanes * work.itemsize % 32:
+        across = ceil_div(lanes, max(round(lanes / across), 1))
     # Lines that share a warp should be adjacent, so that they use different banks.
     width = max(WARP // (across & -across), _NARROWEST_CHAINED)
     while width > _NARROWEST_CHAINED and 2 * across * width > 3 * threads:

@@ -34,17 +34,15 @@ class Setting(NamedTuple):
     chunk: int = 8
     longest_run: int = 128
     fewest: int = 2
-    # The most tiles of a line whose totals are simply folded, and how many form a group otherwise.
-    most_folded: int = 32
-    group: int = 32
-    # How much is read between a group's totals and the making of its carries, and from then until
-    # their use. It must all stay in the L2 cache.
-    carry_lag_kib: int = 2048
-    result_lag_kib: int = 2048
-    # Lines that are folded go through together in bundles of this size. If one step of a bundle is
-    # `relay_kib` or more, each tile waits for its predecessor alone.
-    bundle_kib: int = 1 << 40
-    relay_kib: int = 2048
+    widest_whole: int = 96
+    # A tile waits for its predecessor alone if one step of a line's strips is this much to read.
+    # Otherwise tiles form groups that are to be `group_kib`.
+    relay_kib: int = 1400
+    group_kib: int = 4096
+    most_looks: int = 4
+    # How much is read between one tile of a strip and the next, if there are enough strips.
+    bundle_kib: int = 16384
+    unrolls_teams: int = 0
 
 
 def setting_for(work: Work) -> Setting:
@@ -52,16 +50,10 @@ def setting_for(work: Work) -> Setting:
         return Setting(threads=64, registers=255, chunk=1)
     if work.kind == "round trip":
         run = 34 if work.itemsize == 2 else 17 if work.itemsize == 4 else 9
-        return Setting(
-            53 * 1024, 256, registers=64 if work.itemsize <= 4 else 128, chunk=4, longest_run=run
-        )
-    setting = Setting()
+        return Setting(53 * 1024, 256, registers=80 if work.itemsize <= 4 else 128, chunk=4, longest_run=run)
+    setting = Setting(54 * 1024, 256, registers=64)
     if work.kind == "heavy":
-        setting = setting._replace(chunk=4 if work.state_bytes <= 24 and work.itemsize <= 4 else 2)
-    if work.rounds_narrowly:
-        setting = setting._replace(longest_run=66 if work.itemsize == 2 else 35)
-        if work.position_bytes * setting.longest_run < 160:
-            setting = setting._replace(threads=256, registers=48)
+        setting = setting._replace(chunk=8 if work.state_bytes <= 24 and work.itemsize <= 4 else 2)
     return setting
 
 

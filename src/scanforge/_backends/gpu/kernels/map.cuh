@@ -15,13 +15,14 @@ template <class Map, class Args> DEVICE u8* shared_output(const Args& args) {
 }
 
 // For any strides and alignment: through shared memory. The tile has no stack.
-template <class Map> DEVICE void map_tiled(const typename Map::Arguments& args) {
+template <class Map> DEVICE void map_tiled(const typename Map::Arguments& given) {
+  const auto args = with_constants(given);
   Map map = {args};
   Tile tile(args.grid, blockIdx.x, false);
   Map::Inputs::fetch(args, tile);
   u32 count = tile.extent[AXIS] * args.lanes.by;
 #pragma unroll 2
-  for (u32 k = threadIdx.x; k < count; k += blockDim.x) {
+  for (u32 k = threadIdx.x; k < count; k += args.grid.threads) {
     u32 row = k;
     int lane = args.lanes.split(row);
     if (lane >= tile.extent[LANE]) continue;

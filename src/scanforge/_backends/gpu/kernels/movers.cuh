@@ -12,16 +12,16 @@ template <class Item, bool OUT> struct Mover {
   typedef typename Item::Part Part;
   static constexpr int PART = sizeof(Part);
 
-  u64 policy;
+  int threads;
 
   DEVICE void part(char* memory, int image) {
     if constexpr (OUT) *(Part*)memory = *(Part*)shared_at(image);
-    else copy_async<Part>(image, memory, policy);
+    else copy_async<Part>(image, memory);
   }
 
   DEVICE void piece(char* memory, int image) {
     if constexpr (OUT) store_once((Piece*)memory, *(Piece*)shared_at(image));
-    else copy_async<Piece>(image, memory, policy);
+    else copy_async<Piece>(image, memory);
   }
 
   // From the image of an input that is aligned otherwise than this output.
@@ -46,15 +46,17 @@ template <class Item, bool OUT> struct Mover {
   // Only what lies before the first whole piece and after the last goes part by part.
   DEVICE void flat(char* memory, int image, int bytes) {
     int head = least(-(int)(u64)memory & 15, bytes), tail = head + ((bytes - head) & -16);
-    int first = head + 16 * threadIdx.x, step = 16 * blockDim.x;
+    int first = head + 16 * threadIdx.x, step = 16 * threads;
     if (OUT && (image + head) & 15) {
 #pragma unroll 1
       for (int at = first; at < tail; at += step) shifted_piece(memory + at, image + at);
+    } else if constexpr (HAS_BULK_COPIES && (BULK >> OUT & 1)) {
+      if (threadIdx.x == 0 && tail > head) copy_bulk<OUT>(memory + head, image + head, tail - head);
     } else {
       pieces(memory + first, step, image + first, step, first, tail, step);
     }
-    if (threadIdx.x < 32) {
-      bool is_head = threadIdx.x < 16;
+    if (threadIdx.x >= threads - WARP && tail - head < bytes) {
+      bool is_head = threadIdx.x & 16;
       int at = (is_head ? 0 : tail) + (threadIdx.x & 15) * PART;
       if (at < (is_head ? head : bytes)) part(memory + at, image + at);
     }
@@ -62,10 +64,10 @@ template <class Item, bool OUT> struct Mover {
 
   // `widths` are the pieces that a row spans at most: if it is aligned, and if not.
   DEVICE void rows(char* memory, int image, int count, int bytes, const Loop& loop, const Divisor (&widths)[2]) {
-    if ((((u64)memory | loop.stride | image | loop.pitch | bytes) & 15) || widths[0].by > blockDim.x)
+    if ((((u64)memory | loop.stride | image | loop.pitch | bytes) & 15) || widths[0].by > threads)
       return ragged_rows(*this, memory, image, count, bytes, loop.stride, loop.pitch, widths[1]);
     // A thread keeps its place within the rows.
-    u32 row = threadIdx.x, step = blockDim.x;
+    u32 row = threadIdx.x, step = threads;
     int at = 16 * widths[0].split(row);
     widths[0].split(step);
     if (at < bytes && row < step)
@@ -78,7 +80,7 @@ template <class Item, bool OUT> struct Mover {
     i64 reach = (count - 1) * stride, lowest = reach < 0 ? reach : 0, highest = (reach < 0 ? 0 : reach) + bytes;
     bool overreads = !OUT && pitch >= bytes + 16;
 #pragma unroll 1
-    for (u32 k = threadIdx.x; k < count * width.by; k += blockDim.x) {
+    for (u32 k = threadIdx.x; k < count * width.by; k += mover.threads) {
       u32 row = k;
       int at = 16 * width.split(row);
       at -= (int)(u64)(memory + row * stride) & 15;
@@ -102,12 +104,12 @@ template <class Item, bool OUT> struct Mover {
     constexpr int AT_ONCE = !OUT && PART < 4 ? 8 : 1;
     u32 items = outer * most[1].by * most[0].by;
 #pragma unroll 1
-    for (u32 first = threadIdx.x; first < items; first += AT_ONCE * blockDim.x) {
+    for (u32 first = threadIdx.x; first < items; first += AT_ONCE * threads) {
       Item item[AT_ONCE];
       int to[AT_ONCE];
 #pragma unroll
       for (int n = 0; n < AT_ONCE; n++) {
-        u32 k = first + n * blockDim.x, i = most[0].split(k), j = most[1].split(k);
+        u32 k = first + n * threads, i = most[0].split(k), j = most[1].split(k);
         to[n] = -1;
         if (i >= inner || j >= middle || k >= outer) continue;
         char* from = memory + i * loops[0].stride + j * loops[1].stride + k * loops[2].stride;

@@ -47,9 +47,9 @@ template <class Scan> struct Run {
     else Scan::Outputs::write(args, to, at, results);
   }
 
-  // Calls step(inputs, passed, position) in the order of the scan. CHUNK elements are read at once,
-  // since the compiler would not move a read ahead of an earlier element's write. Only an UNROLLED
-  // walk can index registers.
+  // Calls step(inputs, passed, position, opens) in the order of the scan. CHUNK elements are read at
+  // once, since the compiler would not move a read ahead of an earlier element's write. The first of
+  // them `opens` the chunk. Only an UNROLLED walk can index registers.
   template <bool REVERSE, int CHUNK, bool UNROLLED, class Step> DEVICE void walk(const Passed* passed, Step step) const {
     Inputs inputs[CHUNK];
     if constexpr (UNROLLED) {
@@ -63,7 +63,7 @@ template <class Scan> struct Run {
 #pragma unroll
         for (int n = 0; n < CHUNK; n++) {
           int k = REVERSE ? CHUNK - 1 - n : n;
-          if (first + k < Scan::LONGEST_RUN && first + k < count) step(inputs[k], passed[first + k], first + k);
+          if (first + k < Scan::LONGEST_RUN && first + k < count) step(inputs[k], passed[first + k], first + k, n == 0);
         }
       }
     } else {
@@ -74,19 +74,45 @@ template <class Scan> struct Run {
 #pragma unroll
         for (int k = 0; k < CHUNK; k++) inputs[k] = read(at + WAY * k);
 #pragma unroll
-        for (int k = 0; k < CHUNK; k++) step(inputs[k], Passed{}, at + WAY * k);
+        for (int k = 0; k < CHUNK; k++) step(inputs[k], Passed{}, at + WAY * k, k == 0);
       }
+      if constexpr (Scan::IS_HEAVY) {
 #pragma unroll 1
-      for (; CHUNK > 1 && left; left--, at += WAY) step(read(at), Passed{}, at);
+        for (int k = 0; CHUNK > 1 && k < left; k++) step(read(at + WAY * k), Passed{}, at + WAY * k, k == 0);
+      } else if (left) {
+#pragma unroll
+        for (int k = 0; k < CHUNK - 1; k++) inputs[k] = k < left ? read(at + WAY * k) : Inputs{};
+#pragma unroll
+        for (int k = 0; k < CHUNK - 1; k++)
+          if (k < left) step(inputs[k], Passed{}, at + WAY * k, k == 0);
+      }
     }
   }
 
+  // The state after one more element. Each prefix joins `base` on its own, which is so rounded once
+  // and not at every step. An operator that goes BY_CHUNKS moves the base up to each chunk, which
+  // keeps the prefixes short.
+  template <class Op> struct Prefixes {
+    typename Op::State base, prefix, state;
+
+    DEVICE Prefixes(const Op& op, const typename Op::State& before) : base(before), prefix(op.identity()), state(before) {}
+
+    DEVICE void add(const Op& op, const Inputs& inputs, const Passed& other, bool opens) {
+      if (Op::BY_CHUNKS && opens) base = state, prefix = op.lift(inputs, other);
+      else prefix = op.append(prefix, inputs, other);
+      state = op.combine(base, prefix);
+    }
+  };
+
   template <int CHUNK, class Op> DEVICE typename Op::State fold(const Op& op, const Passed* passed) const {
-    auto state = op.identity();
-    walk<Op::REVERSE, CHUNK, Op::LIFTS_PASSED>(passed, [&](const Inputs& inputs, const Passed& other, int) INLINED {
-      state = op.append(state, inputs, other);
+    auto base = op.identity(), prefix = base;
+    walk<Op::REVERSE, CHUNK, Op::LIFTS_PASSED>(passed, [&](const Inputs& inputs, const Passed& other, int, bool opens) INLINED {
+      if constexpr (Op::BY_CHUNKS)
+        if (opens) base = op.combine(base, prefix);
+      prefix = Op::BY_CHUNKS && opens ? op.lift(inputs, other) : op.append(prefix, inputs, other);
     });
-    return state;
+    if constexpr (Op::BY_CHUNKS) return op.combine(base, prefix);
+    else return prefix;
   }
 
   // An operator may have a `Loop`: a cheaper form, which is right while its numbers stay in range.
@@ -101,7 +127,7 @@ template <class Scan> struct Run {
 
   // One step after another, as a plain loop does.
   template <class Op> DEVICE typename Op::State step_through(const Op& op, typename Op::State state, Passed* passed) const {
-    walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at) INLINED {
+    walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at, bool) INLINED {
       auto after = op.append(state, inputs, other);
       put<Op>(at, passed, op.emit(state, after, inputs, other));
       state = after;
@@ -110,19 +136,17 @@ template <class Scan> struct Run {
     return state;
   }
 
-  template <class Op> DEVICE void write(const Op& op, const typename Op::State& before, Passed* passed) const {
+  template <class Op> DEVICE void write(const Op& op, const typename Op::Checkpoint& checkpoint, Passed* passed) const {
     if constexpr (Op::HAS_LOOP) {
-      step_through(op.loop(), op.to_loop(before), passed);
+      step_through(op.loop(), op.resumed(checkpoint), passed);
     } else {
-      // Each prefix joins `before` on its own, which is so rounded once and not at every step.
-      auto prefix = op.identity(), state = before;
-      walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at) INLINED {
-        prefix = op.append(prefix, inputs, other);
-        auto after = op.combine(before, prefix);
-        put<Op>(at, passed, op.emit(state, after, inputs, other));
-        state = after;
+      Prefixes<Op> prefixes(op, op.resumed(checkpoint));
+      walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at, bool opens) INLINED {
+        auto before = prefixes.state;
+        prefixes.add(op, inputs, other, opens);
+        put<Op>(at, passed, op.emit(before, prefixes.state, inputs, other));
       });
-      end(op, state);
+      end(op, prefixes.state);
     }
   }
 
@@ -136,11 +160,12 @@ template <class Scan> struct Run {
       if (moves.up) last_rise = most(last_rise, k);
       if (moves.down) last_fall = most(last_fall, k);
     }
-    auto prefix = op.identity(), state = carry.state;
+    Prefixes<Op> prefixes(op, carry.state);
+    auto& state = prefixes.state;
     int k = 0;
-    walk<Op::REVERSE, Op::MONOTONE ? 1 : Scan::CHUNK, false>(nullptr, [&](const Inputs& inputs, const Passed& other, int at) INLINED {
+    walk<Op::REVERSE, Op::MONOTONE ? 1 : Scan::CHUNK, false>(nullptr, [&](const Inputs& inputs, const Passed& other, int at, bool opens) INLINED {
       if constexpr (Op::HAS_SPARE_DIGITS) state = op.append(state, inputs, other);
-      else state = op.combine(carry.state, prefix = op.append(prefix, inputs, other));
+      else prefixes.add(op, inputs, other, opens);
       auto previous = carry.level;
       auto own = op.follow(carry.last, op.level(state), backwards({k < last_rise, Op::CAN_FALL && k < last_fall}));
       carry.level = op.follow(previous, own, op.moves(inputs, own));

@@ -14,6 +14,8 @@ struct Teams {
   int first_region, region_bytes;
 };
 
+enum Region { RUN_STATES, GROUP_STATES, TILE_CARRY, OUTWARD_STATES = GROUP_STATES, RUN_CLAMPS = 3, RUN_MOVES, GROUP_CLAMPS };
+
 // Folds of a team's totals: of the members before one, of those and itself, and of all.
 template <class Op> struct Folds { typename Op::State earlier, through, whole; };
 
@@ -35,8 +37,6 @@ struct Member {
   // Its place among the team's runs, in the order of memory.
   DEVICE int run() const { return warp * width + index; }
 
-  template <bool REVERSE> DEVICE bool is_last() const { return run() == (REVERSE ? 0 : warps * width - 1); }
-
   // The state of the member with this index in this warp.
   template <class Op> DEVICE typename Op::State from(const Op& op, const typename Op::State& state, int other) const {
     return op.shuffled(state, threadIdx.x - index + other);
@@ -45,13 +45,21 @@ struct Member {
   // Whether it holds for any thread that shares a shuffle or a barrier with this one.
   DEVICE bool any(bool own) const { return warps > 1 ? __syncthreads_or(own) : any_in_warp(own); }
 
+  // What the one member that `tells` has, for all.
+  template <class T> DEVICE T told(const T& own, bool tells, Region region) const {
+    T* slot = (T*)shared_at(first_region + region * region_bytes) + team;
+    if (tells) *slot = own;
+    __syncthreads();
+    return *slot;
+  }
+
   // Sklansky's scan: a block's total joins each prefix of the next block. So if rounding keeps the
   // order of single combines, it keeps that of the folds, and an identity changes none.
   // `whole` is right only if it is asked for.
-  template <bool REVERSE, bool WHOLE, class Op> DEVICE Folds<Op> scan(const Op& op, typename Op::State through, int region) const {
+  template <bool REVERSE, bool WHOLE, class Op> DEVICE Folds<Op> scan(const Op& op, typename Op::State through, Region region) const {
     typedef typename Op::State State;
     int mirror = REVERSE ? width - 1 : 0, rank = index ^ mirror;
-#pragma unroll 1
+#pragma unroll(UNROLLS_TEAMS ? 5 : 1)
     for (int size = 1; size < width; size *= 2) {
       State block = from(op, through, ((rank & -size) - 1) ^ mirror);
       if (rank & size) through = op.combine(block, through);

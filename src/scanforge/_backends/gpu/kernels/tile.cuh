@@ -8,11 +8,11 @@ enum { STACK, AXIS, LANE };
 struct Grid {
   i64 size[3];
   int extent[3];
+  u32 threads;
   // A strip is the tiles that share their lines, one for each step along the axis.
   u32 strips, steps;
-  // What a tile's number counts, fastest first: its place in a group of steps, its strip within a
-  // bundle of strips, and its group.
-  Divisor places, bundle, groups;
+  // What a tile's number counts, fastest first: its strip within a bundle of strips, and its step.
+  Divisor bundle, turns;
   // What a strip's number counts, fastest first.
   Divisor across, stacks, batch[RANK];
 };
@@ -34,9 +34,8 @@ struct Tile {
   u32 step, strip;
 
   DEVICE Tile(const Grid& grid, u32 number, bool reverse) {
-    step = grid.places.split(number);
     strip = grid.bundle.split(number);
-    step += grid.groups.split(number) * grid.places.by;
+    step = grid.turns.split(number);
     number = strip += number * grid.bundle.by;
     place(grid, AXIS, reverse ? grid.steps - 1 - step : step);
     place(grid, LANE, grid.across.split(number));
@@ -48,7 +47,7 @@ struct Tile {
   DEVICE void place(const Grid& grid, int dim, u32 index) {
     origin[dim] = (u64)index * (u32)grid.extent[dim];
     i64 left = grid.size[dim] - origin[dim];
-    extent[dim] = left < grid.extent[dim] ? left : grid.extent[dim];
+    extent[dim] = grid.extent[dim] > 1 && left < grid.extent[dim] ? left : grid.extent[dim];
   }
 
   DEVICE int count(const Loop& loop) const {
@@ -61,12 +60,12 @@ struct Place { int stack, axis, lane; };
 
 // A tile's elements form one stretch of memory, or several rows, or are taken one by one.
 enum Motion { FLAT, ROWS, SCATTERED };
-constexpr int ANY_PITCH = -1;
 
 // Operand number WORD. An output may take over the image of the input `Holder`.
-template <class ItemType, int WORD, int VIEW, Motion MOTION, int AXIS_PITCH, class Holder = void>
+template <class ItemType, int WORD, int VIEW, Motion MOTION, class Holder = void>
 struct Array {
   typedef ItemType Item;
+  static constexpr bool IS_FLAT = MOTION == FLAT;
 
   template <class Args> static DEVICE char* memory(const Args& args, const Tile& tile) {
     const View& view = args.views[VIEW];
@@ -93,7 +92,7 @@ struct Array {
 
   // The element that lies `steps` along the axis from the one at `offset`.
   template <class Args> static DEVICE Item& at(const Args& args, int offset, int steps) {
-    return *(Item*)shared_at(offset + steps * (AXIS_PITCH == ANY_PITCH ? args.views[VIEW].pitch[AXIS] : AXIS_PITCH));
+    return *(Item*)shared_at(offset + steps * args.views[VIEW].pitch[AXIS]);
   }
 
   // For an operand with one element for each line, which has no image.
@@ -102,9 +101,9 @@ struct Array {
     return *(Item*)(memory(args, tile) + place.stack * stride[STACK] + place.lane * stride[LANE]);
   }
 
-  template <bool OUT, class Args> static DEVICE void move(const Args& args, const Tile& tile, u64 policy) {
+  template <bool OUT, class Args> static DEVICE void move(const Args& args, const Tile& tile) {
     const View& view = args.views[VIEW];
-    Mover<Item, OUT> mover = {policy};
+    Mover<Item, OUT> mover = {(int)args.grid.threads};
     char* first = memory(args, tile);
     int inner = tile.count(view.inner), middle = tile.count(view.middle);
     if constexpr (MOTION == FLAT) {
@@ -122,22 +121,30 @@ struct Array {
 template <class... A> struct Arrays {
   typedef Elements<A...> Items;
   static constexpr int COUNT = sizeof...(A);
+  static constexpr bool ANY_FLAT = (A::IS_FLAT || ...);
 
   // Where one element of each lies in shared memory.
   template <class One> struct Offset { int bytes; };
   struct Offsets : Offset<A>... {};
 
-  template <class Args> static DEVICE void request(const Args& args, const Tile& tile, bool again) {
-    (A::template move<false>(args, tile, cache_policy(again)), ...);
+  template <class Args> static DEVICE void request(const Args& args, const Tile& tile) {
+    if (ANY_FLAT) begin_bulk_reads();
+    (A::template move<false>(args, tile), ...);
+  }
+  static DEVICE void await() {
+    await_copies();
+    if (ANY_FLAT) await_bulk_reads();
+    __syncthreads();
   }
   template <class Args> static DEVICE void fetch(const Args& args, const Tile& tile) {
-    request(args, tile, false);
-    await_copies();
-    __syncthreads();
+    request(args, tile);
+    await();
   }
   template <class Args> static DEVICE void send(const Args& args, const Tile& tile) {
+    if (ANY_FLAT) show_to_bulk_writes();
     __syncthreads();
-    (A::template move<true>(args, tile, 0), ...);
+    (A::template move<true>(args, tile), ...);
+    if (ANY_FLAT) await_bulk_writes();
   }
   template <class Args> static DEVICE Offsets offsets(const Args& args, const Tile& tile, Place place) {
     return {{computed_once(A::offset(args, tile, place))}...};
