@@ -16,6 +16,7 @@ _COUNTER_BYTES = 128
 _FEW_TILES = 4
 # That a member reads at once.
 _MOST_WORDS = 20
+_REGIONS = ("counter", "link_totals", "span_carries", "tile_totals", "tile_carries")
 
 
 class SlotWords(NamedTuple):
@@ -24,62 +25,85 @@ class SlotWords(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """It fixes the order of combination, so it must not depend on the batch."""
+    """But for the lags, it fixes the order of combination, so it must not depend on the batch."""
 
-    # How many totals each member of a team takes; 0 if each tile waits for its predecessor alone.
+    # How many totals each member of a team takes; 0 if each link waits for its predecessor alone.
     looks: int = 0
-    group: int = 1
-    groups: int = 1
+    span: int = 1
+    links: int = 1
+    carry_lag: int = 0
+    result_lag: int = 0
+
+    @property
+    def spans(self) -> int:
+        return ceil_div(self.links, self.span)
 
     @property
     def sums_apart(self) -> bool:
-        return self.groups > WARP
+        return self.spans > WARP
 
 
-def chain_for(grid: Grid, setting: Setting, position_bytes: int, members: int, words: int) -> Chain:
-    """Groups wait for one another in turn, so each must take longer to read than such a wait."""
-    steps = grid.counts[AXIS]
-    step_bytes = grid.extents[AXIS] * grid.dims[LANE].size * position_bytes
-    if steps <= _FEW_TILES or step_bytes >= setting.relay_kib * 1024:
-        return Chain(0, 1, steps)
-    wanted, looks = min(steps, setting.group_kib * 1024 / step_bytes), 1
-    while looks * members < wanted and looks < setting.most_looks and 2 * looks * words <= _MOST_WORDS:
+def chain_for(
+    grid: Grid, setting: Setting, position_bytes: int, members: int, words: int
+) -> tuple[Grid, Chain]:
+    """Also puts the tiles in order. A team has `members`, and a state has `words`."""
+    steps, across = grid.counts[AXIS], grid.counts[LANE]
+    tile_bytes = grid.extents[AXIS] * grid.extents[LANE] * position_bytes
+    looks = 1
+    while looks * members < min(steps, setting.group) and 2 * looks * words <= _MOST_WORDS:
         looks *= 2
-    return Chain(looks, looks * members, ceil_div(steps, looks * members))
 
+    if steps > setting.most_chained:
+        # Strips take turns by group: a group is soon complete, and neighbours are read together.
+        groups = ceil_div(steps, min(looks * members, setting.group))
+        grid = grid._replace(places=ceil_div(steps, groups), turns=groups)
+        # A small array has no use for a lag of most of its tiles.
+        lags = (kib * 1024 // tile_bytes for kib in (setting.carry_lag_kib, setting.result_lag_kib))
+        first, second = (min(lag, grid.tickets // 2) for lag in lags)
+        return grid, Chain(looks, looks * members, groups, first, first + second + grid.places)
 
-def bundled(grid: Grid, chain: Chain, setting: Setting, tile_bytes: int) -> Grid:
-    """Takes turns among enough strips that a tile's predecessors are mostly done."""
-    across = grid.counts[LANE]
-    wanted = rounded_up(ceil_div(setting.bundle_kib * 1024, tile_bytes), across)
-    bundles = ceil_div(grid.strips, wanted)
-    return grid._replace(bundle=rounded_up(ceil_div(grid.strips, bundles), across))
+    # With enough strips taking turns, a tile's predecessors are mostly done.
+    bundles = ceil_div(grid.strips, rounded_up(setting.bundle_kib * 1024 // tile_bytes + 1, across))
+    grid = grid._replace(bundle=rounded_up(ceil_div(grid.strips, bundles), across))
+    if steps <= _FEW_TILES or across * tile_bytes >= setting.relay_kib * 1024:
+        return grid, Chain(0, 1, steps)
+    return grid, Chain(looks, looks * members, steps)
 
 
 class Scratch(NamedTuple):
-    # For each kernel: where its counter, its totals and its carries are.
-    offsets: Sequence[tuple[int, int, int]]
+    # For each kernel, where its `_REGIONS` are.
+    offsets: Sequence[Sequence[int]] = ((0,) * len(_REGIONS),)
     # The checkpoints follow what must start as zeros.
-    zeroed: int
-    size: int
+    zeroed: int = 0
+    size: int = 0
+
+    def describe(self, arguments: Arguments, grid: Grid, chain: Chain, kernel: int) -> None:
+        for name, offset in zip(_REGIONS, self.offsets[kernel], strict=True):
+            arguments.int64(f"chain.{name}", offset)
+        arguments.int64("chain.checkpoints", self.zeroed)
+        arguments.divisor("chain.span", chain.span, fixed=True)
+        arguments.int32("chain.links", chain.links)
+        arguments.int32("chain.spans", chain.spans)
+        arguments.int32("chain.tickets", grid.tickets)
+        arguments.int32("chain.carry_lag", chain.carry_lag)
+        arguments.int32("chain.result_lag", chain.result_lag)
 
 
 def scratch_for(grid: Grid, chain: Chain, kernels: Sequence[SlotWords], checkpoint: int) -> Scratch:
+    """`checkpoint` is the bytes that each thread saves."""
     steps, lines = grid.counts[AXIS], grid.strips * grid.extents[LANE]
-    offsets, end = [], 0
+    offsets: list[list[int]] = []
+    end = 0
     for state, levels in kernels:
-        totals = 8 * lines * steps * state * bool(chain.looks)
-        carries = 8 * lines * chain.groups * ((1 + chain.sums_apart) * state + levels)
-        offsets.append((end, end + _COUNTER_BYTES, end + _COUNTER_BYTES + totals))
-        end += rounded_up(_COUNTER_BYTES + totals + carries, _COUNTER_BYTES)
+        tiles = steps * bool(chain.result_lag)
+        words = (
+            chain.links * state * bool(chain.looks),
+            chain.spans * (state + levels + state * chain.sums_apart) * (chain.spans > 1),
+            tiles * state,
+            tiles * (state + levels),
+        )
+        offsets.append([])
+        for size in (_COUNTER_BYTES, *(8 * count * lines for count in words)):
+            offsets[-1].append(end)
+            end += rounded_up(size, _COUNTER_BYTES)
     return Scratch(offsets, end, end + grid.strips * steps * grid.threads * checkpoint)
-
-
-def describe(arguments: Arguments, chain: Chain, offsets: Sequence[int], checkpoints: int) -> None:
-    counter, totals, carries = offsets
-    arguments.int64("counter", counter)
-    arguments.int64("chain.totals", totals)
-    arguments.int64("chain.carries", carries)
-    arguments.int64("chain.checkpoints", checkpoints)
-    arguments.divisor("chain.group", chain.group, fixed=True)
-    arguments.int32("chain.groups", chain.groups)

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from scanforge._backends.gpu.arguments import Arguments
@@ -39,6 +39,7 @@ class Known(NamedTuple):
     extents: tuple[bool, ...] = (False, False, False)
     threads: bool = False
     one_step: bool = False
+    lags: bool = False
 
 
 class Grid(NamedTuple):
@@ -49,6 +50,7 @@ class Grid(NamedTuple):
     extents: Triple
     threads: int
     # The order of the tiles, as in `tile.cuh`.
+    places: int
     bundle: int
     turns: int
 
@@ -57,7 +59,7 @@ class Grid(NamedTuple):
         cls, batch: tuple[Dim, ...], dims: tuple[Dim, Dim, Dim], extents: Triple, threads: int
     ) -> Grid:
         """With its tiles in the order of memory."""
-        grid = cls(batch, dims, extents, threads, 1, 1)
+        grid = cls(batch, dims, extents, threads, 1, 1, 1)
         return grid._replace(bundle=grid.counts[LANE], turns=grid.counts[AXIS])
 
     @property
@@ -71,8 +73,8 @@ class Grid(NamedTuple):
 
     @property
     def tickets(self) -> int:
-        """The tiles, and the gaps in the last bundle."""
-        return self.turns * rounded_up(self.strips, self.bundle)
+        """The tiles, and the gaps in the last group and the last bundle."""
+        return self.places * self.turns * rounded_up(self.strips, self.bundle)
 
     def describe(self, arguments: Arguments, known: Known) -> None:
         stacks, steps, across = self.counts
@@ -84,7 +86,9 @@ class Grid(NamedTuple):
         arguments.int32("grid.threads", self.threads, known.threads)
         arguments.int32("grid.strips", self.strips)
         arguments.int32("grid.steps", steps, known.one_step)
-        arguments.divisor("grid.bundle", self.bundle, known.one_step and is_row and across == 1)
+        arguments.divisor("grid.places", self.places, not known.lags)
+        is_alone = is_row and across == 1 and (known.one_step or known.lags)
+        arguments.divisor("grid.bundle", self.bundle, is_alone)
         arguments.divisor("grid.turns", self.turns, known.one_step)
         arguments.divisor("grid.across", across, is_row and across == 1)
         arguments.divisor("grid.stacks", stacks)
@@ -139,8 +143,8 @@ def argument_fields(accesses: Sequence[Access]) -> str:
     return f"View views[{views}]; int images[{len(accesses) + 1}];"
 
 
-def place_images(grid: Grid, operands: Operands, staged: int, warp: tuple[Triple, ...], start: int) -> Images:
-    """Of the first `staged` operands, from byte `start` on. `warp` has a warp's first places."""
+def place_images(grid: Grid, operands: Operands, staged: Collection[int], warp: tuple[Triple, ...], start: int) -> Images:
+    """Of the `staged` operands, from byte `start` on. `warp` has a warp's first places."""
     views: dict[_View, int] = {}
     accesses, offsets = [], []
     # The inputs whose images are whole and that no output has taken, with their layouts.
@@ -154,11 +158,11 @@ def place_images(grid: Grid, operands: Operands, staged: int, warp: tuple[Triple
         shape = _Shape(grid.extents, whole, strides, storage)
         is_input = operand < len(operands.inputs)
         fits = (i for i in spare if operands.arrays[i].itemsize == storage.itemsize)
-        holder = None if is_input or operand >= staged else next(fits, None)
+        holder = None if is_input or operand not in staged else next(fits, None)
         if holder is not None and operands.arrays[holder].type.bits < storage.type.bits:
             holder = None  # it may not be aligned for these wider parts
         offsets.append(start)
-        if operand >= staged:
+        if operand not in staged:
             layout = _Layout((), (0, 0, 0), "SCATTERED")
         elif holder is not None:
             layout = shape.within(spare.pop(holder).pitches)
@@ -166,7 +170,7 @@ def place_images(grid: Grid, operands: Operands, staged: int, warp: tuple[Triple
             layout = _best_layout(shape, warp)
             # A piece before it, for its skew, and one after, for reads that go beyond a row.
             start += rounded_up(layout.size(storage)) + 2 * PIECE
-        if is_input and all(s or e == 1 for s, e in zip(strides, grid.extents, strict=True)):
+        if is_input and operand in staged and all(s or e == 1 for s, e in zip(strides, grid.extents, strict=True)):
             spare[operand] = layout
         dims = (*grid.batch[::-1], *grid.dims)
         view = _View(tuple(d.strides[operand] * (d.size > 1) for d in dims), layout, storage)

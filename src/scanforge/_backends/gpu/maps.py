@@ -101,7 +101,7 @@ def _tiled(runtime: Runtime, program: MapProgram, dims: tuple[Dim, ...]) -> Run:
     extents = 1, min(rows.size, positions // across), across
     grid = Grid.of(batch, (single, rows, lanes), extents, setting.threads)
     warp = tuple((0, *divmod(thread, across)) for thread in range(WARP))
-    images = place_images(grid, operands, len(operands.arrays), warp, PIECE)
+    images = place_images(grid, operands, range(len(operands.arrays)), warp, PIECE)
     arguments, known = Arguments(), Known(threads=True)
     grid.describe(arguments, known)
     arguments.divisor("lanes", across)

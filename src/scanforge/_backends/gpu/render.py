@@ -82,7 +82,7 @@ class _Body(Emitter):
 
     def find_rare(self, results: Sequence[Value]) -> None:
         """Writes such selects as branches: one for each condition, the innermost first."""
-        for node in _in_order(results):
+        for node in nodes_of(results):
             if node.op == "select" and node.attr == "rare":
                 self._rare.setdefault(node.args[0], []).append(node)
         for condition, selects in self._rare.items():
@@ -108,7 +108,7 @@ class _Body(Emitter):
         return f"v{self._count}"
 
 
-def _in_order(results: Sequence[Value]) -> list[Value]:
+def nodes_of(results: Sequence[Value]) -> list[Value]:
     """Every node, each after its arguments."""
 
     class Lister(Emitter):

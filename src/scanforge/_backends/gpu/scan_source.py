@@ -12,7 +12,7 @@ from scanforge._backends.gpu import words
 from scanforge._backends.gpu.arguments import Constants, with_constants
 from scanforge._backends.gpu.images import Access, argument_fields
 from scanforge._backends.gpu.intrinsics import OVERRIDES
-from scanforge._backends.gpu.render import fields, function, state_struct, struct_bytes, struct_of, type_name
+from scanforge._backends.gpu.render import fields, function, nodes_of, state_struct, struct_bytes, struct_of, type_name
 from scanforge._backends.gpu.runtime import Kernel
 from scanforge._backends.gpu.source import arrays, assemble, elements, traits
 from scanforge._dtypes import BOOL
@@ -37,7 +37,6 @@ class ScanVariant(NamedTuple):
     chain: tuple[int, bool]
     # Whether it is the first kernel of a chained round trip.
     saves: bool
-    unrolls_teams: bool
     chunk: int
     longest_run: int
     registers: int
@@ -72,8 +71,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         )
     }
     count = len(operands.arrays) + operands.scalars
-    is_chained = variant.schedule == "CHAINED"
-    shared = len(outward.operands.inputs) if outward else 0
+    is_chained = variant.schedule in ("CHAINED", "LAGGED")
     with overriding(OVERRIDES):
         passed = _passed(outward)
         operators = [_Operator(program, operands, passed).struct("Operator")]
@@ -83,7 +81,8 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         Arguments="::Arguments",
         **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},
         Outward="::Outward" if outward else "void",
-        Fetched=arrays(range(shared if variant.saves else len(operands.inputs))),
+        Fetched=arrays(lifted_inputs(outward)) if outward and variant.saves else "::Inputs",
+        Chained="::Outward" if variant.saves else "::Operator",
         SAVES=variant.saves,
         LOOKS=variant.chain[0],
         APART=variant.chain[1],
@@ -95,7 +94,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
     )
     rendered = [
         f"struct Arguments {{ u64 words[{count + is_chained}]; Grid grid; Teams teams;",
-        f"  i64 counter; Chain chain; {argument_fields(variant.accesses)} }};",
+        f"  Chain chain; {argument_fields(variant.accesses)} }};",
         with_constants(variant.constants),
         *map(Access.declaration, variant.accesses, itertools.count(), operands.arrays),
         *(f"typedef {group} {name};" for name, group in groups.items()),
@@ -104,8 +103,8 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         struct_of("Scan", [f"static constexpr Schedule SCHEDULE = {variant.schedule};", *scan]),
     ]
     return assemble(
-        ("movers", "tile", "team", "carry", "chain", "run", "scan"),
-        {"UNROLLS_TEAMS": variant.unrolls_teams, "RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
+        ("movers", "tile", "team", "carry", "mailbox", "chain", "run", "scan"),
+        {"RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
         rendered,
         "scan<Scan>",
         *launch_bounds(variant.registers),
@@ -124,6 +123,14 @@ def _not_constant(state: State) -> State:
 @functools.cache
 def checkpoint_bytes(program: ScanProgram) -> int:
     return struct_bytes(_not_constant(_resumed(program, fields("state", program.identity()))))
+
+
+@functools.cache
+def lifted_inputs(program: ScanProgram) -> tuple[int, ...]:
+    """Those that its totals depend on."""
+    inputs = elements("inputs", program.operands.inputs)
+    used = set(nodes_of(program.lift(inputs)))
+    return tuple(index for index, element in enumerate(inputs) if used.intersection(element))
 
 
 def _passed(outward: ScanProgram | None) -> list[Element]:

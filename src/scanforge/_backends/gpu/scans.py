@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from scanforge._backends.base import Launch
 from scanforge._backends.gpu import chains, tiling, tuning, words
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.chains import Chain, SlotWords
+from scanforge._backends.gpu.chains import Chain, Scratch, SlotWords
 from scanforge._backends.gpu.render import struct_bytes
 from scanforge._backends.gpu.images import PIECE, Grid, Images, Known, place_images, rounded_up, split_batch
 from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Run, Runtime, checked_blocks
@@ -17,6 +17,7 @@ from scanforge._backends.gpu.scan_source import (
     checkpoint_bytes,
     clamps_like,
     launch_bounds,
+    lifted_inputs,
     scan_kernel,
     stored_operands,
 )
@@ -29,21 +30,21 @@ def plan_scan(
     runtime: Runtime, program: ScanProgram, outward: ScanProgram | None, layout: ScanLayout
 ) -> Launch:
     plan = _Plan(program, outward, layout)
-    if plan.schedule != "CHAINED":
-        return Launch(plan.bind(runtime, (0, 0, 0), 0))
+    if not plan.is_chained:
+        return Launch(plan.bind(runtime, Scratch()))
     kernels = [_slot_words(scan) for scan in (program, outward) if scan]
     checkpoint = checkpoint_bytes(outward) if outward else 0
-    offsets, zeroed, size = chains.scratch_for(plan.grid, plan.chain, kernels, checkpoint)
-    stages = [runtime.zeroing(zeroed)]
+    scratch = chains.scratch_for(plan.grid, plan.chain, kernels, checkpoint)
+    stages = [runtime.zeroing(scratch.zeroed)]
     if outward:
-        stages.append(plan.bind(runtime, offsets[1], zeroed, saves=True))
-    stages.append(plan.bind(runtime, offsets[0], zeroed))
+        stages.append(plan.bind(runtime, scratch, saves=True))
+    stages.append(plan.bind(runtime, scratch))
 
     def run(words: Sequence[int], stream: int) -> None:
         for stage in stages:
             stage(words, stream)
 
-    return Launch(run, size)
+    return Launch(run, scratch.size)
 
 
 class _Plan:
@@ -56,15 +57,13 @@ class _Plan:
         tile = tiling.tile_in_order if program.sequential else tiling.tile
         teams = self._teams = tile(work, setting, stack.size, layout.axis.size, layout.lanes.size)
         steps = min(teams.cut.steps, layout.axis.size)
-        self.schedule = "CHAINED" if steps < layout.axis.size else "SHORT"
-        if program.sequential:
-            self.schedule = "IN_ORDER"
+        self.is_chained = steps < layout.axis.size and not program.sequential
         self._words = max(_slot_words(scan).state for scan in (program, outward) if scan)
 
         while True:
             dims, extents = (stack, layout.axis, layout.lanes), (teams.stack, steps, teams.lanes)
             self.grid = Grid.of(batch, dims, extents, teams.threads)
-            self._images = self._place(len(operands.inputs + operands.outputs))
+            self._images = self._place(range(len(operands.inputs + operands.outputs)))
             most_threads, _ = launch_bounds(setting.registers)
             if self._images.end <= MOST_SHARED_BYTES and teams.threads <= most_threads:
                 break
@@ -72,31 +71,32 @@ class _Plan:
                 raise ValueError("the scan has too many arrays for a GPU's shared memory")
             teams = self._teams = teams.halved()
 
-        self.chain = Chain()
-        if self.schedule == "CHAINED":
+        if self.is_chained:
             members, size = teams.cut.width * teams.cut.warps, work.position_bytes
-            self.chain = chains.chain_for(self.grid, setting, size, members, self._words)
-            self.grid = chains.bundled(self.grid, self.chain, setting, steps * teams.lanes * size)
+            self.grid, self.chain = chains.chain_for(self.grid, setting, size, members, self._words)
+            self.schedule = "LAGGED" if self.chain.result_lag else "CHAINED"
         else:
-            self.grid = self.grid._replace(turns=1)
+            self.grid, self.chain = self.grid._replace(turns=1), Chain()
+            self.schedule = "IN_ORDER" if program.sequential else "SHORT"
         has_usual_lanes = layout.lanes.size == 1 or teams.lanes * work.itemsize == setting.row_bytes
-        has_no_stack = self.schedule == "CHAINED" or teams.cut.warps > 1
+        has_no_stack = self.is_chained or teams.cut.warps > 1
         self._known = Known(
             extents=(has_no_stack, False, has_usual_lanes),
-            threads=has_usual_lanes and self.schedule == "CHAINED",
+            threads=has_usual_lanes and self.is_chained,
             one_step=self.schedule == "SHORT",
+            lags=self.schedule == "LAGGED",
         )
 
     def bind(
-        self, runtime: Runtime, offsets: Sequence[int], checkpoints: int, *, saves: bool = False
+        self, runtime: Runtime, scratch: Scratch, *, saves: bool = False
     ) -> Run:
         grid, outward, setting, images = self.grid, self._outward, self._setting, self._images
         if saves and outward:
-            images = self._place(len(outward.operands.inputs))
+            images = self._place(lifted_inputs(outward))
         arguments = Arguments()
         grid.describe(arguments, self._known)
         self._teams.describe(arguments, self._known, (PIECE, self._region_bytes))
-        chains.describe(arguments, self.chain, offsets, checkpoints)
+        scratch.describe(arguments, grid, self.chain, saves)
         images.describe(arguments, grid, self._known)
         variant = ScanVariant(
             self._program,
@@ -107,13 +107,12 @@ class _Plan:
             arguments.constants,
             (self.chain.looks, self.chain.sums_apart),
             saves,
-            bool(setting.unrolls_teams),
             setting.chunk,
             setting.longest_run if outward else 1,
             setting.registers,
         )
-        words = len(self._operands.arrays) + self._operands.scalars + (self.schedule == "CHAINED")
-        blocks = checked_blocks(grid.tickets)
+        words = len(self._operands.arrays) + self._operands.scalars + self.is_chained
+        blocks = checked_blocks(grid.tickets + self.chain.result_lag)
         return runtime.bind(
             scan_kernel(variant), blocks, grid.threads, images.end, words, arguments.packed
         )
@@ -122,10 +121,10 @@ class _Plan:
     def _region_bytes(self) -> int:
         """Room for a state from each warp of each team, or for a carry for each team."""
         warps, state = self._teams.cut.warps, _state_bytes(self._program, self._outward)
-        carry = state + 16 if self.schedule == "CHAINED" else 0
+        carry = state + 16 if self.is_chained else 0
         return rounded_up(self._teams.teams * max(warps * max(state, 16) * (warps > 1), carry))
 
-    def _place(self, staged: int) -> Images:
+    def _place(self, staged: Sequence[int]) -> Images:
         """Shared memory holds the ticket, the regions of `team.cuh`, and then the images."""
         regions = 6 if self._program.order and self._teams.cut.warps > 1 else 3
         start = PIECE + regions * self._region_bytes

@@ -154,12 +154,14 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
         row = across * work.itemsize
         if across < lanes or (lanes > 1 and row % 64 == 0):
             row += 16  # its image is padded
-        offsets = tuple(a * row + b * work.itemsize for _, a, b in _first_warp(cut, 1, across))
+        line = length * row + 16 * (length * row % 32 == 0)
+        places = _first_warp(cut, 1 if tiles > 1 else WARP, across)
+        offsets = tuple(s * line + a * row + b * work.itemsize for s, a, b in places)
         conflicts = bank_conflicts(offsets, _storage(work.itemsize))
         return conflicts + 4 * ceil_div(length, cut.steps) / tiles + 2 * run / shortest
 
     runs = range(max(shortest - 8, 1) if tiles > 1 else shortest, shortest + 4)
-    limit = min(longest + 2, setting.longest_run)
+    limit = min(max(longest, shortest + 3 * (tiles == 1)), setting.longest_run)
     return Cut(min((run for run in runs if run <= limit), key=cost), width, warps), across
 
 

@@ -33,16 +33,19 @@ class Setting(NamedTuple):
     # How many elements of its run a thread reads at once.
     chunk: int = 8
     longest_run: int = 128
-    fewest: int = 2
+    fewest: int = 4
     widest_whole: int = 96
-    # A tile waits for its predecessor alone if one step of a line's strips is this much to read.
-    # Otherwise tiles form groups that are to be `group_kib`.
-    relay_kib: int = 1400
-    group_kib: int = 4096
-    most_looks: int = 4
-    # How much is read between one tile of a strip and the next, if there are enough strips.
+    # The most tiles of a line that wait for their carries in shared memory.
+    most_chained: int = 32
+    # Such a tile waits for its predecessor alone if one step of a line's strips is this much.
+    relay_kib: int = 700
+    # How much is read between one such tile and the next of its strip, if there are enough strips.
     bundle_kib: int = 16384
-    unrolls_teams: int = 0
+    # In longer lines: the most tiles of a group, and how much is read between its totals and the
+    # making of its carries, and from then until their use. It must all stay in the L2 cache.
+    group: int = 32
+    carry_lag_kib: int = 2048
+    result_lag_kib: int = 3072
 
 
 def setting_for(work: Work) -> Setting:
@@ -50,8 +53,8 @@ def setting_for(work: Work) -> Setting:
         return Setting(threads=64, registers=255, chunk=1)
     if work.kind == "round trip":
         run = 34 if work.itemsize == 2 else 17 if work.itemsize == 4 else 9
-        return Setting(53 * 1024, 256, registers=80 if work.itemsize <= 4 else 128, chunk=4, longest_run=run)
-    setting = Setting(54 * 1024, 256, registers=64)
+        return Setting(51 * 1024, 256, registers=80 if work.itemsize <= 4 else 128, chunk=4, longest_run=run)
+    setting = Setting(30 * 1024, 128, registers=72)
     if work.kind == "heavy":
         setting = setting._replace(chunk=8 if work.state_bytes <= 24 and work.itemsize <= 4 else 2)
     return setting

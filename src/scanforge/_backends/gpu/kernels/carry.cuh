@@ -36,7 +36,7 @@ struct AnyMove {
 };
 
 // Each member's carry, from the team's. Only a PINNED team has an end to keep to.
-template <bool PINNED, class Op>
+template <bool REVERSE, bool PINNED, class Op>
 DEVICE Carry<Op> spread(const Op& op, const Member& member, const Carry<Op>& outer, const typename Op::State& total, const Folds<Op>& folds) {
   Carry<Op> own = {op.combine(outer.state, folds.earlier)};
   if constexpr (Op::ORDERED) {
@@ -52,11 +52,11 @@ DEVICE Carry<Op> spread(const Op& op, const Member& member, const Carry<Op>& out
     auto end = own.last;
     Moves moves = op.moves(total, end);
     if constexpr (PINNED) {
-      u32 later = member.scan<!Op::REVERSE, false>(AnyMove{}, moves.up | moves.down << 1, RUN_MOVES).earlier;
+      u32 later = member.scan<!REVERSE, false>(AnyMove{}, moves.up | moves.down << 1, RUN_MOVES).earlier;
       end = op.follow(outer.last, end, backwards({bool(later & 1), bool(later & 2)}));
     }
     typename Op::Clamps clamps = {op.args};
-    auto composed = member.scan<Op::REVERSE, false>(clamps, op.clamp(end, moves), RUN_CLAMPS);
+    auto composed = member.scan<REVERSE, false>(clamps, op.clamp(end, moves), RUN_CLAMPS);
     if (needs_following) {
       own.level = clamps.combine({outer.level, outer.level}, composed.earlier).p0;
       own.last = clamps.combine({outer.level, outer.level}, composed.through).p0;

@@ -1,126 +1,99 @@
-// How the tiles of a long line learn their carries, while they wait in shared memory.
-//
-// Tiles form groups. Each publishes its total, and its team scans the totals before it in its group.
-// A group's last tile hands the carry on to the next group. The order of combination is fixed, so
-// timing changes no bit. A block draws a ticket from a counter and waits only for tiles with earlier
-// tickets, so none can hang.
-//
-// States travel through scratch memory that starts as zeros. `Op::encode` makes no word 0, so each
-// word is its own ready flag and no fence is needed.
+// How the tiles of a long line learn their carries. The order of combination is fixed, so timing
+// changes no bit.
 
 // Mirrors `chains.py`.
 struct Chain {
   // In bytes from the start of scratch memory.
-  i64 totals, carries, checkpoints;
-  Divisor group;
-  u32 groups;
+  i64 counter, link_totals, span_carries, tile_totals, tile_carries, checkpoints;
+  // A line has `links`, which are its tiles or else groups of them, and these form `spans`.
+  Divisor span;
+  u32 links, spans;
+  // By how many tickets a tile's carry and its results lag behind its total.
+  u32 tickets, carry_lag, result_lag;
 };
 
-// Blocks need not start in the order of their numbers, but they draw tickets in the order of time.
-DEVICE u32 draw_ticket(u64 counter) {
-  if (NO_TICKET) return blockIdx.x;
-  u32* drawn = (u32*)shared_at(0);
-  if (threadIdx.x == 0) *drawn = atomicAdd((u32*)counter, 1);
-  __syncthreads();
-  return *drawn;
-}
+// The line of a thread's team.
+struct Line {
+  u64 scratch;
+  u32 lanes, strip, lane;
+  bool exists;
 
-template <int N> DEVICE void publish(u64* slot, const u64 (&words)[N]) {
-#pragma unroll
-  for (int k = 0; k < N; k++) store_coherent(slot + k, words[k]);
-}
+  template <int N> DEVICE Mailbox<N> mailbox(i64 offset, u32 count) const { return {scratch + offset, count, lanes, strip, lane, exists}; }
+};
 
-// The first `count` of some slots that lie `stride` words apart. The whole warp must call this.
-template <int SLOTS, int N> DEVICE void receive(const u64* first, u32 stride, int count, u64 (&words)[SLOTS][N]) {
-  for (;;) {
-#pragma unroll
-    for (int n = 0; n < SLOTS; n++)
-#pragma unroll
-      for (int k = 0; k < N; k++) words[n][k] = n < count ? load_coherent(first + n * stride + k) : 1;
-    bool is_missing = false;
-#pragma unroll
-    for (int n = 0; n < SLOTS; n++)
-#pragma unroll
-      for (int k = 0; k < N; k++) is_missing |= !words[n][k];
-    if (NO_WAIT || !warp_must_wait(is_missing)) return;
-    pause_waiting();
-  }
-}
-
-// A member takes LOOKS totals of a group. With none, a group is a single tile. In a line of very
-// many groups, rounding errors would pile up, so recent ones are summed APART.
+// A link publishes its total, and its team scans the totals before it in its span. A span's last
+// link hands the carry on to the next span.
+//
+// A member takes LOOKS totals. With none, a span is a single link. In a line of very many spans,
+// rounding errors would pile up, so recent ones are summed APART.
 template <class Op, int LOOKS, bool APART> struct LookBack {
   typedef typename Op::State State;
-  static constexpr int WORDS = Op::WORDS, CARRY_WORDS = (1 + APART) * WORDS + Op::LEVEL_WORDS;
+  static constexpr int WORDS = Op::WORDS, CARRY_WORDS = WORDS + Op::LEVEL_WORDS;
 
   const Op& op;
+  const Chain& chain;
   const Member& member;
-  const Tile& tile;
-  u64 scratch;
-  u32 lane;
-  bool has_line;
+  Line line;
+  u32 link, span, place;
+  Request<1, CARRY_WORDS + APART * WORDS> request;
 
-  // The slots of adjacent lines are adjacent.
-  DEVICE u64* slot(i64 offset, int words, u32 index, u32 count) const {
-    return (u64*)(scratch + offset) + (((u64)tile.strip * count + index) * op.args.grid.extent[LANE] + lane) * words;
-  }
-  DEVICE u64* total_slot(u32 step) const { return slot(op.args.chain.totals, WORDS, step, op.args.grid.steps); }
-  DEVICE u64* carry_slot(u32 group) const { return slot(op.args.chain.carries, CARRY_WORDS, group, op.args.chain.groups); }
+  DEVICE LookBack(const Op& op, const Member& member, const Line& line, u32 link)
+      : op(op), chain(op.args.chain), member(member), line(line), link(link), span(link), place(chain.span.split(span)),
+        request(carries().template request<1>(span, span > 0)) {}
 
-  // What stands before a group. Its state is that of the `settled` groups and then the `recent` ones.
+  DEVICE auto carries() const { return line.mailbox<CARRY_WORDS + APART * WORDS>(chain.span_carries, chain.spans); }
+
+  // What stands before a span. Its state is that of the `settled` spans and then the `recent` ones.
   struct Before { Carry<Op> carry; State settled, recent; };
 
-  DEVICE Before before(u32 group, const Carry<Op>& start) const {
-    u64 words[1][CARRY_WORDS];
-    receive(carry_slot(group), 0, has_line && group, words);
-    if (!has_line || !group) return {start, start.state, op.identity()};
-    Before before = {{op.decode(words[0])}};
-    if constexpr (Op::ORDERED) before.carry.level = typename Op::Clamps{op.args}.decode(words[0] + WORDS).p0;
+  DEVICE Before before(const Carry<Op>& start) {
+    request.await();
+    if (!line.exists || !span) return {start, start.state, op.identity()};
+    Before before = {decode_carry(op, request.words[0])};
     if constexpr (APART) {
       before.settled = before.carry.state;
-      before.recent = op.decode(words[0] + WORDS + Op::LEVEL_WORDS);
+      before.recent = op.decode(request.words[0] + CARRY_WORDS);
       before.carry.state = op.combine(before.settled, before.recent);
     }
     return before;
   }
 
-  DEVICE void hand_on(u32 group, const Before& before, const State& total, typename Op::Level level) const {
-    u64* slot = carry_slot(group + 1);
+  DEVICE void hand_on(const Before& before, const State& total, typename Op::Level level) const {
+    u64* slot = carries().slot(span + 1);
     State state = op.combine(APART ? before.recent : before.carry.state, total);
     if constexpr (APART) {
-      bool settles = group % WARP == WARP - 1;
-      publish(slot + WORDS + Op::LEVEL_WORDS, op.encode(settles ? op.identity() : state).word);
+      bool settles = span % WARP == WARP - 1;
+      publish(slot + CARRY_WORDS, op.encode(settles ? op.identity() : state).word);
       state = settles ? op.combine(before.settled, state) : before.settled;
     }
-    publish(slot, op.encode(state).word);
-    if constexpr (Op::ORDERED) publish(slot + WORDS, typename Op::Clamps{op.args}.encode({level, level}).word);
+    publish_carry(op, slot, {state, level, level});
   }
 
-  // The tile's carry, from its total. Every member has both.
-  DEVICE Carry<Op> carry(const State& total, const Carry<Op>& start) const {
-    bool has_successor = has_line && tile.step + 1 < op.args.grid.steps;
+  // The link's carry, from its total. Every member has both.
+  DEVICE Carry<Op> carry(const State& total, const Carry<Op>& start) {
+    bool has_successor = line.exists && link + 1 < chain.links;
     if constexpr (LOOKS == 0) {
-      Before earlier = before(tile.step, start);
+      Before earlier = before(start);
       Carry<Op> carry = earlier.carry.over(op, total);
-      if (has_successor && member.run() == 0) hand_on(tile.step, earlier, total, carry.last);
+      if (has_successor && member.run() == 0) hand_on(earlier, total, carry.last);
       return carry;
     } else {
-      u32 group = tile.step, place = op.args.chain.group.split(group);
-      bool closes = place == op.args.chain.group.by - 1;
-      if (has_successor && !closes && member.run() == 0) publish(total_slot(tile.step), op.encode(total).word);
+      auto mailbox = line.mailbox<WORDS>(chain.link_totals, chain.links);
+      bool closes = place == chain.span.by - 1;
+      if (has_successor && !closes && member.run() == 0) publish(mailbox.slot(link), op.encode(total).word);
 
-      // This tile's own total takes its place among those before it, as it will for later tiles.
+      // This link's own total takes its place among those before it, as it will for later links.
       int own = place - member.run() * LOOKS;
-      u64 words[LOOKS][WORDS];
-      receive(total_slot(tile.step - own), op.args.grid.extent[LANE] * WORDS, has_line ? own : 0, words);
+      auto given = mailbox.template request<LOOKS>(link - own, own);
+      given.await();
       State totals[LOOKS], prefixes[LOOKS];
 #pragma unroll
       for (int n = 0; n < LOOKS; n++) {
-        totals[n] = n < own ? op.decode(words[n]) : n == own ? total : op.identity();
+        totals[n] = n < own ? op.decode(given.words[n]) : n == own ? total : op.identity();
         prefixes[n] = n ? op.combine(prefixes[n - 1], totals[n]) : totals[n];
       }
-      State first = member.scan<false, false>(op, prefixes[LOOKS - 1], GROUP_STATES).earlier;
-      Before earlier = before(group, start);
+      State first = member.scan<false, false>(op, prefixes[LOOKS - 1], SPAN_STATES).earlier;
+      Before earlier = before(start);
       State local = op.identity(), through = prefixes[0];
 #pragma unroll
       for (int n = 1; n < LOOKS; n++)
@@ -136,13 +109,47 @@ template <class Op, int LOOKS, bool APART> struct LookBack {
           all = clamps.combine(all, op.clamp(end, op.moves(totals[n], end)));
           if (n == own) with_own = all;
         }
-        auto level = clamps.combine({earlier.carry.level, earlier.carry.level}, member.scan<false, false>(clamps, all, GROUP_CLAMPS).earlier);
+        auto level = clamps.combine({earlier.carry.level, earlier.carry.level}, member.scan<false, false>(clamps, all, SPAN_CLAMPS).earlier);
         carry.level = clamps.combine(level, until_own).p0;
         carry.last = clamps.combine(level, with_own).p0;
       }
       bool is_own = own >= 0 && own < LOOKS;
-      if (is_own && closes && has_successor) hand_on(group, earlier, op.combine(first, through), carry.last);
-      return member.told(carry, is_own, TILE_CARRY);
+      if (is_own && closes && has_successor) hand_on(earlier, op.combine(first, through), carry.last);
+      return member.told(carry, is_own, LINK_CARRY);
     }
   }
 };
+
+// Turns the totals of a group of tiles into their carries.
+template <int LOOKS, bool APART, class Op>
+DEVICE void make_carries(const Op& op, const Member& member, const Line& line, u32 group, const Carry<Op>& start) {
+  typedef typename Op::State State;
+  const Grid& grid = op.args.grid;
+  u32 offset = member.run() * LOOKS, first = group * grid.places.by + offset;
+  int count = least(grid.places.by - offset, grid.steps - first);
+  auto given = line.mailbox<Op::WORDS>(op.args.chain.tile_totals, grid.steps).template request<LOOKS>(first, count);
+  LookBack<Op, LOOKS, APART> look_back(op, member, line, group);
+  given.await();
+  auto total = [&](int n) INLINED { return n < count ? op.decode(given.words[n]) : op.identity(); };
+  State sum = total(0);
+#pragma unroll
+  for (int n = 1; n < LOOKS; n++) sum = op.combine(sum, total(n));
+  auto folds = member.scan<false, true>(op, sum, RUN_STATES);
+  Carry<Op> carry = spread<false, true>(op, member, look_back.carry(folds.whole, start), sum, folds);
+
+  auto carries = line.mailbox<Op::WORDS + Op::LEVEL_WORDS>(op.args.chain.tile_carries, grid.steps);
+  const auto last = carry.last;
+#pragma unroll
+  for (int n = 0; n < LOOKS; n++) {
+    State after = op.combine(carry.state, total(n));
+    if constexpr (Op::ORDERED) {
+      Moves later = {};
+#pragma unroll
+      for (int k = n + 1; k < LOOKS; k++) later = either(later, op.moves(total(k), last));
+      auto end = op.follow(last, op.level(after), backwards(later));
+      carry.last = op.follow(carry.level, end, op.moves(total(n), end));
+    }
+    if (line.exists && n < count) publish_carry(op, carries.slot(first + n), carry);
+    carry = {after, carry.last};
+  }
+}

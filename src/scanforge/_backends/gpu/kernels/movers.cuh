@@ -7,21 +7,26 @@ struct Loop {
   int pitch, dims;
 };
 
-// OUT is towards memory. The other way, `await_copies` must follow.
-template <class Item, bool OUT> struct Mover {
+// After a read, `await_copies` must follow.
+enum Way { WRITE, ONLY_READ, FIRST_READ, LAST_READ, AHEAD };
+
+template <class Item, Way WAY> struct Mover {
+  static constexpr bool OUT = WAY == WRITE;
   typedef typename Item::Part Part;
   static constexpr int PART = sizeof(Part);
 
   int threads;
+  u64 policy;
 
   DEVICE void part(char* memory, int image) {
     if constexpr (OUT) *(Part*)memory = *(Part*)shared_at(image);
-    else copy_async<Part>(image, memory);
+    else if constexpr (WAY != AHEAD) copy_async<Part>(image, memory);
   }
 
   DEVICE void piece(char* memory, int image) {
     if constexpr (OUT) store_once((Piece*)memory, *(Piece*)shared_at(image));
-    else copy_async<Piece>(image, memory);
+    else if constexpr (WAY == AHEAD) prefetch(memory);
+    else copy_async<Piece, WAY != ONLY_READ || HINT_ALL>(image, memory, policy);
   }
 
   // From the image of an input that is aligned otherwise than this output.
@@ -46,12 +51,10 @@ template <class Item, bool OUT> struct Mover {
   // Only what lies before the first whole piece and after the last goes part by part.
   DEVICE void flat(char* memory, int image, int bytes) {
     int head = least(-(int)(u64)memory & 15, bytes), tail = head + ((bytes - head) & -16);
-    int first = head + 16 * threadIdx.x, step = 16 * threads;
+    int first = head + (WAY == AHEAD ? 64 : 16) * threadIdx.x, step = (WAY == AHEAD ? 64 : 16) * threads;
     if (OUT && (image + head) & 15) {
 #pragma unroll 1
       for (int at = first; at < tail; at += step) shifted_piece(memory + at, image + at);
-    } else if constexpr (HAS_BULK_COPIES && (BULK >> OUT & 1)) {
-      if (threadIdx.x == 0 && tail > head) copy_bulk<OUT>(memory + head, image + head, tail - head);
     } else {
       pieces(memory + first, step, image + first, step, first, tail, step);
     }

@@ -138,13 +138,23 @@ DEVICE bool any_in_warp(bool own) {
 
 #if __CUDA_ARCH__ >= 800
 
-DEVICE u32 shared_address(int offset) { return (u32)__cvta_generic_to_shared(shared_at(offset)); }
+// What is read `again` should stay in the L2 cache, and what is not should make room.
+DEVICE u64 cache_policy(bool again) {
+  u64 keep, drop;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(keep));
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(drop));
+  return again ? keep : drop;
+}
+DEVICE void prefetch(const char* at) { asm volatile("prefetch.global.L2::evict_last [%0];" :: "l"(at)); }
 
-// Starts a copy to shared memory, which `await_copies` ends. It has no cache hint, on which CUDA
-// 13's assembler can make an illegal instruction.
-template <class T> DEVICE void copy_async(int to, const char* from) {
-  u32 address = shared_address(to);
-  if constexpr (sizeof(T) == 16)
+// Starts a copy to shared memory, which `await_copies` ends.
+template <class T, bool HINTED = false> DEVICE void copy_async(int to, const char* from, u64 policy = 0) {
+  u32 address = (u32)__cvta_generic_to_shared(shared_at(to));
+  // The mask changes nothing. If the address ends in a sum, CUDA 13's assembler may fold that into
+  // the copy, over the policy, and so make an illegal instruction.
+  if constexpr (HINTED)
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" :: "r"(address & -16), "l"(from), "l"(policy) : "memory");
+  else if constexpr (sizeof(T) == 16)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(address), "l"(from) : "memory");
   else if constexpr (sizeof(T) >= 4)
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(address), "l"(from), "n"(sizeof(T)) : "memory");
@@ -160,60 +170,14 @@ DEVICE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" 
 
 #else
 
-template <class T> DEVICE void copy_async(int to, const char* from) { *(T*)shared_at(to) = *(const T*)from; }
+DEVICE u64 cache_policy(bool) { return 0; }
+DEVICE void prefetch(const char*) {}
+template <class T, bool = false> DEVICE void copy_async(int to, const char* from, u64 = 0) { *(T*)shared_at(to) = *(const T*)from; }
 DEVICE void await_copies() {}
 DEVICE u16 to_bfloat16(float x) { return round_to_bfloat16(x); }
 DEVICE float maximum(float a, float b) { return b > a || b != b ? b : a; }
 #ifdef __CUDACC_RTC__
 DEVICE u16 to_float16(float x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 #endif
-
-#endif
-
-#if __CUDA_ARCH__ == 900 && BULK
-
-// Hopper has an engine that moves a whole stretch for one instruction, past the threads' own queues.
-constexpr bool HAS_BULK_COPIES = true;
-// It reports to this barrier, which lies beside a block's ticket.
-constexpr int BULK_BARRIER = 8;
-
-DEVICE void begin_bulk_reads() {
-  if (threadIdx.x == 0)
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;" :: "r"(shared_address(BULK_BARRIER)) : "memory");
-}
-
-// For thread 0 alone. All is in whole pieces.
-template <bool OUT> DEVICE void copy_bulk(char* memory, int image, int bytes) {
-  if constexpr (OUT)
-    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" :: "l"(memory), "r"(shared_address(image)), "r"(bytes) : "memory");
-  else
-    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;"
-                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%0], %2, [%3];"
-                 :: "l"(memory), "r"(shared_address(image)), "r"(bytes), "r"(shared_address(BULK_BARRIER)) : "memory");
-}
-
-DEVICE void await_bulk_reads() {
-  if (threadIdx.x == 0)
-    asm volatile("{ .reg .pred done; .reg .b64 phase;"
-                 "mbarrier.arrive.shared::cta.b64 phase, [%0];"
-                 "again: mbarrier.try_wait.shared::cta.b64 done, [%0], phase; @!done bra again;"
-                 "mbarrier.inval.shared::cta.b64 [%0]; }" :: "r"(shared_address(BULK_BARRIER)) : "memory");
-}
-
-DEVICE void show_to_bulk_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-// Shared memory must outlast the engine's reading of it.
-DEVICE void await_bulk_writes() {
-  if (threadIdx.x == 0) asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
-}
-
-#else
-
-constexpr bool HAS_BULK_COPIES = false;
-template <bool OUT> DEVICE void copy_bulk(char*, int, int) {}
-DEVICE void begin_bulk_reads() {}
-DEVICE void await_bulk_reads() {}
-DEVICE void show_to_bulk_writes() {}
-DEVICE void await_bulk_writes() {}
 
 #endif

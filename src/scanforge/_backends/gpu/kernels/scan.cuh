@@ -1,41 +1,28 @@
 // The schedules of a scan. A block fetches a tile into shared memory, its results take the place of
-// its inputs there, and it sends them back. So each element is read once and written once.
+// its inputs there, and it sends them back.
 //
 //   SHORT     Whole lines fit a tile, often many of them.
-//   CHAINED   A line has several tiles, which find their carries by a look-back.
+//   CHAINED   A line has a few tiles. Each waits in shared memory while it looks back.
+//   LAGGED    A line has many tiles, and such waits would leave the memory idle. So a block totals
+//             one tile, may make the carries of an earlier group, and scans a still earlier tile,
+//             which it finds in the L2 cache.
 //   IN_ORDER  The operator is not associative, and a thread takes its line from end to end.
 //
-// A round trip is two scans in opposite directions, of which the outward one feeds the other. On
-// chained lines it takes two kernels. The first only SAVES the outward state before each run.
+// A round trip is two scans in opposite directions, of which the outward one feeds the other. Lines
+// of several tiles take two kernels for it. The first only SAVES the outward state before each run.
 
-enum Schedule { SHORT, CHAINED, IN_ORDER };
+enum Schedule { SHORT, CHAINED, LAGGED, IN_ORDER };
 
-// Of a thread's run.
+template <class Scan> DEVICE Line line_of(const Run<Scan>& run) {
+  return {run.args.words[Scan::SCRATCH], (u32)run.args.grid.extent[LANE], run.tile.strip, (u32)run.place.lane, run.has_line};
+}
+
+template <class Op, class Scan> DEVICE Carry<Op> start_of(const Op& op, const Run<Scan>& run) {
+  return Carry<Op>::starting(op, run.start(op));
+}
+
 template <class Scan, class Op>
-DEVICE Carry<Op> carry_of(const Op& op, const Member& member, const Run<Scan>& run, const typename Op::State& total) {
-  constexpr bool IS_CHAINED = Scan::SCHEDULE == CHAINED;
-  auto folds = member.scan<Op::REVERSE, IS_CHAINED>(op, total, Op::OUTWARD && !IS_CHAINED ? OUTWARD_STATES : RUN_STATES);
-  auto carry = Carry<Op>::starting(op, run.start(op));
-  if constexpr (IS_CHAINED) {
-    u64 scratch = op.args.words[Scan::SCRATCH];
-    LookBack<Op, Scan::LOOKS, Scan::APART> look_back = {op, member, run.tile, scratch, (u32)run.place.lane, run.has_line};
-    carry = look_back.carry(folds.whole, carry);
-  }
-  return spread<IS_CHAINED>(op, member, carry, total, folds);
-}
-
-template <class Scan> DEVICE auto outward_checkpoint(const Member& member, const Run<Scan>& run) {
-  const typename Scan::Outward outward = {run.args};
-  return outward.checkpoint(carry_of(outward, member, run, run.total(outward, nullptr)).state);
-}
-
-template <class Scan, class Checkpoint> DEVICE void scan_run(const Member& member, const Run<Scan>& run, const Checkpoint& outward) {
-  typedef typename Scan::Operator Op;
-  const Op op = {run.args};
-  typename Scan::Passed passed[Scan::LONGEST_RUN];
-  if constexpr (Scan::ROUND_TRIP) run.write(typename Scan::Outward{run.args}, outward, passed);
-  auto total = run.total(op, passed);
-  auto carry = carry_of(op, member, run, total);
+DEVICE void write_results(const Op& op, const Run<Scan>& run, const Carry<Op>& carry, const typename Op::State& total, typename Scan::Passed* passed) {
   if constexpr (Scan::Outputs::COUNT == 0) {
     run.end(op, op.combine(carry.state, total));
   } else if constexpr (Op::ORDERED) {
@@ -55,35 +42,104 @@ template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& arg
 #pragma unroll 1
   for (int round = 0; round < args.teams.rounds; round++) {
     Run<Scan> run(args, tile, round * args.teams.count + member.team, member.run());
-    if constexpr (Scan::ROUND_TRIP) scan_run(member, run, outward_checkpoint(member, run));
-    else scan_run(member, run, 0);
+    typename Scan::Passed passed[Scan::LONGEST_RUN];
+    auto carry_of = [&](auto op, const auto& total, Region region) INLINED {
+      constexpr bool REVERSE = decltype(op)::REVERSE;
+      return spread<REVERSE, false>(op, member, start_of(op, run), total, member.scan<REVERSE, false>(op, total, region));
+    };
+    if constexpr (Scan::ROUND_TRIP) {
+      const typename Scan::Outward outward = {args};
+      run.write(outward, outward.checkpoint(carry_of(outward, run.total(outward, passed), OUTWARD_STATES).state), passed);
+    }
+    const typename Scan::Operator op = {args};
+    auto total = run.total(op, passed);
+    write_results(op, run, carry_of(op, total, RUN_STATES), total, passed);
   }
   Scan::Outputs::send(args, tile);
 }
 
+// For a tile that has been requested. If `carry_for(folds)` finds its carry, it makes the results.
+template <class Scan, class Op, class CarryFor>
+DEVICE void scan_tile(const Op& op, const Member& member, const Run<Scan>& run, bool writes, CarryFor carry_for) {
+  const auto& args = run.args;
+  typename Scan::Passed passed[Scan::LONGEST_RUN];
+  auto saved = [&](auto outward) INLINED {
+    u64 tile = (u64)run.tile.strip * args.grid.steps + (Scan::SAVES ? run.tile.step : args.grid.steps - 1 - run.tile.step);
+    return (typename decltype(outward)::Checkpoint*)(args.words[Scan::SCRATCH] + args.chain.checkpoints) + tile * args.grid.threads + threadIdx.x;
+  };
+  if constexpr (Scan::ROUND_TRIP && !Scan::SAVES) {
+    const typename Scan::Outward outward = {args};
+    auto checkpoint = *saved(outward);
+    Scan::Inputs::await();
+    if (writes || Op::LIFTS_PASSED) run.write(outward, checkpoint, passed);
+  } else {
+    Scan::Inputs::await();
+  }
+  auto total = run.total(op, passed);
+  auto folds = member.scan<Op::REVERSE, Op::ORDERED || Scan::SCHEDULE == CHAINED>(op, total, RUN_STATES);
+  Carry<Op> carry = carry_for(folds);
+  if (!writes) return;
+  carry = spread<Op::REVERSE, true>(op, member, carry, total, folds);
+  if constexpr (Scan::SAVES) {
+    *saved(op) = op.checkpoint(carry.state);
+  } else {
+    write_results(op, run, carry, total, passed);
+    Scan::Outputs::send(args, run.tile);
+  }
+}
+
 template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& args) {
-  Tile tile(args.grid, draw_ticket(args.words[Scan::SCRATCH] + args.counter), Scan::Operator::REVERSE != Scan::SAVES);
+  typedef typename Scan::Chained Op;
+  const Op op = {args};
+  u32 ticket = draw_ticket(args.words[Scan::SCRATCH] + args.chain.counter);
+  Tile tile(args.grid, ticket, Op::REVERSE);
   if (tile.strip >= args.grid.strips) return;
-  Scan::Fetched::request(args, tile);
+  Scan::Fetched::template request<PREFETCH ? LAST_READ : ONLY_READ>(args, tile);
+  if constexpr (PREFETCH) {
+    Tile ahead(args.grid, ticket + PREFETCH, Op::REVERSE);
+    if (ahead.strip < args.grid.strips) Scan::Fetched::template request<AHEAD>(args, ahead);
+  }
   Member member = Member::of(args.teams);
   Run<Scan> run(args, tile, member.team, member.run());
-  if constexpr (Scan::ROUND_TRIP) {
-    u64 outward_tile = (u64)tile.strip * args.grid.steps + (Scan::SAVES ? tile.step : args.grid.steps - 1 - tile.step);
-    auto* saved = (typename Scan::Outward::Checkpoint*)(args.words[Scan::SCRATCH] + args.chain.checkpoints);
-    saved += outward_tile * args.grid.threads + threadIdx.x;
-    if constexpr (Scan::SAVES) {
-      Scan::Fetched::await();
-      *saved = outward_checkpoint(member, run);
-    } else {
-      auto checkpoint = *saved;
-      Scan::Fetched::await();
-      scan_run(member, run, checkpoint);
+  LookBack<Op, Scan::LOOKS, Scan::APART> look_back(op, member, line_of(run), tile.step);
+  scan_tile(op, member, run, true, [&](const Folds<Op>& folds) INLINED { return look_back.carry(folds.whole, start_of(op, run)); });
+}
+
+template <class Scan> DEVICE void scan_lagged(const typename Scan::Arguments& args) {
+  typedef typename Scan::Chained Op;
+  const Op op = {args};
+  const Grid& grid = args.grid;
+  const Chain& chain = args.chain;
+  u32 drawn = draw_ticket(args.words[Scan::SCRATCH] + chain.counter);
+  Member member = Member::of(args.teams);
+  // Before the first tile, a lagging ticket wraps around.
+  auto exists = [&](u32 ticket, const Tile& tile) INLINED { return ticket < chain.tickets && tile.strip < grid.strips; };
+#pragma unroll(UNROLL_JOBS ? 2 : 1)
+  for (int writes = 0; writes < 2; writes++) {
+    u32 ticket = drawn - writes * chain.result_lag;
+    Tile tile(grid, ticket, Op::REVERSE);
+    bool works = exists(ticket, tile) && tile.step < grid.steps;
+    if (works) Scan::Fetched::template request<FIRST_READ>(args, tile, writes);
+    if (writes) {
+      Tile last(grid, drawn - chain.carry_lag, false);
+      u32 group = last.step;
+      if (grid.places.split(group) == grid.places.by - 1 && exists(drawn - chain.carry_lag, last)) {
+        Run<Scan> run(args, last, member.team, 0);
+        make_carries<Scan::LOOKS, Scan::APART>(op, member, line_of(run), group, start_of(op, run));
+      }
     }
-  } else {
-    Scan::Fetched::await();
-    scan_run(member, run, 0);
+    if (!works) continue;
+    Run<Scan> run(args, tile, member.team, member.run());
+    Line line = line_of(run);
+    auto request = line.mailbox<Op::WORDS + Op::LEVEL_WORDS>(chain.tile_carries, grid.steps).template request<1>(tile.step, writes);
+    scan_tile(op, member, run, writes, [&](const Folds<Op>& folds) INLINED {
+      if (!writes && line.exists && member.is_last<Op::REVERSE>())
+        publish(line.mailbox<Op::WORDS>(chain.tile_totals, grid.steps).slot(tile.step), op.encode(folds.through).word);
+      request.await();
+      return decode_carry(op, request.words[0]);
+    });
+    if (!writes) __syncthreads();
   }
-  if constexpr (!Scan::SAVES) Scan::Outputs::send(args, tile);
 }
 
 template <class Scan> DEVICE void scan_in_order(const typename Scan::Arguments& args) {
@@ -106,5 +162,6 @@ template <class Scan> DEVICE void scan(const typename Scan::Arguments& given) {
   const auto args = with_constants(given);
   if constexpr (Scan::SCHEDULE == SHORT) scan_short<Scan>(args);
   else if constexpr (Scan::SCHEDULE == CHAINED) scan_chained<Scan>(args);
+  else if constexpr (Scan::SCHEDULE == LAGGED) scan_lagged<Scan>(args);
   else scan_in_order<Scan>(args);
 }

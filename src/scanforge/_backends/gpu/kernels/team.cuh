@@ -14,7 +14,7 @@ struct Teams {
   int first_region, region_bytes;
 };
 
-enum Region { RUN_STATES, GROUP_STATES, TILE_CARRY, OUTWARD_STATES = GROUP_STATES, RUN_CLAMPS = 3, RUN_MOVES, GROUP_CLAMPS };
+enum Region { RUN_STATES, SPAN_STATES, LINK_CARRY, RUN_CLAMPS, RUN_MOVES, SPAN_CLAMPS, OUTWARD_STATES = SPAN_STATES };
 
 // Folds of a team's totals: of the members before one, of those and itself, and of all.
 template <class Op> struct Folds { typename Op::State earlier, through, whole; };
@@ -36,6 +36,8 @@ struct Member {
 
   // Its place among the team's runs, in the order of memory.
   DEVICE int run() const { return warp * width + index; }
+
+  template <bool REVERSE> DEVICE bool is_last() const { return run() == (REVERSE ? 0 : warps * width - 1); }
 
   // The state of the member with this index in this warp.
   template <class Op> DEVICE typename Op::State from(const Op& op, const typename Op::State& state, int other) const {
@@ -59,7 +61,7 @@ struct Member {
   template <bool REVERSE, bool WHOLE, class Op> DEVICE Folds<Op> scan(const Op& op, typename Op::State through, Region region) const {
     typedef typename Op::State State;
     int mirror = REVERSE ? width - 1 : 0, rank = index ^ mirror;
-#pragma unroll(UNROLLS_TEAMS ? 5 : 1)
+#pragma unroll 1
     for (int size = 1; size < width; size *= 2) {
       State block = from(op, through, ((rank & -size) - 1) ^ mirror);
       if (rank & size) through = op.combine(block, through);

@@ -11,8 +11,9 @@ struct Grid {
   u32 threads;
   // A strip is the tiles that share their lines, one for each step along the axis.
   u32 strips, steps;
-  // What a tile's number counts, fastest first: its strip within a bundle of strips, and its step.
-  Divisor bundle, turns;
+  // What a tile's number counts, fastest first: its place in a group of steps, its strip within a
+  // bundle of strips, and its group.
+  Divisor places, bundle, turns;
   // What a strip's number counts, fastest first.
   Divisor across, stacks, batch[RANK];
 };
@@ -34,8 +35,9 @@ struct Tile {
   u32 step, strip;
 
   DEVICE Tile(const Grid& grid, u32 number, bool reverse) {
+    step = grid.places.split(number);
     strip = grid.bundle.split(number);
-    step = grid.turns.split(number);
+    step += grid.turns.split(number) * grid.places.by;
     number = strip += number * grid.bundle.by;
     place(grid, AXIS, reverse ? grid.steps - 1 - step : step);
     place(grid, LANE, grid.across.split(number));
@@ -65,7 +67,6 @@ enum Motion { FLAT, ROWS, SCATTERED };
 template <class ItemType, int WORD, int VIEW, Motion MOTION, class Holder = void>
 struct Array {
   typedef ItemType Item;
-  static constexpr bool IS_FLAT = MOTION == FLAT;
 
   template <class Args> static DEVICE char* memory(const Args& args, const Tile& tile) {
     const View& view = args.views[VIEW];
@@ -101,9 +102,9 @@ struct Array {
     return *(Item*)(memory(args, tile) + place.stack * stride[STACK] + place.lane * stride[LANE]);
   }
 
-  template <bool OUT, class Args> static DEVICE void move(const Args& args, const Tile& tile) {
+  template <Way WAY, class Args> static DEVICE void move(const Args& args, const Tile& tile, bool is_last) {
     const View& view = args.views[VIEW];
-    Mover<Item, OUT> mover = {(int)args.grid.threads};
+    Mover<Item, WAY> mover = {(int)args.grid.threads, cache_policy(WAY == FIRST_READ && !is_last)};
     char* first = memory(args, tile);
     int inner = tile.count(view.inner), middle = tile.count(view.middle);
     if constexpr (MOTION == FLAT) {
@@ -121,30 +122,25 @@ struct Array {
 template <class... A> struct Arrays {
   typedef Elements<A...> Items;
   static constexpr int COUNT = sizeof...(A);
-  static constexpr bool ANY_FLAT = (A::IS_FLAT || ...);
 
   // Where one element of each lies in shared memory.
   template <class One> struct Offset { int bytes; };
   struct Offsets : Offset<A>... {};
 
-  template <class Args> static DEVICE void request(const Args& args, const Tile& tile) {
-    if (ANY_FLAT) begin_bulk_reads();
-    (A::template move<false>(args, tile), ...);
+  template <Way WAY, class Args> static DEVICE void request(const Args& args, const Tile& tile, bool is_last = true) {
+    (A::template move<WAY>(args, tile, is_last), ...);
   }
   static DEVICE void await() {
     await_copies();
-    if (ANY_FLAT) await_bulk_reads();
     __syncthreads();
   }
   template <class Args> static DEVICE void fetch(const Args& args, const Tile& tile) {
-    request(args, tile);
+    request<ONLY_READ>(args, tile);
     await();
   }
   template <class Args> static DEVICE void send(const Args& args, const Tile& tile) {
-    if (ANY_FLAT) show_to_bulk_writes();
     __syncthreads();
-    (A::template move<true>(args, tile), ...);
-    if (ANY_FLAT) await_bulk_writes();
+    (A::template move<WRITE>(args, tile, true), ...);
   }
   template <class Args> static DEVICE Offsets offsets(const Args& args, const Tile& tile, Place place) {
     return {{computed_once(A::offset(args, tile, place))}...};

@@ -1,0 +1,79 @@
+// What blocks hand to each other, through scratch memory that starts as zeros. `Op::encode` makes no
+// word 0, so each word is its own ready flag and no fence is needed.
+//
+// A block draws a ticket from a counter and waits only for earlier tickets, so none can hang.
+
+// Blocks need not start in the order of their numbers, but they draw tickets in the order of time.
+DEVICE u32 draw_ticket(u64 counter) {
+  u32* drawn = (u32*)shared_at(0);
+  if (threadIdx.x == 0) *drawn = atomicAdd((u32*)counter, 1);
+  __syncthreads();
+  return *drawn;
+}
+
+template <int N> DEVICE void publish(u64* slot, const u64 (&words)[N]) {
+#pragma unroll
+  for (int k = 0; k < N; k++) store_coherent(slot + k, words[k]);
+}
+
+// The first `count` of some slots that lie `stride` words apart. They are asked for at once, so
+// that other work can hide the time until `await`.
+template <int SLOTS, int N> struct Request {
+  const u64* first;
+  u32 stride;
+  int count;
+  u64 words[SLOTS][N];
+
+  DEVICE Request(const u64* first, u32 stride, int count) : first(first), stride(stride), count(count) { ask(); }
+
+  DEVICE void ask() {
+#pragma unroll
+    for (int n = 0; n < SLOTS; n++)
+#pragma unroll
+      for (int k = 0; k < N; k++) words[n][k] = n < count ? load_coherent(first + n * stride + k) : 1;
+  }
+
+  // The whole warp must call this.
+  DEVICE void await() {
+    for (;; ask()) {
+      bool is_missing = false;
+#pragma unroll
+      for (int n = 0; n < SLOTS; n++)
+#pragma unroll
+        for (int k = 0; k < N; k++) is_missing |= !words[n][k];
+      if (NO_WAIT || !warp_must_wait(is_missing)) return;
+      pause_waiting();
+    }
+  }
+};
+
+// The slots of one line, `count` of them. Those of adjacent lines are adjacent.
+template <int N> struct Mailbox {
+  u64* first;
+  u32 stride;
+  bool exists;
+
+  DEVICE Mailbox(u64 address, u32 count, u32 lanes, u32 strip, u32 lane, bool exists)
+      : first((u64*)address + ((u64)strip * count * lanes + lane) * N), stride(lanes * N), exists(exists) {}
+
+  DEVICE u64* slot(u32 index) const { return first + (u64)index * stride; }
+
+  template <int SLOTS> DEVICE Request<SLOTS, N> request(u32 index, int count) const {
+    return {slot(index), stride, exists ? count : 0};
+  }
+};
+
+// A carry in a slot is its state and then, if it has them, its two levels.
+template <class Op> DEVICE void publish_carry(const Op& op, u64* slot, const Carry<Op>& carry) {
+  publish(slot, op.encode(carry.state).word);
+  if constexpr (Op::ORDERED) publish(slot + Op::WORDS, typename Op::Clamps{op.args}.encode({carry.level, carry.last}).word);
+}
+
+template <class Op> DEVICE Carry<Op> decode_carry(const Op& op, const u64* words) {
+  if constexpr (Op::ORDERED) {
+    auto levels = typename Op::Clamps{op.args}.decode(words + Op::WORDS);
+    return {op.decode(words), levels.p0, levels.p1};
+  } else {
+    return {op.decode(words)};
+  }
+}
