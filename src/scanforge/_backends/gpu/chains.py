@@ -15,7 +15,7 @@ _COUNTER_BYTES = 128
 # So few tiles may as well wait for one another in turn.
 _FEW_TILES = 4
 # That a member reads at once.
-_MOST_WORDS = 20
+_MOST_WORDS = 24
 _REGIONS = ("counter", "link_totals", "span_carries", "tile_totals", "tile_carries")
 
 
@@ -50,16 +50,17 @@ def chain_for(
     steps, across = grid.counts[AXIS], grid.counts[LANE]
     tile_bytes = grid.extents[AXIS] * grid.extents[LANE] * position_bytes
     looks = 1
-    while looks * members < min(steps, setting.group) and 2 * looks * words <= _MOST_WORDS:
+    wanted = min(steps, setting.group * (setting.row_groups if members == WARP else 1))
+    while looks * members < wanted and 2 * looks * words <= _MOST_WORDS and looks < 16:
         looks *= 2
 
     if steps > setting.most_chained:
         # Strips take turns by group: a group is soon complete, and neighbours are read together.
-        groups = ceil_div(steps, min(looks * members, setting.group))
+        groups = ceil_div(steps, min(looks * members, wanted))
         grid = grid._replace(places=ceil_div(steps, groups), turns=groups)
         # A small array has no use for a lag of most of its tiles.
         lags = (kib * 1024 // tile_bytes for kib in (setting.carry_lag_kib, setting.result_lag_kib))
-        first, second = (min(lag, grid.tickets // 2) for lag in lags)
+        first, second = (min(lag, grid.tickets // 2) + 1 for lag in lags)
         return grid, Chain(looks, looks * members, groups, first, first + second + grid.places)
 
     # With enough strips taking turns, a tile's predecessors are mostly done.
@@ -77,7 +78,7 @@ class Scratch(NamedTuple):
     zeroed: int = 0
     size: int = 0
 
-    def describe(self, arguments: Arguments, grid: Grid, chain: Chain, kernel: int) -> None:
+    def describe(self, arguments: Arguments, grid: Grid, chain: Chain, kernel: int, second_tile: int) -> None:
         for name, offset in zip(_REGIONS, self.offsets[kernel], strict=True):
             arguments.int64(f"chain.{name}", offset)
         arguments.int64("chain.checkpoints", self.zeroed)
@@ -87,6 +88,7 @@ class Scratch(NamedTuple):
         arguments.int32("chain.tickets", grid.tickets)
         arguments.int32("chain.carry_lag", chain.carry_lag)
         arguments.int32("chain.result_lag", chain.result_lag)
+        arguments.int32("chain.second_tile", second_tile)
 
 
 def scratch_for(grid: Grid, chain: Chain, kernels: Sequence[SlotWords], checkpoint: int) -> Scratch:

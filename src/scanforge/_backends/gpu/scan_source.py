@@ -37,6 +37,8 @@ class ScanVariant(NamedTuple):
     chain: tuple[int, bool]
     # Whether it is the first kernel of a chained round trip.
     saves: bool
+    # The inputs that a lagged scan reads for a total.
+    totalled: tuple[int, ...]
     chunk: int
     longest_run: int
     registers: int
@@ -82,6 +84,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},
         Outward="::Outward" if outward else "void",
         Fetched=arrays(lifted_inputs(outward)) if outward and variant.saves else "::Inputs",
+        Totalled=arrays(variant.totalled),
         Chained="::Outward" if variant.saves else "::Operator",
         SAVES=variant.saves,
         LOOKS=variant.chain[0],

@@ -72,7 +72,7 @@ class _Plan:
             teams = self._teams = teams.halved()
 
         if self.is_chained:
-            members, size = teams.cut.width * teams.cut.warps, work.position_bytes
+            members, size = teams.cut.width, work.position_bytes
             self.grid, self.chain = chains.chain_for(self.grid, setting, size, members, self._words)
             self.schedule = "LAGGED" if self.chain.result_lag else "CHAINED"
         else:
@@ -93,10 +93,16 @@ class _Plan:
         grid, outward, setting, images = self.grid, self._outward, self._setting, self._images
         if saves and outward:
             images = self._place(lifted_inputs(outward))
+        totalled, second_tile, shared_bytes = (), 0, images.end
+        if self.schedule == "LAGGED":
+            totalled = _totalled(self._program, outward, saves)
+            ends = (*images.offsets, images.end)
+            second_tile = images.end - images.offsets[0]
+            shared_bytes = second_tile + ends[max(totalled, default=-1) + 1]
         arguments = Arguments()
         grid.describe(arguments, self._known)
         self._teams.describe(arguments, self._known, (PIECE, self._region_bytes))
-        scratch.describe(arguments, grid, self.chain, saves)
+        scratch.describe(arguments, grid, self.chain, saves, second_tile)
         images.describe(arguments, grid, self._known)
         variant = ScanVariant(
             self._program,
@@ -107,6 +113,7 @@ class _Plan:
             arguments.constants,
             (self.chain.looks, self.chain.sums_apart),
             saves,
+            totalled,
             setting.chunk,
             setting.longest_run if outward else 1,
             setting.registers,
@@ -114,7 +121,7 @@ class _Plan:
         words = len(self._operands.arrays) + self._operands.scalars + self.is_chained
         blocks = checked_blocks(grid.tickets + self.chain.result_lag)
         return runtime.bind(
-            scan_kernel(variant), blocks, grid.threads, images.end, words, arguments.packed
+            scan_kernel(variant), blocks, grid.threads, shared_bytes, words, arguments.packed
         )
 
     @property
@@ -122,11 +129,11 @@ class _Plan:
         """Room for a state from each warp of each team, or for a carry for each team."""
         warps, state = self._teams.cut.warps, _state_bytes(self._program, self._outward)
         carry = state + 16 if self.is_chained else 0
-        return rounded_up(self._teams.teams * max(warps * max(state, 16) * (warps > 1), carry))
+        return rounded_up(self._teams.teams * max(warps * max(state, 16), carry) * (warps > 1))
 
     def _place(self, staged: Sequence[int]) -> Images:
         """Shared memory holds the ticket, the regions of `team.cuh`, and then the images."""
-        regions = 6 if self._program.order and self._teams.cut.warps > 1 else 3
+        regions = 4 if self._program.order else 2
         start = PIECE + regions * self._region_bytes
         return place_images(self.grid, self._operands, staged, self._teams.first_warp, start)
 
@@ -151,6 +158,18 @@ def _work(program: ScanProgram, outward: ScanProgram | None, moves: Sequence[boo
         state_bytes=sum(max(part.type.itemsize, 4) for part in state),
         rounds_narrowly=any(part.type is FLOAT32 for part in walked),
     )
+
+
+@functools.cache
+def _totalled(program: ScanProgram, outward: ScanProgram | None, saves: bool) -> tuple[int, ...]:
+    """The stored inputs that a kernel's totals depend on."""
+    if outward and saves:
+        return lifted_inputs(outward)
+    unstored = len(outward.operands.outputs) if outward else 0
+    inputs = {index - unstored for index in lifted_inputs(program)}
+    if outward and min(inputs, default=0) < 0:
+        inputs.update(lifted_inputs(outward))
+    return tuple(sorted(index for index in inputs if index >= 0))
 
 
 @functools.cache

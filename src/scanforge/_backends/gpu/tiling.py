@@ -120,7 +120,7 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
     longest = min(longest, setting.longest_run)
     threads = max(min(setting.threads, positions // longest), WARP)
 
-    most = threads // _NARROWEST_CHAINED
+    most = threads // setting.narrowest
     across = min(lanes, max(setting.row_bytes // work.itemsize, 1), most)
     # All lanes together are one stretch of memory, whatever their number.
     if lanes <= setting.widest_whole and (lanes < 2 * across or lanes * work.itemsize % 32):
@@ -128,8 +128,8 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
     elif lanes * work.itemsize % 32:
         across = ceil_div(lanes, max(round(lanes / across), 1))
     # Lines that share a warp should be adjacent, so that they use different banks.
-    width = max(WARP // (across & -across), _NARROWEST_CHAINED)
-    while width > _NARROWEST_CHAINED and 2 * across * width > 3 * threads:
+    width = max(WARP // (across & -across), setting.narrowest)
+    while width > setting.narrowest and 2 * across * width > 3 * threads:
         width //= 2
     in_warps = ceil_div(across * width, WARP)
     warps = max(round(threads / WARP / in_warps), 1)

@@ -32,7 +32,7 @@ class Setting(NamedTuple):
     registers: int = 72
     # How many elements of its run a thread reads at once.
     chunk: int = 8
-    longest_run: int = 128
+    longest_run: int = 256
     fewest: int = 4
     widest_whole: int = 96
     # The most tiles of a line that wait for their carries in shared memory.
@@ -44,6 +44,8 @@ class Setting(NamedTuple):
     # In longer lines: the most tiles of a group, and how much is read between its totals and the
     # making of its carries, and from then until their use. It must all stay in the L2 cache.
     group: int = 32
+    row_groups: int = 4
+    narrowest: int = 4
     carry_lag_kib: int = 2048
     result_lag_kib: int = 3072
 
@@ -53,8 +55,8 @@ def setting_for(work: Work) -> Setting:
         return Setting(threads=64, registers=255, chunk=1)
     if work.kind == "round trip":
         run = 34 if work.itemsize == 2 else 17 if work.itemsize == 4 else 9
-        return Setting(51 * 1024, 256, registers=80 if work.itemsize <= 4 else 128, chunk=4, longest_run=run)
-    setting = Setting(30 * 1024, 128, registers=72)
+        return Setting(26 * 1024, 128, registers=80 if work.itemsize <= 4 else 128, chunk=4, longest_run=run)
+    setting = Setting(15 * 1024, 128, registers=72)
     if work.kind == "heavy":
         setting = setting._replace(chunk=8 if work.state_bytes <= 24 and work.itemsize <= 4 else 2)
     return setting

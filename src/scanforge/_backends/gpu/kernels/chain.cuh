@@ -10,6 +10,8 @@ struct Chain {
   u32 links, spans;
   // By how many tickets a tile's carry and its results lag behind its total.
   u32 tickets, carry_lag, result_lag;
+  // How far in shared memory the images of the tile to total lie from those of the tile to scan.
+  int second_tile;
 };
 
 // The line of a thread's team.
@@ -24,7 +26,7 @@ struct Line {
 // A link publishes its total, and its team scans the totals before it in its span. A span's last
 // link hands the carry on to the next span.
 //
-// A member takes LOOKS totals. With none, a span is a single link. In a line of very many spans,
+// Only its members in one warp take part, with LOOKS totals each. With none, a span is a single link. In a line of very many spans,
 // rounding errors would pile up, so recent ones are summed APART.
 template <class Op, int LOOKS, bool APART> struct LookBack {
   typedef typename Op::State State;
@@ -32,13 +34,13 @@ template <class Op, int LOOKS, bool APART> struct LookBack {
 
   const Op& op;
   const Chain& chain;
-  const Member& member;
+  const Member member;
   Line line;
   u32 link, span, place;
   Request<1, CARRY_WORDS + APART * WORDS> request;
 
   DEVICE LookBack(const Op& op, const Member& member, const Line& line, u32 link)
-      : op(op), chain(op.args.chain), member(member), line(line), link(link), span(link), place(chain.span.split(span)),
+      : op(op), chain(op.args.chain), member(member.in_warp()), line(line), link(link), span(link), place(chain.span.split(span)),
         request(carries().template request<1>(span, span > 0)) {}
 
   DEVICE auto carries() const { return line.mailbox<CARRY_WORDS + APART * WORDS>(chain.span_carries, chain.spans); }
@@ -92,7 +94,7 @@ template <class Op, int LOOKS, bool APART> struct LookBack {
         totals[n] = n < own ? op.decode(given.words[n]) : n == own ? total : op.identity();
         prefixes[n] = n ? op.combine(prefixes[n - 1], totals[n]) : totals[n];
       }
-      State first = member.scan<false, false>(op, prefixes[LOOKS - 1], SPAN_STATES).earlier;
+      State first = member.scan<false, false>(op, prefixes[LOOKS - 1]).earlier;
       Before earlier = before(start);
       State local = op.identity(), through = prefixes[0];
 #pragma unroll
@@ -109,13 +111,15 @@ template <class Op, int LOOKS, bool APART> struct LookBack {
           all = clamps.combine(all, op.clamp(end, op.moves(totals[n], end)));
           if (n == own) with_own = all;
         }
-        auto level = clamps.combine({earlier.carry.level, earlier.carry.level}, member.scan<false, false>(clamps, all, SPAN_CLAMPS).earlier);
+        auto level = clamps.combine({earlier.carry.level, earlier.carry.level}, member.scan<false, false>(clamps, all).earlier);
         carry.level = clamps.combine(level, until_own).p0;
         carry.last = clamps.combine(level, with_own).p0;
       }
       bool is_own = own >= 0 && own < LOOKS;
       if (is_own && closes && has_successor) hand_on(earlier, op.combine(first, through), carry.last);
-      return member.told(carry, is_own, LINK_CARRY);
+      int owner = threadIdx.x - member.index + place / LOOKS;
+      if constexpr (Op::ORDERED) return {op.shuffled(carry.state, owner), shuffle(carry.level, owner), shuffle(carry.last, owner)};
+      else return {op.shuffled(carry.state, owner)};
     }
   }
 };
@@ -134,7 +138,7 @@ DEVICE void make_carries(const Op& op, const Member& member, const Line& line, u
   State sum = total(0);
 #pragma unroll
   for (int n = 1; n < LOOKS; n++) sum = op.combine(sum, total(n));
-  auto folds = member.scan<false, true>(op, sum, RUN_STATES);
+  auto folds = member.scan<false, true>(op, sum);
   Carry<Op> carry = spread<false, true>(op, member, look_back.carry(folds.whole, start), sum, folds);
 
   auto carries = line.mailbox<Op::WORDS + Op::LEVEL_WORDS>(op.args.chain.tile_carries, grid.steps);

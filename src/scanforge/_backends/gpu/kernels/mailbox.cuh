@@ -24,9 +24,7 @@ template <int SLOTS, int N> struct Request {
   int count;
   u64 words[SLOTS][N];
 
-  DEVICE Request(const u64* first, u32 stride, int count) : first(first), stride(stride), count(count) { ask(); }
-
-  DEVICE void ask() {
+  DEVICE Request(const u64* first, u32 stride, int count) : first(first), stride(stride), count(count) {
 #pragma unroll
     for (int n = 0; n < SLOTS; n++)
 #pragma unroll
@@ -35,14 +33,20 @@ template <int SLOTS, int N> struct Request {
 
   // The whole warp must call this.
   DEVICE void await() {
-    for (;; ask()) {
+    for (bool is_first = true;; is_first = false) {
       bool is_missing = false;
 #pragma unroll
       for (int n = 0; n < SLOTS; n++)
 #pragma unroll
         for (int k = 0; k < N; k++) is_missing |= !words[n][k];
       if (NO_WAIT || !warp_must_wait(is_missing)) return;
-      pause_waiting();
+      if (!is_first) pause_waiting();
+      // Many blocks may wait for one slot, so none is read again without need.
+#pragma unroll
+      for (int n = 0; n < SLOTS; n++)
+#pragma unroll
+        for (int k = 0; k < N; k++)
+          if (!words[n][k]) words[n][k] = load_coherent(first + n * stride + k);
     }
   }
 };

@@ -142,10 +142,11 @@ DEVICE bool any_in_warp(bool own) {
 DEVICE u64 cache_policy(bool again) {
   u64 keep, drop;
   asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(keep));
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(drop));
+  if (LAST_HINT) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(drop));
+  else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(drop));
   return again ? keep : drop;
 }
-DEVICE void prefetch(const char* at) { asm volatile("prefetch.global.L2::evict_last [%0];" :: "l"(at)); }
+DEVICE void prefetch(const char* at) { if (PF_HINT) asm volatile("prefetch.global.L2::evict_last [%0];" :: "l"(at)); else asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
 
 // Starts a copy to shared memory, which `await_copies` ends.
 template <class T, bool HINTED = false> DEVICE void copy_async(int to, const char* from, u64 policy = 0) {
@@ -161,6 +162,8 @@ template <class T, bool HINTED = false> DEVICE void copy_async(int to, const cha
   else
     *(T*)shared_at(to) = __ldg((const T*)from);
 }
+DEVICE void close_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+DEVICE void await_all_but_last_batch() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // The packing forms run at four times the rate of the plain conversions.
@@ -173,6 +176,8 @@ DEVICE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" 
 DEVICE u64 cache_policy(bool) { return 0; }
 DEVICE void prefetch(const char*) {}
 template <class T, bool = false> DEVICE void copy_async(int to, const char* from, u64 = 0) { *(T*)shared_at(to) = *(const T*)from; }
+DEVICE void close_batch() {}
+DEVICE void await_all_but_last_batch() {}
 DEVICE void await_copies() {}
 DEVICE u16 to_bfloat16(float x) { return round_to_bfloat16(x); }
 DEVICE float maximum(float a, float b) { return b > a || b != b ? b : a; }

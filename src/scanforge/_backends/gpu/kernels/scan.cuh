@@ -58,33 +58,39 @@ template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& arg
   Scan::Outputs::send(args, tile);
 }
 
-// For a tile that has been requested. If `carry_for(folds)` finds its carry, it makes the results.
-template <class Scan, class Op, class CarryFor>
-DEVICE void scan_tile(const Op& op, const Member& member, const Run<Scan>& run, bool writes, CarryFor carry_for) {
-  const auto& args = run.args;
-  typename Scan::Passed passed[Scan::LONGEST_RUN];
-  auto saved = [&](auto outward) INLINED {
-    u64 tile = (u64)run.tile.strip * args.grid.steps + (Scan::SAVES ? run.tile.step : args.grid.steps - 1 - run.tile.step);
-    return (typename decltype(outward)::Checkpoint*)(args.words[Scan::SCRATCH] + args.chain.checkpoints) + tile * args.grid.threads + threadIdx.x;
-  };
-  if constexpr (Scan::ROUND_TRIP && !Scan::SAVES) {
-    const typename Scan::Outward outward = {args};
-    auto checkpoint = *saved(outward);
-    Scan::Inputs::await();
-    if (writes || Op::LIFTS_PASSED) run.write(outward, checkpoint, passed);
+// What the first kernel of a round trip saves for a thread of the second.
+template <class Scan> DEVICE auto& saved_for(const Run<Scan>& run) {
+  const Grid& grid = run.args.grid;
+  u64 tile = (u64)run.tile.strip * grid.steps + (Scan::SAVES ? run.tile.step : grid.steps - 1 - run.tile.step);
+  auto* saved = (typename Scan::Outward::Checkpoint*)(run.args.words[Scan::SCRATCH] + run.args.chain.checkpoints);
+  return saved[tile * grid.threads + threadIdx.x];
+}
+
+// Calls `await` for the tile's inputs. In the second kernel of a round trip, then redoes the outward
+// scan of the run, if what it passes is needed.
+template <bool NEEDS_PASSED, class Scan, class Await> DEVICE void prepare(const Run<Scan>& run, typename Scan::Passed* passed, Await await) {
+  if constexpr (Scan::ROUND_TRIP && !Scan::SAVES && NEEDS_PASSED) {
+    auto checkpoint = saved_for(run);
+    await();
+    run.write(typename Scan::Outward{run.args}, checkpoint, passed);
   } else {
-    Scan::Inputs::await();
+    await();
   }
+}
+
+// For a tile that has been requested, and whose carry is `carry_for(its total)`.
+template <class Scan, class Op, class CarryFor>
+DEVICE void scan_tile(const Op& op, const Member& member, const Run<Scan>& run, CarryFor carry_for) {
+  typename Scan::Passed passed[Scan::LONGEST_RUN];
+  prepare<true>(run, passed, []() INLINED { Scan::Inputs::await(); });
   auto total = run.total(op, passed);
-  auto folds = member.scan<Op::REVERSE, Op::ORDERED || Scan::SCHEDULE == CHAINED>(op, total, RUN_STATES);
-  Carry<Op> carry = carry_for(folds);
-  if (!writes) return;
-  carry = spread<Op::REVERSE, true>(op, member, carry, total, folds);
+  auto folds = member.scan<Op::REVERSE, Op::ORDERED || Scan::SCHEDULE == CHAINED>(op, total);
+  Carry<Op> carry = spread<Op::REVERSE, true>(op, member, carry_for(folds.whole), total, folds);
   if constexpr (Scan::SAVES) {
-    *saved(op) = op.checkpoint(carry.state);
+    saved_for(run) = op.checkpoint(carry.state);
   } else {
     write_results(op, run, carry, total, passed);
-    Scan::Outputs::send(args, run.tile);
+    Scan::Outputs::send(run.args, run.tile);
   }
 }
 
@@ -94,15 +100,21 @@ template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& a
   u32 ticket = draw_ticket(args.words[Scan::SCRATCH] + args.chain.counter);
   Tile tile(args.grid, ticket, Op::REVERSE);
   if (tile.strip >= args.grid.strips) return;
-  Scan::Fetched::template request<PREFETCH ? LAST_READ : ONLY_READ>(args, tile);
+  Scan::Fetched::template request<PREFETCH && PF_HINT ? LAST_READ : ONLY_READ>(args, tile);
   if constexpr (PREFETCH) {
     Tile ahead(args.grid, ticket + PREFETCH, Op::REVERSE);
     if (ahead.strip < args.grid.strips) Scan::Fetched::template request<AHEAD>(args, ahead);
   }
   Member member = Member::of(args.teams);
   Run<Scan> run(args, tile, member.team, member.run());
-  LookBack<Op, Scan::LOOKS, Scan::APART> look_back(op, member, line_of(run), tile.step);
-  scan_tile(op, member, run, true, [&](const Folds<Op>& folds) INLINED { return look_back.carry(folds.whole, start_of(op, run)); });
+  Line line = line_of(run);
+  line.exists &= member.warp == 0;
+  LookBack<Op, Scan::LOOKS, Scan::APART> look_back(op, member, line, tile.step);
+  scan_tile(op, member, run, [&](const typename Op::State& total) INLINED {
+    Carry<Op> carry = {total};
+    if (member.warp == 0) carry = look_back.carry(total, start_of(op, run));
+    return member.told(carry, TILE_CARRY);
+  });
 }
 
 template <class Scan> DEVICE void scan_lagged(const typename Scan::Arguments& args) {
@@ -110,36 +122,48 @@ template <class Scan> DEVICE void scan_lagged(const typename Scan::Arguments& ar
   const Op op = {args};
   const Grid& grid = args.grid;
   const Chain& chain = args.chain;
-  u32 drawn = draw_ticket(args.words[Scan::SCRATCH] + chain.counter);
+  u32 ticket = draw_ticket(args.words[Scan::SCRATCH] + chain.counter);
   Member member = Member::of(args.teams);
   // Before the first tile, a lagging ticket wraps around.
-  auto exists = [&](u32 ticket, const Tile& tile) INLINED { return ticket < chain.tickets && tile.strip < grid.strips; };
-#pragma unroll(UNROLL_JOBS ? 2 : 1)
-  for (int writes = 0; writes < 2; writes++) {
-    u32 ticket = drawn - writes * chain.result_lag;
-    Tile tile(grid, ticket, Op::REVERSE);
-    bool works = exists(ticket, tile) && tile.step < grid.steps;
-    if (works) Scan::Fetched::template request<FIRST_READ>(args, tile, writes);
-    if (writes) {
-      Tile last(grid, drawn - chain.carry_lag, false);
-      u32 group = last.step;
-      if (grid.places.split(group) == grid.places.by - 1 && exists(drawn - chain.carry_lag, last)) {
-        Run<Scan> run(args, last, member.team, 0);
-        make_carries<Scan::LOOKS, Scan::APART>(op, member, line_of(run), group, start_of(op, run));
-      }
-    }
-    if (!works) continue;
-    Run<Scan> run(args, tile, member.team, member.run());
-    Line line = line_of(run);
-    auto request = line.mailbox<Op::WORDS + Op::LEVEL_WORDS>(chain.tile_carries, grid.steps).template request<1>(tile.step, writes);
-    scan_tile(op, member, run, writes, [&](const Folds<Op>& folds) INLINED {
-      if (!writes && line.exists && member.is_last<Op::REVERSE>())
-        publish(line.mailbox<Op::WORDS>(chain.tile_totals, grid.steps).slot(tile.step), op.encode(folds.through).word);
+  auto has_strip = [&](u32 lag, const Tile& tile) INLINED { return ticket - lag < chain.tickets && tile.strip < grid.strips; };
+
+  // Both tiles are asked for at once, so that the block waits for memory only once.
+  Tile fresh(grid, ticket, Op::REVERSE), cached(grid, ticket - chain.result_lag, Op::REVERSE);
+  fresh.shift = chain.second_tile;
+  bool totals = has_strip(0, fresh) && fresh.step < grid.steps, writes = has_strip(chain.result_lag, cached) && cached.step < grid.steps;
+  if (totals) Scan::Totalled::template request<FIRST_READ>(args, fresh, false);
+  close_batch();
+  if (writes) Scan::Fetched::template request<LAST_READ>(args, cached);
+  close_batch();
+
+  if (totals) {
+    Run<Scan> run(args, fresh, member.team, member.run());
+    typename Scan::Passed passed[Scan::LONGEST_RUN];
+    prepare<Op::LIFTS_PASSED>(run, passed, []() INLINED { await_all_but_last_batch(), __syncthreads(); });
+    auto total = member.scan<Op::REVERSE, false>(op, run.total(op, passed)).through;
+    if (run.has_line && member.is_last<Op::REVERSE>())
+      publish(line_of(run).template mailbox<Op::WORDS>(chain.tile_totals, grid.steps).slot(fresh.step), op.encode(total).word);
+  }
+
+  auto serve = [&]() INLINED {
+  Tile last(grid, ticket - chain.carry_lag, false);
+  u32 group = last.step;
+  if (grid.places.split(group) == grid.places.by - 1 && has_strip(chain.carry_lag, last) && member.warp == 0) {
+    Run<Scan> run(args, last, member.team, 0);
+    make_carries<Scan::LOOKS, Scan::APART>(op, member.in_warp(), line_of(run), group, start_of(op, run));
+  }
+  };
+  if (!SERVE_LAST) serve();
+
+  if (writes) {
+    Run<Scan> run(args, cached, member.team, member.run());
+    auto request = line_of(run).template mailbox<Op::WORDS + Op::LEVEL_WORDS>(chain.tile_carries, grid.steps).template request<1>(cached.step, 1);
+    scan_tile(op, member, run, [&](const typename Op::State&) INLINED {
       request.await();
       return decode_carry(op, request.words[0]);
     });
-    if (!writes) __syncthreads();
   }
+  if (SERVE_LAST) serve();
 }
 
 template <class Scan> DEVICE void scan_in_order(const typename Scan::Arguments& args) {

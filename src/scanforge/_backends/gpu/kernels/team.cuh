@@ -14,7 +14,7 @@ struct Teams {
   int first_region, region_bytes;
 };
 
-enum Region { RUN_STATES, SPAN_STATES, LINK_CARRY, RUN_CLAMPS, RUN_MOVES, SPAN_CLAMPS, OUTWARD_STATES = SPAN_STATES };
+enum Region { RUN_STATES, TILE_CARRY, RUN_CLAMPS, RUN_MOVES, OUTWARD_STATES = TILE_CARRY };
 
 // Folds of a team's totals: of the members before one, of those and itself, and of all.
 template <class Op> struct Folds { typename Op::State earlier, through, whole; };
@@ -32,7 +32,8 @@ struct Member {
     return {width, (int)teams.warps.by, team, warp, (int)thread & (width - 1), teams.first_region, teams.region_bytes};
   }
 
-  static DEVICE Member of_warp() { return {WARP, 1, 0, 0, (int)threadIdx.x % WARP}; }
+  // In the team that only those in its own warp make.
+  DEVICE Member in_warp() const { return {width, 1, team, 0, index}; }
 
   // Its place among the team's runs, in the order of memory.
   DEVICE int run() const { return warp * width + index; }
@@ -47,10 +48,11 @@ struct Member {
   // Whether it holds for any thread that shares a shuffle or a barrier with this one.
   DEVICE bool any(bool own) const { return warps > 1 ? __syncthreads_or(own) : any_in_warp(own); }
 
-  // What the one member that `tells` has, for all.
-  template <class T> DEVICE T told(const T& own, bool tells, Region region) const {
+  // What the members of the first warp have, for all.
+  template <class T> DEVICE T told(const T& own, Region region) const {
+    if (warps == 1) return own;
     T* slot = (T*)shared_at(first_region + region * region_bytes) + team;
-    if (tells) *slot = own;
+    if (run() == 0) *slot = own;
     __syncthreads();
     return *slot;
   }
@@ -58,7 +60,7 @@ struct Member {
   // Sklansky's scan: a block's total joins each prefix of the next block. So if rounding keeps the
   // order of single combines, it keeps that of the folds, and an identity changes none.
   // `whole` is right only if it is asked for.
-  template <bool REVERSE, bool WHOLE, class Op> DEVICE Folds<Op> scan(const Op& op, typename Op::State through, Region region) const {
+  template <bool REVERSE, bool WHOLE, class Op> DEVICE Folds<Op> scan(const Op& op, typename Op::State through, Region region = RUN_STATES) const {
     typedef typename Op::State State;
     int mirror = REVERSE ? width - 1 : 0, rank = index ^ mirror;
 #pragma unroll 1

@@ -33,6 +33,8 @@ struct Tile {
   int extent[3];
   // Steps count in the order of the scan.
   u32 step, strip;
+  // Of its images in shared memory, where a block holds two tiles.
+  int shift = 0;
 
   DEVICE Tile(const Grid& grid, u32 number, bool reverse) {
     step = grid.places.split(number);
@@ -81,7 +83,7 @@ struct Array {
   // An image starts as far past a multiple of 16 as its tile does, so pieces are aligned in both.
   template <class Args> static DEVICE int image(const Args& args, const Tile& tile) {
     if constexpr (Is<Holder>::VOID)
-      return args.images[WORD] + (MOTION == SCATTERED ? 0 : (int)(u64)memory(args, tile) & 15);
+      return args.images[WORD] + tile.shift + (MOTION == SCATTERED ? 0 : (int)(u64)memory(args, tile) & 15);
     else
       return Holder::image(args, tile);
   }
