@@ -83,7 +83,10 @@ def varied(variation):
     forget_plans()
     scan_source.scan_kernel.cache_clear()
     tables = {name: changed(getattr(tuning, name)) for name in ("setting_for", "map_setting")}
-    with mock.patch.multiple(tuning, **tables), mock.patch.dict(source.EXPERIMENT, {k: v for k, v in fields.items() if k.isupper()}):
+    with (
+        mock.patch.multiple(tuning, **tables),
+        mock.patch.dict(source.EXPERIMENT, {k: v for k, v in fields.items() if k.isupper()}),
+    ):
         yield
     forget_plans()
 
@@ -132,7 +135,11 @@ def measure(row, shape, variations):
     copy = milliseconds(half.clone)
     for variation in variations:
         with varied(variation):
-            yield milliseconds(run) / copy if agrees(run(), expected) or "NO_" in variation else math.inf
+            yield (
+                milliseconds(run) / copy
+                if agrees(run(), expected) or "NO_" in variation
+                else math.inf
+            )
 
 
 def agrees(result, expected):

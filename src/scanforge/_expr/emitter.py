@@ -19,18 +19,23 @@ class Emitter(ABC):
     def write_node(self, node: Value, args: Sequence[str]) -> str:
         """Write the code for one node and return how later code refers to it."""
 
+    def needs(self, node: Value) -> Sequence[Value]:
+        """What must be written before it."""
+        return node.args
+
     def name(self, value: Value) -> str:
         names = self._names
         pending = [value]
         while pending:  # not recursive: an unrolled scan is thousands of nodes deep
             node = pending[-1]
-            missing = [arg for arg in node.args if arg not in names]
+            args = self.needs(node)
+            missing = [arg for arg in args if arg not in names]
             if missing:
                 pending.extend(reversed(missing))
                 continue
             pending.pop()
             if node not in names:
-                names[node] = self.write_node(node, [names[arg] for arg in node.args])
+                names[node] = self.write_node(node, [names[arg] for arg in args])
         return names[value]
 
     @contextmanager

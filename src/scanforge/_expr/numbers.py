@@ -28,6 +28,11 @@ def is_zero(z: Number) -> Value:
     return z[0].equals(0) if len(z) == 1 else z[0].equals(0) & z[1].equals(0)
 
 
+def size(z: Number) -> Value:
+    """Within a factor of 1.5 of the magnitude, and NaN if a part is."""
+    return abs(z[0]) + abs(z[1]) if len(z) == 2 else abs(z[0])
+
+
 def conjugate(z: Number) -> Number:
     return z if len(z) == 1 else (z[0], -z[1])
 

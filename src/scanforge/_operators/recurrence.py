@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from scanforge._dtypes import FLOAT32, FLOAT64, DType
-from scanforge._expr import infinite_gates, numbers, wide_exponential
+from scanforge._expr import affine, infinite_gates, numbers, wide_exponential
 from scanforge._expr.elementary import rough_exp
 from scanforge._expr.graph import Value, const
 from scanforge._expr.infinite_gates import Affine
@@ -66,15 +66,11 @@ class Recurrence(ScaledOperator):
         return self.state_of(Scaled.of(gate), self.term(gate.high, Wide.of(inputs[-1]).high))
 
     def combine(self, earlier: State, later: State) -> State:
-        first, second = self.affine(earlier), self.affine(later)
-        if second.tail:
-            first, second = infinite_gates.prepared(first, second)
-        gate = first.gate.times(second.gate)
-        return Affine(gate, self._applied(second, first.term), second.tail).parts
+        return affine.compose(self.affine(earlier), self.affine(later), self.absorbs).parts
 
     def begin(self, start: State, first: State) -> State:
         """Nothing is combined ahead of this, so it needs no gate."""
-        term = self._applied(self.affine(first), self.affine(start).term)
+        term = affine.applied(self.affine(first), self.affine(start).term, self.absorbs)
         return self.state_of(Scaled.of(Wide.one(self.gate_type)), term)
 
     def finish(self, state: State) -> tuple[Number, ...]:
@@ -95,12 +91,6 @@ class Recurrence(ScaledOperator):
         has_tail = self.gate_type.kind == "float" and not self.absorbs
         tail = (const(0, FLOAT32),) * len(term) if has_tail else ()
         return Affine(gate, tuple(part.cast(FLOAT64) for part in term), tail).parts
-
-    def _applied(self, map: Affine, h: Number) -> Number:
-        result = map.gate.multiply_add(h, map.term)
-        if self.absorbs:
-            return numbers.choose(_either_is_zero(map.gate.mantissa.high, h), map.term, result)
-        return result
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
-from scanforge._dtypes import FLOAT32, FLOAT64, DType
-from scanforge._expr import numbers
+from scanforge._dtypes import FLOAT32, FLOAT64, INT64, DType
+from scanforge._expr import affine, numbers
 from scanforge._expr.elementary import smaller
 from scanforge._expr.graph import Value, const, where
 from scanforge._expr.numbers import Number
@@ -19,8 +19,8 @@ from scanforge._operators.scan import ScanOperator
 if TYPE_CHECKING:
     from scanforge._operators.recurrence import Recurrence
 
-# Below this a pair of float64s loses digits.
-_SMALLEST_PAIR = 2.0**-900
+# Below this a pair of float64s loses digits, and a single one may soon be 0.
+_TINY = 2.0**-900
 
 
 class _Steps(NamedTuple):
@@ -65,7 +65,7 @@ class RecurrenceLoop(ScanOperator):
         given = self.inner.given_gate(*inputs)
         gate = self.inner.gate(given)
         product = Wide.of(given) if self._adds_logarithms else self.inner.wide_gate(given)
-        lowest = (_size(product.high),) if product.low else ()
+        lowest = (numbers.size(product.high),) if product.low else ()
         return _Steps(gate, product, lowest, self.inner.term(gate, inputs[-1])).parts
 
     def combine(self, earlier: State, later: State) -> State:
@@ -78,8 +78,8 @@ class RecurrenceLoop(ScanOperator):
         if self.inner.absorbs:
             is_zero = numbers.is_zero(second.gate) | numbers.is_zero(first.term)
             term = numbers.choose(is_zero, second.term, term)
-        least = smaller(_size(first.gate), _size(second.gate))
-        lowest = tuple(smaller(x, _size(product.high)) for x in first.lowest)
+        least = smaller(numbers.size(first.gate), numbers.size(second.gate))
+        lowest = tuple(smaller(x, numbers.size(product.high)) for x in first.lowest)
         return _Steps(
             (least, *[least.like(0)] * (len(first.gate) - 1)), product, lowest, term
         ).parts
@@ -105,22 +105,22 @@ class RecurrenceLoop(ScanOperator):
     def leave(self, state: State) -> State:
         steps = self._steps(state)
         product = self._product(steps)
-        gate = Scaled.normalized(product)
-        if len(product.parts) == 1:
-            # A loop would have lost a finite state here, but must keep an infinite one.
-            (x,), type = product.high, gate.exponent.type
-            has_underflowed = x.equals(0) & steps.gate[0].differs(0)
-            sign = where(x.bitcast(FLOAT64.unsigned).equals(0), 1, const(-1, FLOAT64))
-            tiny = sign, const(-inf, type)
-            gate = Scaled.from_parts(numbers.choose(has_underflowed, tiny, gate.parts), type)
-        return self.inner.state_of(gate, steps.term)
+        if product.low:
+            return self.inner.state_of(Scaled.normalized(product), steps.term)
+        # Only a gate of 0 may leave a 0, which alone turns an infinite state into NaN.
+        real, *imaginary = product.high
+        has_underflowed = (numbers.size(product.high) < _TINY) & ~numbers.is_zero(steps.gate)
+        tiny = where(real.bitcast(INT64) < 0, -_TINY, real.like(_TINY))
+        number = where(has_underflowed, tiny, real), *imaginary
+        return self.inner.state_of(affine.plain_or_lost(number, const(0, FLOAT32)), steps.term)
 
     def is_in_range(self, state: State) -> Value:
         steps = self._steps(state)
-        fits = (_size(self._product(steps).high) < inf) & (_size(steps.term) < inf)
+        largest = inf if steps.lowest else affine.LARGEST_PLAIN
+        fits = numbers.size(self._product(steps).high) < largest
         for lowest in steps.lowest:
-            fits = fits & ((lowest > _SMALLEST_PAIR) | numbers.is_zero(steps.gate))
-        return fits
+            fits = fits & ((lowest > _TINY) | numbers.is_zero(steps.gate))
+        return fits & (numbers.size(steps.term) < inf)
 
     @property
     def _adds_logarithms(self) -> bool:
@@ -140,7 +140,3 @@ class RecurrenceLoop(ScanOperator):
             tuple(next(parts) for _ in model) for model in (one.high, *one, one.low[:1])
         )
         return _Steps(gate, Wide(high, low), lowest, tuple(parts))
-
-
-def _size(z: Number) -> Value:
-    return abs(z[0]) + abs(z[1]) if len(z) == 2 else abs(z[0])

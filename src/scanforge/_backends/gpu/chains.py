@@ -1,4 +1,4 @@
-"""How the tiles of long lines take turns, and their scratch memory. See `chain.cuh`."""
+"""How the tiles of long lines take turns, and their scratch memory. See `look_back.cuh`."""
 
 from __future__ import annotations
 
@@ -14,61 +14,42 @@ from scanforge._backends.gpu.tuning import Setting
 _COUNTER_BYTES = 128
 # So few tiles may as well wait for one another in turn.
 _FEW_TILES = 4
-# That a member reads at once.
-_MOST_WORDS = 24
-_REGIONS = ("counter", "link_totals", "span_carries", "tile_totals", "tile_carries")
-
-
-class SlotWords(NamedTuple):
-    state: int
-    levels: int
+_REGIONS = ("counter", "totals", "carries", "levels")
 
 
 class Chain(NamedTuple):
-    """But for the lags, it fixes the order of combination, so it must not depend on the batch."""
+    """It fixes the order of combination, so it must not depend on the batch."""
 
-    # How many totals each member of a team takes; 0 if each link waits for its predecessor alone.
+    # How many totals each member takes; 0 if each tile waits for its predecessor alone.
     looks: int = 0
     span: int = 1
-    links: int = 1
-    carry_lag: int = 0
-    result_lag: int = 0
-
-    @property
-    def spans(self) -> int:
-        return ceil_div(self.links, self.span)
+    spans: int = 1
 
     @property
     def sums_apart(self) -> bool:
         return self.spans > WARP
 
 
-def chain_for(
-    grid: Grid, setting: Setting, position_bytes: int, members: int, words: int
-) -> tuple[Grid, Chain]:
-    """Also puts the tiles in order. A team has `members`, and a state has `words`."""
-    steps, across = grid.counts[AXIS], grid.counts[LANE]
-    tile_bytes = grid.extents[AXIS] * grid.extents[LANE] * position_bytes
-    looks = 1
-    wanted = min(steps, setting.group * (setting.row_groups if members == WARP else 1))
-    while looks * members < wanted and 2 * looks * words <= _MOST_WORDS and looks < 16:
+def chain_for(grid: Grid, setting: Setting, tile_bytes: int, members: int, words: int) -> Chain:
+    """A team has `members` in a warp, and a state has `words`.
+
+    Spans wait for one another in turn, so each should take longer to read than such a wait.
+    """
+    _, steps, across = grid.counts
+    step_kib = across * tile_bytes / 1024
+    if steps <= _FEW_TILES or step_kib >= setting.span_kib * min(steps / setting.relayed_steps, 1):
+        return Chain(0, 1, steps)
+    wanted, looks = min(steps, setting.span_kib / step_kib), 1
+    while looks * members < wanted and 2 * looks * words <= setting.most_words:
         looks *= 2
+    return Chain(looks, looks * members, ceil_div(steps, looks * members))
 
-    if steps > setting.most_chained:
-        # Strips take turns by group: a group is soon complete, and neighbours are read together.
-        groups = ceil_div(steps, min(looks * members, wanted))
-        grid = grid._replace(places=ceil_div(steps, groups), turns=groups)
-        # A small array has no use for a lag of most of its tiles.
-        lags = (kib * 1024 // tile_bytes for kib in (setting.carry_lag_kib, setting.result_lag_kib))
-        first, second = (min(lag, grid.tickets // 2) + 1 for lag in lags)
-        return grid, Chain(looks, looks * members, groups, first, first + second + grid.places)
 
-    # With enough strips taking turns, a tile's predecessors are mostly done.
+def bundled(grid: Grid, setting: Setting, tile_bytes: int) -> Grid:
+    """With enough strips taking turns, a tile's predecessors are mostly done."""
+    across = grid.counts[LANE]
     bundles = ceil_div(grid.strips, rounded_up(setting.bundle_kib * 1024 // tile_bytes + 1, across))
-    grid = grid._replace(bundle=rounded_up(ceil_div(grid.strips, bundles), across))
-    if steps <= _FEW_TILES or across * tile_bytes >= setting.relay_kib * 1024:
-        return grid, Chain(0, 1, steps)
-    return grid, Chain(looks, looks * members, steps)
+    return grid._replace(bundle=rounded_up(ceil_div(grid.strips, bundles), across))
 
 
 class Scratch(NamedTuple):
@@ -78,34 +59,28 @@ class Scratch(NamedTuple):
     zeroed: int = 0
     size: int = 0
 
-    def describe(self, arguments: Arguments, grid: Grid, chain: Chain, kernel: int, second_tile: int) -> None:
+    def describe(self, arguments: Arguments, chain: Chain, kernel: int, lead: int) -> None:
         for name, offset in zip(_REGIONS, self.offsets[kernel], strict=True):
             arguments.int64(f"chain.{name}", offset)
         arguments.int64("chain.checkpoints", self.zeroed)
         arguments.divisor("chain.span", chain.span, fixed=True)
-        arguments.int32("chain.links", chain.links)
         arguments.int32("chain.spans", chain.spans)
-        arguments.int32("chain.tickets", grid.tickets)
-        arguments.int32("chain.carry_lag", chain.carry_lag)
-        arguments.int32("chain.result_lag", chain.result_lag)
-        arguments.int32("chain.second_tile", second_tile)
+        arguments.int32("chain.lead", lead)
+        arguments.end_struct()
 
 
-def scratch_for(grid: Grid, chain: Chain, kernels: Sequence[SlotWords], checkpoint: int) -> Scratch:
-    """`checkpoint` is the bytes that each thread saves."""
+def scratch_for(
+    grid: Grid, chain: Chain, words: Sequence[int], is_ordered: bool, checkpoint_bytes: int
+) -> Scratch:
+    """`words` has those of a state for each kernel. Each thread saves one checkpoint."""
     steps, lines = grid.counts[AXIS], grid.strips * grid.extents[LANE]
+    spans = chain.spans * (chain.spans > 1)
     offsets: list[list[int]] = []
     end = 0
-    for state, levels in kernels:
-        tiles = steps * bool(chain.result_lag)
-        words = (
-            chain.links * state * bool(chain.looks),
-            chain.spans * (state + levels + state * chain.sums_apart) * (chain.spans > 1),
-            tiles * state,
-            tiles * (state + levels),
-        )
+    for state in words:
+        slots = steps * state * bool(chain.looks), spans * state * (1 + chain.sums_apart)
         offsets.append([])
-        for size in (_COUNTER_BYTES, *(8 * count * lines for count in words)):
+        for size in (_COUNTER_BYTES, *(8 * lines * n for n in (*slots, spans * is_ordered))):
             offsets[-1].append(end)
             end += rounded_up(size, _COUNTER_BYTES)
-    return Scratch(offsets, end, end + grid.strips * steps * grid.threads * checkpoint)
+    return Scratch(offsets, end, end + grid.strips * steps * grid.threads * checkpoint_bytes)

@@ -39,7 +39,6 @@ class Known(NamedTuple):
     extents: tuple[bool, ...] = (False, False, False)
     threads: bool = False
     one_step: bool = False
-    lags: bool = False
 
 
 class Grid(NamedTuple):
@@ -50,7 +49,6 @@ class Grid(NamedTuple):
     extents: Triple
     threads: int
     # The order of the tiles, as in `tile.cuh`.
-    places: int
     bundle: int
     turns: int
 
@@ -59,7 +57,7 @@ class Grid(NamedTuple):
         cls, batch: tuple[Dim, ...], dims: tuple[Dim, Dim, Dim], extents: Triple, threads: int
     ) -> Grid:
         """With its tiles in the order of memory."""
-        grid = cls(batch, dims, extents, threads, 1, 1, 1)
+        grid = cls(batch, dims, extents, threads, 1, 1)
         return grid._replace(bundle=grid.counts[LANE], turns=grid.counts[AXIS])
 
     @property
@@ -73,8 +71,8 @@ class Grid(NamedTuple):
 
     @property
     def tickets(self) -> int:
-        """The tiles, and the gaps in the last group and the last bundle."""
-        return self.places * self.turns * rounded_up(self.strips, self.bundle)
+        """The tiles, and the gaps in the last bundle."""
+        return self.turns * rounded_up(self.strips, self.bundle)
 
     def describe(self, arguments: Arguments, known: Known) -> None:
         stacks, steps, across = self.counts
@@ -86,9 +84,7 @@ class Grid(NamedTuple):
         arguments.int32("grid.threads", self.threads, known.threads)
         arguments.int32("grid.strips", self.strips)
         arguments.int32("grid.steps", steps, known.one_step)
-        arguments.divisor("grid.places", self.places, not known.lags)
-        is_alone = is_row and across == 1 and (known.one_step or known.lags)
-        arguments.divisor("grid.bundle", self.bundle, is_alone)
+        arguments.divisor("grid.bundle", self.bundle, known.one_step and is_row and across == 1)
         arguments.divisor("grid.turns", self.turns, known.one_step)
         arguments.divisor("grid.across", across, is_row and across == 1)
         arguments.divisor("grid.stacks", stacks)
@@ -143,7 +139,9 @@ def argument_fields(accesses: Sequence[Access]) -> str:
     return f"View views[{views}]; int images[{len(accesses) + 1}];"
 
 
-def place_images(grid: Grid, operands: Operands, staged: Collection[int], warp: tuple[Triple, ...], start: int) -> Images:
+def place_images(
+    grid: Grid, operands: Operands, staged: Collection[int], warp: tuple[Triple, ...], start: int
+) -> Images:
     """Of the `staged` operands, from byte `start` on. `warp` has a warp's first places."""
     views: dict[_View, int] = {}
     accesses, offsets = [], []
@@ -170,7 +168,11 @@ def place_images(grid: Grid, operands: Operands, staged: Collection[int], warp: 
             layout = _best_layout(shape, warp)
             # A piece before it, for its skew, and one after, for reads that go beyond a row.
             start += rounded_up(layout.size(storage)) + 2 * PIECE
-        if is_input and operand in staged and all(s or e == 1 for s, e in zip(strides, grid.extents, strict=True)):
+        if (
+            is_input
+            and operand in staged
+            and all(s or e == 1 for s, e in zip(strides, grid.extents, strict=True))
+        ):
             spare[operand] = layout
         dims = (*grid.batch[::-1], *grid.dims)
         view = _View(tuple(d.strides[operand] * (d.size > 1) for d in dims), layout, storage)
@@ -288,7 +290,9 @@ def _describe_view(arguments: Arguments, name: str, view: _View, grid: Grid, kno
     for field, (dims, _, stride) in zip(("outer", "middle", "inner"), reversed(loops), strict=True):
         pitch = pitches[dims[0]] if dims else 0
         arguments.int64(f"{name}.{field}.stride", stride)
-        arguments.int32(f"{name}.{field}.pitch", pitch, pitch in _COMMON_PITCHES and dims == (AXIS,))
+        arguments.int32(
+            f"{name}.{field}.pitch", pitch, pitch in _COMMON_PITCHES and dims == (AXIS,)
+        )
         mask = sum(1 << d for d in dims)
         arguments.int32(f"{name}.{field}.dims", mask, known.extents[STACK])
     for d, pitch in enumerate(pitches):

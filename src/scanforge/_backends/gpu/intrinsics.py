@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from scanforge._dtypes import FLOAT32, UINT16, UINT32
-from scanforge._expr import conversions, elementary
+from scanforge._expr import affine, conversions, elementary
 from scanforge._expr.graph import Value, fma, intrinsic, where
 from scanforge._expr.overrides import Overrides
 
@@ -46,6 +46,7 @@ def _smaller(a: Value, b: Value) -> Value | None:
 
 
 OVERRIDES: Overrides = {
+    affine.compose: affine.compose_plainly,
     elementary.rough_exp: _rough_exp,
     elementary.smaller: _smaller,
     elementary.closeness: _closeness,

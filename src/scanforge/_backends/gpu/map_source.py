@@ -26,7 +26,11 @@ def stored_operands(program: MapProgram) -> Operands:
 
 @functools.cache
 def tiled_kernel(
-    program: MapProgram, setting: MapSetting, rank: int, accesses: tuple[Access, ...], constants: Constants
+    program: MapProgram,
+    setting: MapSetting,
+    rank: int,
+    accesses: tuple[Access, ...],
+    constants: Constants,
 ) -> Kernel:
     effect = "VETOES" if program.vetoes else "SCATTERS" if program.scatters else "STORES"
     rendered = [

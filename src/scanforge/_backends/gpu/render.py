@@ -59,9 +59,8 @@ def struct_bytes(like: State) -> int:
 
 def function(signature: str, results: Value | Iterable[Value]) -> str:
     """A member function that returns one value, or several as an aggregate."""
-    body = _Body()
     values = [results] if isinstance(results, Value) else list(results)
-    body.find_rare(values)
+    body = _Body(values)
     names = ", ".join(map(body.name, values))
     lines = [*body.lines, f"return {names if isinstance(results, Value) else f'{{{names}}}'};"]
     return "\n  ".join([f"DEVICE {signature} const {{", *lines]) + "\n}"
@@ -73,27 +72,34 @@ def struct_of(name: str, members: Iterable[str]) -> str:
 
 
 class _Body(Emitter):
-    def __init__(self) -> None:
+    """Writes the selects that are marked as rare as branches, one for each condition."""
+
+    def __init__(self, results: Sequence[Value]):
         super().__init__()
         self.lines: list[str] = []
         self._count = 0
-        # The selects that are marked as rare, by their condition.
         self._rare: dict[Value, list[Value]] = {}
+        for node in filter(_is_rare, nodes_of(results)):
+            self._rare.setdefault(node.args[0], []).append(node)
 
-    def find_rare(self, results: Sequence[Value]) -> None:
-        """Writes such selects as branches: one for each condition, the innermost first."""
-        for node in nodes_of(results):
-            if node.op == "select" and node.attr == "rare":
-                self._rare.setdefault(node.args[0], []).append(node)
-        for condition, selects in self._rare.items():
-            usual = [self._declare(node.type, self.name(node.args[2]), "") for node in selects]
-            self.lines += [f"if ({self.name(condition)}) {{", "stay_a_branch();"]
-            with self.scope():
-                rare = [self.name(node.args[1]) for node in selects]
-            self.lines += [*(f"{a} = {b};" for a, b in zip(usual, rare, strict=True)), "}"]
-            self._names.update(zip(selects, usual, strict=True))
+    def needs(self, node: Value) -> Sequence[Value]:
+        if not _is_rare(node):
+            return node.args
+        return [node.args[0], *(select.args[2] for select in self._rare[node.args[0]])]
+
+    def _write_branch(self, node: Value, condition: str, usual: Sequence[str]) -> str:
+        selects = self._rare[node.args[0]]
+        names = [self._declare(x.type, name, "") for x, name in zip(selects, usual, strict=True)]
+        self.lines += [f"if ({condition}) {{", "stay_a_branch();"]
+        with self.scope():
+            rare = [self.name(select.args[1]) for select in selects]
+        self.lines += [*(f"{a} = {b};" for a, b in zip(names, rare, strict=True)), "}"]
+        self._names.update(zip(selects, names, strict=True))
+        return self._names[node]
 
     def write_node(self, node: Value, args: Sequence[str]) -> str:
+        if _is_rare(node):
+            return self._write_branch(node, args[0], args[1:])
         if node.op == "leaf":
             return str(node.attr)
         if node.op == "const":
@@ -106,6 +112,10 @@ class _Body(Emitter):
         self._count += 1
         self.lines.append(f"{qualifier}{type_name(type)} v{self._count} = {expression};")
         return f"v{self._count}"
+
+
+def _is_rare(node: Value) -> bool:
+    return node.op == "select" and node.attr == "rare"
 
 
 def nodes_of(results: Sequence[Value]) -> list[Value]:

@@ -12,11 +12,19 @@ from scanforge._backends.gpu import words
 from scanforge._backends.gpu.arguments import Constants, with_constants
 from scanforge._backends.gpu.images import Access, argument_fields
 from scanforge._backends.gpu.intrinsics import OVERRIDES
-from scanforge._backends.gpu.render import fields, function, nodes_of, state_struct, struct_bytes, struct_of, type_name
+from scanforge._backends.gpu.render import (
+    fields,
+    function,
+    nodes_of,
+    state_struct,
+    struct_bytes,
+    struct_of,
+    type_name,
+)
 from scanforge._backends.gpu.runtime import Kernel
 from scanforge._backends.gpu.source import arrays, assemble, elements, traits
 from scanforge._dtypes import BOOL
-from scanforge._expr.graph import State, Value, const, leaf, where
+from scanforge._expr.graph import State, Value, const, is_constant, leaf, where
 from scanforge._expr.order import Moves, Order, follow, settled
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import Element, Operands, ScanProgram
@@ -37,8 +45,6 @@ class ScanVariant(NamedTuple):
     chain: tuple[int, bool]
     # Whether it is the first kernel of a chained round trip.
     saves: bool
-    # The inputs that a lagged scan reads for a total.
-    totalled: tuple[int, ...]
     chunk: int
     longest_run: int
     registers: int
@@ -73,7 +79,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         )
     }
     count = len(operands.arrays) + operands.scalars
-    is_chained = variant.schedule in ("CHAINED", "LAGGED")
+    is_chained = variant.schedule == "CHAINED"
     with overriding(OVERRIDES):
         passed = _passed(outward)
         operators = [_Operator(program, operands, passed).struct("Operator")]
@@ -84,7 +90,6 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},
         Outward="::Outward" if outward else "void",
         Fetched=arrays(lifted_inputs(outward)) if outward and variant.saves else "::Inputs",
-        Totalled=arrays(variant.totalled),
         Chained="::Outward" if variant.saves else "::Operator",
         SAVES=variant.saves,
         LOOKS=variant.chain[0],
@@ -106,7 +111,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         struct_of("Scan", [f"static constexpr Schedule SCHEDULE = {variant.schedule};", *scan]),
     ]
     return assemble(
-        ("movers", "tile", "team", "carry", "mailbox", "chain", "run", "scan"),
+        ("movers", "tile", "team", "carry", "mailbox", "look_back", "run", "scan"),
         {"RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
         rendered,
         "scan<Scan>",
@@ -192,7 +197,7 @@ class _Operator:
                 "State start(const LineInputs::Items& line)", program.start(self._line_inputs)
             ),
         ]
-        members += self._ordering(order) if order else traits(Level="u32", LEVEL_WORDS=0)
+        members += self._ordering(order) if order else traits(Level="u32")
         if loop:
             plain = loop.plain.identity()
             own = [
@@ -254,14 +259,18 @@ class _Operator:
         moves = order.moves(program.lift(self._inputs), level)
         yield from traits(
             Level=type_name(type),
-            LEVEL_WORDS=len(words.encode(bounds)),
             HAS_SPARE_DIGITS=program.operands.outputs[0].itemsize == 2 and not order.is_monotone,
             MONOTONE=order.is_monotone,
-            CAN_FALL=not (moves.down.op == "const" and not moves.down.attr),
+            CAN_FALL=not is_constant(moves.down, False),
         )
         later = fields("later", bounds)
         clamped = tuple(_clamped(bound, *later) for bound in fields("earlier", bounds))
         yield struct_of("Clamps", _monoid(bounds, clamped, program.reverse))
+        (encoded,) = words.encode((level,))
+        (decoded,) = words.decode([leaf("words[0]", encoded.type)], (level,))
+        yield "struct LevelWord { u64 word[1]; };"
+        yield function("LevelWord encode_level(Level level)", [encoded])
+        yield function("Level decode_level(const u64* words)", decoded)
         yield function("Level level(const State& state)", order.level(state))
         yield function("Moves moves(const Inputs::Items& inputs, Level level)", moves)
         yield function("Moves moves(const State& state, Level level)", order.moves(state, level))

@@ -8,20 +8,26 @@ from collections.abc import Sequence
 from scanforge._backends.base import Launch
 from scanforge._backends.gpu import chains, tiling, tuning, words
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.chains import Chain, Scratch, SlotWords
+from scanforge._backends.gpu.chains import Chain, Scratch
 from scanforge._backends.gpu.render import struct_bytes
-from scanforge._backends.gpu.images import PIECE, Grid, Images, Known, place_images, rounded_up, split_batch
+from scanforge._backends.gpu.images import (
+    PIECE,
+    Grid,
+    Images,
+    Known,
+    place_images,
+    rounded_up,
+    split_batch,
+)
 from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Run, Runtime, checked_blocks
 from scanforge._backends.gpu.scan_source import (
     ScanVariant,
     checkpoint_bytes,
-    clamps_like,
     launch_bounds,
     lifted_inputs,
     scan_kernel,
     stored_operands,
 )
-from scanforge._dtypes import FLOAT32
 from scanforge._expr.program import ScanProgram
 from scanforge._layout import ScanLayout
 
@@ -32,9 +38,10 @@ def plan_scan(
     plan = _Plan(program, outward, layout)
     if not plan.is_chained:
         return Launch(plan.bind(runtime, Scratch()))
-    kernels = [_slot_words(scan) for scan in (program, outward) if scan]
+    state_words = [_state_words(scan) for scan in (program, outward) if scan]
     checkpoint = checkpoint_bytes(outward) if outward else 0
-    scratch = chains.scratch_for(plan.grid, plan.chain, kernels, checkpoint)
+    is_ordered = program.order is not None
+    scratch = chains.scratch_for(plan.grid, plan.chain, state_words, is_ordered, checkpoint)
     stages = [runtime.zeroing(scratch.zeroed)]
     if outward:
         stages.append(plan.bind(runtime, scratch, saves=True))
@@ -52,13 +59,16 @@ class _Plan:
         self._program, self._outward = program, outward
         operands = self._operands = stored_operands(program, outward)
         work = _work(program, outward, tuple(map(bool, layout.axis.strides)))
-        setting = self._setting = tuning.setting_for(work)
         batch, stack = split_batch(layout.batch, len(operands.arrays))
+        sizes = stack.size, layout.axis.size, layout.lanes.size
         tile = tiling.tile_in_order if program.sequential else tiling.tile
-        teams = self._teams = tile(work, setting, stack.size, layout.axis.size, layout.lanes.size)
+        for is_long in (False, True):
+            setting = self._setting = tuning.setting_for(work, layout.lanes.size == 1, is_long)
+            teams = self._teams = tile(work, setting, *sizes)
+            if teams.cut.steps >= layout.axis.size or program.sequential:
+                break
         steps = min(teams.cut.steps, layout.axis.size)
         self.is_chained = steps < layout.axis.size and not program.sequential
-        self._words = max(_slot_words(scan).state for scan in (program, outward) if scan)
 
         while True:
             dims, extents = (stack, layout.axis, layout.lanes), (teams.stack, steps, teams.lanes)
@@ -72,11 +82,15 @@ class _Plan:
             teams = self._teams = teams.halved()
 
         if self.is_chained:
-            members, size = teams.cut.width, work.position_bytes
-            self.grid, self.chain = chains.chain_for(self.grid, setting, size, members, self._words)
-            self.schedule = "LAGGED" if self.chain.result_lag else "CHAINED"
+            tile_bytes = steps * teams.lanes * work.position_bytes
+            most = max(_state_words(scan) for scan in (program, outward) if scan)
+            self.chain = chains.chain_for(self.grid, setting, tile_bytes, teams.cut.width, most)
+            self.grid = chains.bundled(self.grid, setting, tile_bytes)
+            self._lead = setting.lead_kib * 1024 // tile_bytes
+            self.schedule = "CHAINED"
         else:
             self.grid, self.chain = self.grid._replace(turns=1), Chain()
+            self._lead = 0
             self.schedule = "IN_ORDER" if program.sequential else "SHORT"
         has_usual_lanes = layout.lanes.size == 1 or teams.lanes * work.itemsize == setting.row_bytes
         has_no_stack = self.is_chained or teams.cut.warps > 1
@@ -84,25 +98,16 @@ class _Plan:
             extents=(has_no_stack, False, has_usual_lanes),
             threads=has_usual_lanes and self.is_chained,
             one_step=self.schedule == "SHORT",
-            lags=self.schedule == "LAGGED",
         )
 
-    def bind(
-        self, runtime: Runtime, scratch: Scratch, *, saves: bool = False
-    ) -> Run:
+    def bind(self, runtime: Runtime, scratch: Scratch, *, saves: bool = False) -> Run:
         grid, outward, setting, images = self.grid, self._outward, self._setting, self._images
         if saves and outward:
             images = self._place(lifted_inputs(outward))
-        totalled, second_tile, shared_bytes = (), 0, images.end
-        if self.schedule == "LAGGED":
-            totalled = _totalled(self._program, outward, saves)
-            ends = (*images.offsets, images.end)
-            second_tile = images.end - images.offsets[0]
-            shared_bytes = second_tile + ends[max(totalled, default=-1) + 1]
         arguments = Arguments()
         grid.describe(arguments, self._known)
         self._teams.describe(arguments, self._known, (PIECE, self._region_bytes))
-        scratch.describe(arguments, grid, self.chain, saves, second_tile)
+        scratch.describe(arguments, self.chain, saves, self._lead)
         images.describe(arguments, grid, self._known)
         variant = ScanVariant(
             self._program,
@@ -113,15 +118,14 @@ class _Plan:
             arguments.constants,
             (self.chain.looks, self.chain.sums_apart),
             saves,
-            totalled,
             setting.chunk,
             setting.longest_run if outward else 1,
             setting.registers,
         )
         words = len(self._operands.arrays) + self._operands.scalars + self.is_chained
-        blocks = checked_blocks(grid.tickets + self.chain.result_lag)
+        blocks = checked_blocks(grid.tickets)
         return runtime.bind(
-            scan_kernel(variant), blocks, grid.threads, shared_bytes, words, arguments.packed
+            scan_kernel(variant), blocks, grid.threads, images.end, words, arguments.packed
         )
 
     @property
@@ -150,32 +154,18 @@ def _work(program: ScanProgram, outward: ScanProgram | None, moves: Sequence[boo
             inputs.remove(storage.itemsize)  # it takes that input's place
         else:
             sizes.append(storage.itemsize)
-    walked = program.loop.plain.identity() if program.loop else state
+    kind = "loop" if program.loop else "heavy" if program.heavy else "light"
     return tuning.Work(
-        "round trip" if outward else "heavy" if program.heavy else "light",
+        "round trip" if outward else kind,
         itemsize=max(sizes, default=4),
         position_bytes=sum(sizes) or 4,
         state_bytes=sum(max(part.type.itemsize, 4) for part in state),
-        rounds_narrowly=any(part.type is FLOAT32 for part in walked),
     )
 
 
 @functools.cache
-def _totalled(program: ScanProgram, outward: ScanProgram | None, saves: bool) -> tuple[int, ...]:
-    """The stored inputs that a kernel's totals depend on."""
-    if outward and saves:
-        return lifted_inputs(outward)
-    unstored = len(outward.operands.outputs) if outward else 0
-    inputs = {index - unstored for index in lifted_inputs(program)}
-    if outward and min(inputs, default=0) < 0:
-        inputs.update(lifted_inputs(outward))
-    return tuple(sorted(index for index in inputs if index >= 0))
-
-
-@functools.cache
-def _slot_words(program: ScanProgram) -> SlotWords:
-    levels = clamps_like(program, program.order) if program.order else ()
-    return SlotWords(len(words.encode(program.identity())), len(words.encode(levels)))
+def _state_words(program: ScanProgram) -> int:
+    return len(words.encode(program.identity()))
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from scanforge._backends.gpu.runtime import Kernel
 from scanforge._expr.graph import leaf
 from scanforge._expr.program import Element, Storage
 
-EXPERIMENT = {"PAUSE_NS": 100, "STORE_HINT": 1, "NO_WAIT": 0, "PREFETCH": 0, "HINT_ALL": 0, "LAST_HINT": 1, "PF_HINT": 1, "SERVE_LAST": 0}
+EXPERIMENT = {"PAUSE_NS": 100, "STORE_HINT": 1, "NO_WAIT": 0, "PF_STEP": 64}
 
 
 def assemble(

@@ -14,8 +14,7 @@ from scanforge._expr.program import Storage
 WARP = 32
 # With shorter runs, a team would spend its time on combining them.
 _SHORTEST_RUN = 7
-# A look-back needs some members to share its reading.
-_NARROWEST_CHAINED = 4
+_FEWEST_IN_A_ROW = 4
 # With fewer blocks than this, a smaller tile keeps more of a GPU busy.
 _ENOUGH_BLOCKS = 1024
 
@@ -123,10 +122,8 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
     most = threads // setting.narrowest
     across = min(lanes, max(setting.row_bytes // work.itemsize, 1), most)
     # All lanes together are one stretch of memory, whatever their number.
-    if lanes <= setting.widest_whole and (lanes < 2 * across or lanes * work.itemsize % 32):
+    if lanes <= 3 * most and (lanes < 2 * across or lanes * work.itemsize % 32):
         across = lanes
-    elif lanes * work.itemsize % 32:
-        across = ceil_div(lanes, max(round(lanes / across), 1))
     # Lines that share a warp should be adjacent, so that they use different banks.
     width = max(WARP // (across & -across), setting.narrowest)
     while width > setting.narrowest and 2 * across * width > 3 * threads:
@@ -139,7 +136,7 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
     if members <= width:
         # One thread to a row of whole pieces would meet others in the same bank.
         is_aligned_row = lanes == 1 and length * work.itemsize % 16 == 0
-        fewest = min(setting.fewest, length // 8) if is_aligned_row else 1
+        fewest = min(_FEWEST_IN_A_ROW, length // 8) if is_aligned_row else 1
         width, warps = _power_of_two(max(members, fewest)), 1
     elif members <= width * warps:
         warps = ceil_div(members, width)

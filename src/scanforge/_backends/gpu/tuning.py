@@ -11,54 +11,63 @@ from typing import NamedTuple
 class Work(NamedTuple):
     """What a scan costs for each position."""
 
-    # "light" or "heavy" by its combine, or "round trip".
+    # "light" or "heavy" by its combine, "loop" if it has one, or "round trip".
     kind: str
     # Of its widest operand.
     itemsize: int
     # In shared memory.
     position_bytes: int
     state_bytes: int
-    # Whether a run's rounding errors reach the result, as they do in a state of its own width.
-    rounds_narrowly: bool
 
 
 class Setting(NamedTuple):
-    # A multiprocessor holds as many tiles as fit its shared memory, and they hide each other's waits.
-    tile_bytes: int = 31 * 1024
-    threads: int = 128
+    # Four such tiles fit an H100's multiprocessor, where they hide each other's waits.
+    tile_bytes: int = 48_000
+    threads: int = 256
     # The most bytes of adjacent lines that a tile takes from each step along the axis.
     row_bytes: int = 128
     # A limit for each thread.
-    registers: int = 72
+    registers: int = 64
     # How many elements of its run a thread reads at once.
     chunk: int = 8
-    longest_run: int = 256
-    fewest: int = 4
-    widest_whole: int = 96
-    # The most tiles of a line that wait for their carries in shared memory.
-    most_chained: int = 32
-    # Such a tile waits for its predecessor alone if one step of a line's strips is this much.
-    relay_kib: int = 700
-    # How much is read between one such tile and the next of its strip, if there are enough strips.
-    bundle_kib: int = 16384
-    # In longer lines: the most tiles of a group, and how much is read between its totals and the
-    # making of its carries, and from then until their use. It must all stay in the L2 cache.
-    group: int = 32
-    row_groups: int = 4
+    longest_run: int = 98
+    # The fewest members that a team has in a warp, if it looks back.
     narrowest: int = 4
-    carry_lag_kib: int = 2048
-    result_lag_kib: int = 3072
+    # A span of tiles is to be this much to read, or less in a line of under `relayed_steps` tiles.
+    span_kib: int = 6000
+    relayed_steps: int = 64
+    # That a member reads at once in a look-back.
+    most_words: int = 24
+    # How much is read between one tile of a strip and the next, if there are enough strips.
+    bundle_kib: int = 16384
+    # How far ahead of its tile a block that looks back asks the L2 cache for another.
+    lead_kib: int = 4700
 
 
-def setting_for(work: Work) -> Setting:
+def setting_for(work: Work, is_row: bool, is_long: bool) -> Setting:
+    """A line `is_long` if the tile of the other setting does not hold it."""
+    size, setting = work.itemsize, Setting()
     if work.state_bytes > 48:
-        return Setting(threads=64, registers=255, chunk=1)
+        return setting._replace(tile_bytes=32_000, threads=64, registers=255, chunk=1)
     if work.kind == "round trip":
-        run = 34 if work.itemsize == 2 else 17 if work.itemsize == 4 else 9
-        return Setting(26 * 1024, 128, registers=80 if work.itemsize <= 4 else 128, chunk=4, longest_run=run)
-    setting = Setting(15 * 1024, 128, registers=72)
-    if work.kind == "heavy":
-        setting = setting._replace(chunk=8 if work.state_bytes <= 24 and work.itemsize <= 4 else 2)
+        # Each position of a run takes registers.
+        if not is_long:
+            run, registers = {2: (34, 64), 4: (17, 64)}.get(size, (9, 128))
+            return setting._replace(
+                tile_bytes=53_000, registers=registers, chunk=4, longest_run=run
+            )
+        run = {2: 62, 4: 31}.get(size, 15)
+        setting = setting._replace(threads=128, registers=128, chunk=4, longest_run=run)
+        if size == 2 and not is_row:
+            setting = setting._replace(threads=256, registers=80, longest_run=31)
+    elif work.kind == "loop":
+        # A run rounds as a plain loop does, which a short one keeps within a few ulp.
+        setting = setting._replace(chunk=4 if size <= 4 else 2, longest_run=62 if size == 2 else 31)
+    elif work.kind == "heavy":
+        setting = setting._replace(chunk=8 if work.state_bytes <= 24 and size <= 4 else 2)
+    if is_long and not is_row and size >= 4:
+        # Every warp then has lines of its own.
+        setting = setting._replace(threads=128, registers=128, narrowest=size)
     return setting
 
 

@@ -44,8 +44,6 @@ struct Divisor {
 // Which ways an element may move a result.
 struct Moves { bool up, down; };
 
-DEVICE Moves either(Moves a, Moves b) { return {a.up || b.up, a.down || b.down}; }
-
 // Seen from its end, a stretch may lead to a higher result only if something in it falls.
 DEVICE Moves backwards(Moves moves) { return {moves.down, moves.up}; }
 

@@ -4,27 +4,9 @@
 // results at a stretch's two ends are fixed from outside, and each stretch keeps between them.
 
 template <class Op> struct Carry {
-  typedef typename Op::State State;
-  typedef typename Op::Level Level;
-
-  State state;
-  // The result before the stretch, and the one that it must end on. A NaN binds nothing.
-  Level level, last;
-
-  static DEVICE Carry starting(const Op& op, const State& state) {
-    if constexpr (Op::ORDERED) return {state, op.level(state), (Level)bits_as<float>(0x7fc00000u)};
-    else return {state};
-  }
-
-  // With the end that a stretch of this total has, when nothing later is known.
-  DEVICE Carry over(const Op& op, const State& total) const {
-    if constexpr (Op::ORDERED) {
-      Level end = op.level(op.combine(state, total));
-      return {state, level, op.follow(level, end, op.moves(total, end))};
-    } else {
-      return *this;
-    }
-  }
+  typename Op::State state;
+  // The result before the stretch, and the one that it must end on.
+  typename Op::Level level, last;
 };
 
 // Which ways any of some elements may move a result.
@@ -36,7 +18,7 @@ struct AnyMove {
 };
 
 // Each member's carry, from the team's. Only a PINNED team has an end to keep to.
-template <bool REVERSE, bool PINNED, class Op>
+template <bool PINNED, class Op>
 DEVICE Carry<Op> spread(const Op& op, const Member& member, const Carry<Op>& outer, const typename Op::State& total, const Folds<Op>& folds) {
   Carry<Op> own = {op.combine(outer.state, folds.earlier)};
   if constexpr (Op::ORDERED) {
@@ -52,11 +34,11 @@ DEVICE Carry<Op> spread(const Op& op, const Member& member, const Carry<Op>& out
     auto end = own.last;
     Moves moves = op.moves(total, end);
     if constexpr (PINNED) {
-      u32 later = member.scan<!REVERSE, false>(AnyMove{}, moves.up | moves.down << 1, RUN_MOVES).earlier;
+      u32 later = member.scan<!Op::REVERSE, false>(AnyMove{}, moves.up | moves.down << 1, RUN_MOVES).earlier;
       end = op.follow(outer.last, end, backwards({bool(later & 1), bool(later & 2)}));
     }
     typename Op::Clamps clamps = {op.args};
-    auto composed = member.scan<REVERSE, false>(clamps, op.clamp(end, moves), RUN_CLAMPS);
+    auto composed = member.scan<Op::REVERSE, false>(clamps, op.clamp(end, moves), RUN_CLAMPS);
     if (needs_following) {
       own.level = clamps.combine({outer.level, outer.level}, composed.earlier).p0;
       own.last = clamps.combine({outer.level, outer.level}, composed.through).p0;

@@ -67,17 +67,11 @@ template <int N> struct Mailbox {
   }
 };
 
-// A carry in a slot is its state and then, if it has them, its two levels.
-template <class Op> DEVICE void publish_carry(const Op& op, u64* slot, const Carry<Op>& carry) {
-  publish(slot, op.encode(carry.state).word);
-  if constexpr (Op::ORDERED) publish(slot + Op::WORDS, typename Op::Clamps{op.args}.encode({carry.level, carry.last}).word);
-}
+// The line of a thread's team.
+struct Line {
+  u64 scratch;
+  u32 lanes, strip, lane;
+  bool exists;
 
-template <class Op> DEVICE Carry<Op> decode_carry(const Op& op, const u64* words) {
-  if constexpr (Op::ORDERED) {
-    auto levels = typename Op::Clamps{op.args}.decode(words + Op::WORDS);
-    return {op.decode(words), levels.p0, levels.p1};
-  } else {
-    return {op.decode(words)};
-  }
-}
+  template <int N> DEVICE Mailbox<N> mailbox(i64 offset, u32 count) const { return {scratch + offset, count, lanes, strip, lane, exists}; }
+};

@@ -7,8 +7,8 @@ struct Loop {
   int pitch, dims;
 };
 
-// After a read, `await_copies` must follow.
-enum Way { WRITE, ONLY_READ, FIRST_READ, LAST_READ, AHEAD };
+// After a read, `await_copies` must follow. A prefetch goes only as far as the L2 cache.
+enum Way { READ, WRITE, PREFETCH };
 
 template <class Item, Way WAY> struct Mover {
   static constexpr bool OUT = WAY == WRITE;
@@ -16,17 +16,16 @@ template <class Item, Way WAY> struct Mover {
   static constexpr int PART = sizeof(Part);
 
   int threads;
-  u64 policy;
 
   DEVICE void part(char* memory, int image) {
     if constexpr (OUT) *(Part*)memory = *(Part*)shared_at(image);
-    else if constexpr (WAY != AHEAD) copy_async<Part>(image, memory);
+    else if constexpr (WAY == READ) copy_async<Part>(image, memory);
   }
 
   DEVICE void piece(char* memory, int image) {
     if constexpr (OUT) store_once((Piece*)memory, *(Piece*)shared_at(image));
-    else if constexpr (WAY == AHEAD) prefetch(memory);
-    else copy_async<Piece, WAY != ONLY_READ || HINT_ALL>(image, memory, policy);
+    else if constexpr (WAY == PREFETCH) prefetch(memory);
+    else copy_async<Piece>(image, memory);
   }
 
   // From the image of an input that is aligned otherwise than this output.
@@ -51,7 +50,8 @@ template <class Item, Way WAY> struct Mover {
   // Only what lies before the first whole piece and after the last goes part by part.
   DEVICE void flat(char* memory, int image, int bytes) {
     int head = least(-(int)(u64)memory & 15, bytes), tail = head + ((bytes - head) & -16);
-    int first = head + (WAY == AHEAD ? 64 : 16) * threadIdx.x, step = (WAY == AHEAD ? 64 : 16) * threads;
+    constexpr int APART = WAY == PREFETCH ? PF_STEP : 16;
+    int first = head + APART * threadIdx.x, step = APART * threads;
     if (OUT && (image + head) & 15) {
 #pragma unroll 1
       for (int at = first; at < tail; at += step) shifted_piece(memory + at, image + at);
@@ -68,7 +68,7 @@ template <class Item, Way WAY> struct Mover {
   // `widths` are the pieces that a row spans at most: if it is aligned, and if not.
   DEVICE void rows(char* memory, int image, int count, int bytes, const Loop& loop, const Divisor (&widths)[2]) {
     if ((((u64)memory | loop.stride | image | loop.pitch | bytes) & 15) || widths[0].by > threads)
-      return ragged_rows(*this, memory, image, count, bytes, loop.stride, loop.pitch, widths[1]);
+      return WAY == PREFETCH ? void() : ragged_rows(*this, memory, image, count, bytes, loop.stride, loop.pitch, widths[1]);
     // A thread keeps its place within the rows.
     u32 row = threadIdx.x, step = threads;
     int at = 16 * widths[0].split(row);

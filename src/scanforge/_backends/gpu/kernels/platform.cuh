@@ -65,6 +65,8 @@ DEVICE bool any_in_warp(bool own) { return __any_sync(~0u, own); }
 // A warp waits as one. Threads that leave such a loop apart do not meet again, and then take turns.
 DEVICE bool warp_must_wait(bool own) { return any_in_warp(own); }
 
+DEVICE void prefetch(const char* at) { asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
+
 // Data that is touched once should not push anything else out of the L2 cache.
 DEVICE Piece load_once(const Piece* at) { return bits_as<Piece>(__ldcs((const uint4*)at)); }
 DEVICE void store_once(Piece* at, Piece piece) {
@@ -112,6 +114,7 @@ DEVICE float from_float16(u16 bits) { return bits_as<_Float16>(bits); }
 DEVICE u16 to_float16(float x) { return bits_as<u16>((_Float16)x); }
 DEVICE bool warp_must_wait(bool own) { return own; }
 DEVICE int computed_once(int x) { return x; }
+DEVICE void prefetch(const char*) {}
 DEVICE Piece load_once(const Piece* at) { return *at; }
 DEVICE void store_once(Piece* at, Piece piece) { *at = piece; }
 
@@ -138,32 +141,16 @@ DEVICE bool any_in_warp(bool own) {
 
 #if __CUDA_ARCH__ >= 800
 
-// What is read `again` should stay in the L2 cache, and what is not should make room.
-DEVICE u64 cache_policy(bool again) {
-  u64 keep, drop;
-  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(keep));
-  if (LAST_HINT) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(drop));
-  else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(drop));
-  return again ? keep : drop;
-}
-DEVICE void prefetch(const char* at) { if (PF_HINT) asm volatile("prefetch.global.L2::evict_last [%0];" :: "l"(at)); else asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
-
 // Starts a copy to shared memory, which `await_copies` ends.
-template <class T, bool HINTED = false> DEVICE void copy_async(int to, const char* from, u64 policy = 0) {
+template <class T> DEVICE void copy_async(int to, const char* from) {
   u32 address = (u32)__cvta_generic_to_shared(shared_at(to));
-  // The mask changes nothing. If the address ends in a sum, CUDA 13's assembler may fold that into
-  // the copy, over the policy, and so make an illegal instruction.
-  if constexpr (HINTED)
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" :: "r"(address & -16), "l"(from), "l"(policy) : "memory");
-  else if constexpr (sizeof(T) == 16)
+  if constexpr (sizeof(T) == 16)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(address), "l"(from) : "memory");
   else if constexpr (sizeof(T) >= 4)
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(address), "l"(from), "n"(sizeof(T)) : "memory");
   else
     *(T*)shared_at(to) = __ldg((const T*)from);
 }
-DEVICE void close_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-DEVICE void await_all_but_last_batch() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // The packing forms run at four times the rate of the plain conversions.
@@ -173,11 +160,7 @@ DEVICE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" 
 
 #else
 
-DEVICE u64 cache_policy(bool) { return 0; }
-DEVICE void prefetch(const char*) {}
-template <class T, bool = false> DEVICE void copy_async(int to, const char* from, u64 = 0) { *(T*)shared_at(to) = *(const T*)from; }
-DEVICE void close_batch() {}
-DEVICE void await_all_but_last_batch() {}
+template <class T> DEVICE void copy_async(int to, const char* from) { *(T*)shared_at(to) = *(const T*)from; }
 DEVICE void await_copies() {}
 DEVICE u16 to_bfloat16(float x) { return round_to_bfloat16(x); }
 DEVICE float maximum(float a, float b) { return b > a || b != b ? b : a; }

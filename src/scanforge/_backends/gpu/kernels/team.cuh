@@ -38,9 +38,8 @@ struct Member {
   // Its place among the team's runs, in the order of memory.
   DEVICE int run() const { return warp * width + index; }
 
-  template <bool REVERSE> DEVICE bool is_last() const { return run() == (REVERSE ? 0 : warps * width - 1); }
-
-  // The state of the member with this index in this warp.
+  // What the member with this index in this warp has.
+  template <class T> DEVICE T from(T own, int other) const { return shuffle(own, threadIdx.x - index + other); }
   template <class Op> DEVICE typename Op::State from(const Op& op, const typename Op::State& state, int other) const {
     return op.shuffled(state, threadIdx.x - index + other);
   }

@@ -11,9 +11,8 @@ struct Grid {
   u32 threads;
   // A strip is the tiles that share their lines, one for each step along the axis.
   u32 strips, steps;
-  // What a tile's number counts, fastest first: its place in a group of steps, its strip within a
-  // bundle of strips, and its group.
-  Divisor places, bundle, turns;
+  // What a tile's number counts, fastest first: its strip within a bundle of strips, and its step.
+  Divisor bundle, turns;
   // What a strip's number counts, fastest first.
   Divisor across, stacks, batch[RANK];
 };
@@ -33,13 +32,10 @@ struct Tile {
   int extent[3];
   // Steps count in the order of the scan.
   u32 step, strip;
-  // Of its images in shared memory, where a block holds two tiles.
-  int shift = 0;
 
   DEVICE Tile(const Grid& grid, u32 number, bool reverse) {
-    step = grid.places.split(number);
     strip = grid.bundle.split(number);
-    step += grid.turns.split(number) * grid.places.by;
+    step = grid.turns.split(number);
     number = strip += number * grid.bundle.by;
     place(grid, AXIS, reverse ? grid.steps - 1 - step : step);
     place(grid, LANE, grid.across.split(number));
@@ -83,7 +79,7 @@ struct Array {
   // An image starts as far past a multiple of 16 as its tile does, so pieces are aligned in both.
   template <class Args> static DEVICE int image(const Args& args, const Tile& tile) {
     if constexpr (Is<Holder>::VOID)
-      return args.images[WORD] + tile.shift + (MOTION == SCATTERED ? 0 : (int)(u64)memory(args, tile) & 15);
+      return args.images[WORD] + (MOTION == SCATTERED ? 0 : (int)(u64)memory(args, tile) & 15);
     else
       return Holder::image(args, tile);
   }
@@ -104,16 +100,16 @@ struct Array {
     return *(Item*)(memory(args, tile) + place.stack * stride[STACK] + place.lane * stride[LANE]);
   }
 
-  template <Way WAY, class Args> static DEVICE void move(const Args& args, const Tile& tile, bool is_last) {
+  template <Way WAY, class Args> static DEVICE void move(const Args& args, const Tile& tile) {
     const View& view = args.views[VIEW];
-    Mover<Item, WAY> mover = {(int)args.grid.threads, cache_policy(WAY == FIRST_READ && !is_last)};
+    Mover<Item, WAY> mover = {(int)args.grid.threads};
     char* first = memory(args, tile);
     int inner = tile.count(view.inner), middle = tile.count(view.middle);
     if constexpr (MOTION == FLAT) {
       mover.flat(first, image(args, tile), inner * sizeof(Item));
     } else if constexpr (MOTION == ROWS) {
       mover.rows(first, image(args, tile), middle, inner * sizeof(Item), view.middle, view.divisors);
-    } else {
+    } else if constexpr (WAY != PREFETCH) {
       Loop loops[] = {view.inner, view.middle, view.outer};
       mover.scattered(first, image(args, tile), inner, middle, tile.count(view.outer), loops, view.divisors);
     }
@@ -129,20 +125,20 @@ template <class... A> struct Arrays {
   template <class One> struct Offset { int bytes; };
   struct Offsets : Offset<A>... {};
 
-  template <Way WAY, class Args> static DEVICE void request(const Args& args, const Tile& tile, bool is_last = true) {
-    (A::template move<WAY>(args, tile, is_last), ...);
+  template <Way WAY, class Args> static DEVICE void request(const Args& args, const Tile& tile) {
+    (A::template move<WAY>(args, tile), ...);
   }
   static DEVICE void await() {
     await_copies();
     __syncthreads();
   }
   template <class Args> static DEVICE void fetch(const Args& args, const Tile& tile) {
-    request<ONLY_READ>(args, tile);
+    request<READ>(args, tile);
     await();
   }
   template <class Args> static DEVICE void send(const Args& args, const Tile& tile) {
     __syncthreads();
-    (A::template move<WRITE>(args, tile, true), ...);
+    (A::template move<WRITE>(args, tile), ...);
   }
   template <class Args> static DEVICE Offsets offsets(const Args& args, const Tile& tile, Place place) {
     return {{computed_once(A::offset(args, tile, place))}...};

@@ -1,0 +1,73 @@
+"""Composes the maps h -> gate * h + term."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from math import inf
+
+from scanforge._dtypes import FLOAT64, UINT64
+from scanforge._expr import infinite_gates, numbers
+from scanforge._expr.elementary import bits_of
+from scanforge._expr.graph import Value, const, rarely, where
+from scanforge._expr.infinite_gates import Affine
+from scanforge._expr.numbers import Number
+from scanforge._expr.overrides import overridable
+from scanforge._expr.scaled import Scaled
+from scanforge._expr.wide import Wide
+
+# A mantissa for single precision lies between this and its reciprocal.
+LARGEST_PLAIN = 2.0**500
+
+
+def applied(map: Affine, h: Number, absorbs: bool) -> Number:
+    """If it `absorbs`, 0 times inf or NaN is 0."""
+    result = map.gate.multiply_add(h, map.term)
+    if absorbs:
+        is_zero = numbers.is_zero(map.gate.mantissa.high) | numbers.is_zero(h)
+        return numbers.choose(is_zero, map.term, result)
+    return result
+
+
+def _carefully(first: Affine, second: Affine, absorbs: bool) -> Affine:
+    if second.tail:
+        first, second = infinite_gates.prepared(first, second)
+    return Affine(first.gate.times(second.gate), applied(second, first.term, absorbs), second.tail)
+
+
+compose = overridable(_carefully)
+
+
+def compose_plainly(first: Affine, second: Affine, absorbs: bool) -> Affine | None:
+    """For a back end that branches, in single precision: care is taken only where it is needed."""
+    if first.gate.mantissa.low:
+        return None
+    (a, a_exponent), (b, b_exponent) = first.gate, second.gate
+    product = numbers.multiply(a.high, b.high)
+    gate = plain_or_lost(product, a_exponent + b_exponent)
+    factor = numbers.zero_where(b_exponent.differs(0), b.high)
+    term = numbers.multiply_add(factor, first.term, second.term)
+    usual = [numbers.size(product) < LARGEST_PLAIN, numbers.size(term) < inf]
+    usual += [exponent.equals(0) | exponent.equals(-inf) for exponent in (a_exponent, b_exponent)]
+    usual += [map.tail[0].equals(0) for map in (first, second) if map.tail]
+    is_special = ~functools.reduce(operator.and_, usual)
+    careful = _carefully(first, second, absorbs)
+
+    def either(rare: Number, common: Number) -> Number:
+        return tuple(rarely(is_special, x, y) for x, y in zip(rare, common, strict=True))
+
+    mantissa = Wide(either(careful.gate.mantissa.high, gate.mantissa.high))
+    (exponent,) = either((careful.gate.exponent,), (gate.exponent,))
+    tail = either(careful.tail, tuple(const(0, part.type) for part in careful.tail))
+    return Affine(Scaled(mantissa, exponent), either(careful.term, term), tail)
+
+
+def plain_or_lost(product: Number, exponent: Value) -> Scaled:
+    """A product so small that a loop would have lost any finite state has the exponent -inf.
+
+    It keeps its sign, for an infinite state.
+    """
+    size, (real, *imaginary) = numbers.size(product), product
+    is_lost = ((size < 1 / LARGEST_PLAIN) | exponent.differs(0)) & size.differs(0)
+    sign = ((real.bitcast(UINT64) & 1 << 63) | bits_of(1, FLOAT64)).bitcast(FLOAT64)
+    return Scaled(Wide((where(is_lost, sign, real), *imaginary)), where(is_lost, -inf, exponent))
