@@ -19,7 +19,7 @@ from torch.library import custom_op
 from torch.utils._python_dispatch import _disable_current_modes
 
 from scanforge._api.restrictions import unpadded
-from scanforge._frameworks.torch_autograd import is_inexact
+from scanforge._frameworks.torch_autograd import is_inexact, skipping_scans
 from scanforge._tracing import sketch
 
 FLAGS = ("reverse", "exclusive", "include_initial", "return_final", "return_indices", "log_a")
@@ -183,13 +183,14 @@ def _without_gradients() -> contextlib.ExitStack:
     schema=f"(Tensor[] cotangents, bool[] wanted, {_SCAN_ARGUMENTS}) -> Tensor[]",
 )
 def _scan_backward(cotangents: list[Tensor], wanted: list[bool], *arguments: Any) -> list[Tensor]:
-    """The wanted gradients of a, b and initial. It runs the scan again, for autograd to follow."""
+    """The wanted gradients of a, b and initial, from the same rules as an eager call's."""
     with _autograd_inside_an_operator():
         inputs: list[Any] = [
             x if x is None else x.detach().requires_grad_(is_wanted)
             for x, is_wanted in zip(arguments[1:4], wanted, strict=True)
         ]
-        results = _Scan(arguments[0], *inputs, *arguments[4:]).run()
+        with skipping_scans():
+            results = _Scan(arguments[0], *inputs, *arguments[4:]).run()
         leaves = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
         floating = [result for result in results if is_inexact(result.dtype)]
         gradients = torch.autograd.grad(floating, leaves, cotangents, materialize_grads=True)

@@ -12,7 +12,7 @@ from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
 from scanforge._dtypes import DType
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Argument, Array, Library
-from scanforge._engine.scan_plan import ScanRequest
+from scanforge._engine.scan_plan import ScanRequest, result_shape
 from scanforge._layout import Shape, broadcast_shapes, resized, without_item
 
 
@@ -72,6 +72,13 @@ class ScanRule(Rule):
         if request.finals:
             request = request._replace(finals=tuple(map(library.available, request.finals)))
         return engine.scan(*engine.restricted(request, values, mask, marks), initial)
+
+    def results(self, library: Library, inputs: Arrays) -> list[tuple[Shape, DType]]:
+        """The shape and type of each array that `run` returns."""
+        request = self.request
+        whole, line = result_shape(request, library), line_shape(request, inputs[-1])
+        finals = map(library.available, request.finals)
+        return [(whole, t) for t in request.outputs] + [(line, t) for t in finals]
 
     def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         request, at = self.request, self._point(ops, inputs)

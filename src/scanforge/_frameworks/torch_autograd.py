@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._derivatives.scan import ScanRule
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import Array
 from scanforge._layout import Shape, resized
@@ -18,6 +21,7 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 _is_transforming = torch._C._are_functorch_transforms_active
 _frame_tracer = torch._C._dynamo.eval_frame.get_eval_frame_callback
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_skips_scans = ContextVar("skips_scans", default=False)
 
 
 class TorchCalculus(Calculus):
@@ -91,7 +95,10 @@ class Scanforge(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, ops: TorchCalculus, rule: Rule, *inputs: Array) -> tuple[Array, ...]:
-        outputs = tuple(rule.run(ops.library, inputs))
+        if _skips_scans.get() and isinstance(rule, ScanRule):
+            outputs = _blank_results(ops, rule, inputs)
+        else:
+            outputs = tuple(rule.run(ops.library, inputs))
         _remember(ctx, ops, rule, inputs, outputs)
         return outputs
 
@@ -148,6 +155,25 @@ class ScanforgeTransformed(torch.autograd.Function):
             for x, d in zip(inputs, in_dims[2:], strict=True)
         ]
         return tuple(rule.batch(ops, info.batch_size, leading)), 0
+
+
+@contextlib.contextmanager
+def skipping_scans() -> Iterator[None]:
+    """Autograd records each scan, but none runs: a scan's derivatives read only its inputs."""
+    token = _skips_scans.set(True)
+    try:
+        yield
+    finally:
+        _skips_scans.reset(token)
+
+
+def _blank_results(ops: TorchCalculus, rule: ScanRule, inputs: Arrays) -> tuple[Array, ...]:
+    """With the results' shapes and types, and one element of memory each."""
+    like = next(x for x in inputs if isinstance(x, torch.Tensor))
+    return tuple(
+        like.new_empty_strided(shape, [0] * len(shape), dtype=getattr(torch, dtype.name))
+        for shape, dtype in rule.results(ops.library, inputs)
+    )
 
 
 def untraced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
