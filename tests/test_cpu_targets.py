@@ -8,7 +8,7 @@ from fresh_interpreter import run_python
 
 from scanforge._backends.cpu import elementwise, movers, target
 from scanforge._backends.cpu.codegen.ir import Function, Module
-from scanforge._backends.cpu.runtime import compiler, elf, pool_code
+from scanforge._backends.cpu.runtime import compiler, pool_code
 from scanforge._backends.cpu.scans import choice, in_order, kernel
 from scanforge._backends.cpu.scans.plan import Variant
 from scanforge._dtypes import COMPLEX64, FLOAT16, FLOAT64, INT64
@@ -111,10 +111,7 @@ def test_cross_compiled_code_needs_no_library(processor, machine):
             assert name not in code
 
 
-@pytest.mark.parametrize("own_loader", [True, False])
-def test_either_loader_links_calls(own_loader, monkeypatch):
-    if not own_loader:
-        monkeypatch.setattr(elf, "load", lambda _: None)
+def test_the_loader_links_calls():
     module = Module(target.host())
     inner, outer = Function(module, "inner", 1), Function(module, "outer", 1)
     inner.store(inner.arguments[0], 1, 2, 3, 4)
@@ -122,14 +119,3 @@ def test_either_loader_links_calls(own_loader, monkeypatch):
     words = (ctypes.c_int64 * 4)()
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiler.load(module)["outer"])(words)
     assert list(words) == [1, 2, 3, 4]
-
-
-@pytest.mark.skipif(sys.platform != "linux" or not target.host().is_x86, reason="needs x86-64 ELF")
-def test_cached_kernels_load_without_llvm(tmp_path):
-    script = """
-import sys, scanforge as sf
-print(sf.logcumsumexp([0.0] * 500)[-1].round(6), "llvmlite.binding" in sys.modules)
-"""
-    folder = str(tmp_path / "cache")
-    assert run_python(script, SCANFORGE_CACHE_DIR=folder) == "6.214608 True"
-    assert run_python(script, SCANFORGE_CACHE_DIR=folder) == "6.214608 False"

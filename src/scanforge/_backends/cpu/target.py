@@ -53,7 +53,6 @@ def available() -> list[Target]:
         return [NEON]
     if machine not in ("x86_64", "amd64"):
         raise RuntimeError(f"scanforge's CPU kernels need x86-64 or AArch64, not {machine}")
-    # NumPy has already asked the processor; asking LLVM would mean importing it.
     return [t for t in (AVX512, AVX2, SSE2) if all(map(__cpu_features__.get, t.required_features))]
 
 

@@ -11,7 +11,6 @@ import llvmlite
 from scanforge import _first_use
 from scanforge._backends import disk_cache
 from scanforge._backends.cpu.codegen.ir import Module
-from scanforge._backends.cpu.runtime import elf
 from scanforge._backends.cpu.target import Target
 
 # Part of the cache key, with everything else that shapes the machine code.
@@ -33,7 +32,15 @@ def load(module: Module) -> Mapping[str, int]:
     text, target = str(module), module.target
     description = f"{llvmlite.__version__} {sys.platform} {target} {_OPTIONS} {_PASSES}\n{text}"
     code = disk_cache.cached(description, lambda: compile_object(text, target))
-    return elf.load(code) or _load_with_llvm(code, module)
+    with _first_use.lock:
+        llvm = _llvm()
+        # llvmlite's memory manager keeps code and constants within reach of 32-bit offsets.
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target), use_lmm=True)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        addresses = {f.symbol: engine.get_function_address(f.symbol) for f in module.functions}
+        engine.detach()  # so that it is never freed
+        return addresses
 
 
 def compile_object(text: str, target: Target) -> bytes:
@@ -51,19 +58,9 @@ def compile_object(text: str, target: Target) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-def _load_with_llvm(code: bytes, module: Module) -> Mapping[str, int]:
-    with _first_use.lock:
-        llvm = _llvm()
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(module.target))
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        addresses = {f.symbol: engine.get_function_address(f.symbol) for f in module.functions}
-        engine.detach()  # so that it is never freed
-        return addresses
-
-
+@_first_use.once
 def _llvm() -> Any:
-    from llvmlite import binding  # slow, and not needed for a cached kernel
+    from llvmlite import binding
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

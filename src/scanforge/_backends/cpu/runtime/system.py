@@ -6,7 +6,7 @@ import ctypes
 from typing import Any
 
 libc = ctypes.CDLL(None)
-libc.mmap.restype = libc.calloc.restype = ctypes.c_void_p
+libc.calloc.restype = ctypes.c_void_p
 
 # CPython's threads and locks work without the GIL, and are the same on every system.
 _python = ctypes.pythonapi
