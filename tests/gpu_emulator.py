@@ -11,6 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 from scanforge._backends import disk_cache
+from scanforge._backends.base import Capture, Step
+from scanforge._backends.cpu.runtime.system import address_of, kept
 from scanforge._backends.gpu.backend import GpuBackend
 from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Runtime
 from scanforge._engine import devices
@@ -20,6 +22,8 @@ _COMPILE = ["c++", "-std=c++17", "-shared", "-fPIC", "-fno-strict-aliasing", "-f
 # A misaligned access would stop a GPU too.
 _CHECK_ALIGNMENT = ("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
 _one_launch_at_a_time = threading.Lock()
+_Step = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint64))
+_callbacks = []  # plans hold their addresses
 
 
 @functools.cache
@@ -45,7 +49,7 @@ class Emulator(Runtime):
         self._launch = scheduler.launch
         self._launch.restype = ctypes.c_char_p
 
-    def bind(self, kernel, blocks, threads, shared_bytes, words, constants):
+    def bind(self, kernel, blocks, threads, shared_bytes, words, constants, cleared_bytes=0):
         library = _load(f'#include "kernel.h"\n{kernel.text}', self._flags)
         most_threads, argument_bytes = (ctypes.c_ulong * 2).in_dll(library, "limits")
         assert threads <= most_threads and threads % 32 == 0
@@ -53,6 +57,9 @@ class Emulator(Runtime):
         assert argument_bytes == 8 * words + len(constants)
 
         def run(given, stream):
+            if type(stream) is Capture:
+                return stream.add(_as_step(run, words), given)
+            ctypes.memset(given[-1], 0, cleared_bytes)
             arguments = struct.pack(f"{words}Q", *given) + constants
             with _one_launch_at_a_time:
                 error = self._launch(
@@ -62,8 +69,17 @@ class Emulator(Runtime):
 
         return run
 
-    def zeroing(self, size):
-        return lambda words, stream: ctypes.memset(words[-1], 0, size)
+
+def _as_step(run, count):
+    @_Step
+    def step(record, words):
+        try:
+            run(words[:count], 0)
+        except AssertionError as error:
+            return kept(str(error).encode())
+
+    _callbacks.append(step)
+    return Step(address_of(step), b"")
 
 
 @contextlib.contextmanager

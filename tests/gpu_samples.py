@@ -50,9 +50,6 @@ class _Collecting(Runtime):
     def bind(self, kernel, *_):
         return lambda words, stream: self.kernels.append(kernel)
 
-    def zeroing(self, size):
-        return lambda words, stream: None
-
 
 def kernels_of(call):
     with gpu_emulator.running_on(runtime := _Collecting()):

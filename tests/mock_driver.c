@@ -5,9 +5,9 @@
 
 #define BOTH(name) int hip##name() __attribute__((alias("cu" #name))); int cu##name
 
-int capability = 90, version = 13000, failure, argument_bytes, modules;
+int capability = 90, version = 13000, failure, memset_failure, argument_bytes, modules, launches;
 __thread uint64_t context;
-uint64_t attributes[16], seen[16], seen_arguments[64];
+uint64_t attributes[16], seen[16], seen_memset[16], seen_arguments[512];
 char image_start[64];
 
 BOTH(Init)(unsigned flags) { return 0; }
@@ -28,9 +28,9 @@ BOTH(ModuleGetFunction)(uint64_t* function, uint64_t module, const char* name) {
 }
 
 BOTH(MemsetD8Async)(uint64_t address, unsigned char value, size_t size, uint64_t stream) {
-  uint64_t all[] = {context, address, value, size, stream};
-  memcpy(seen, all, sizeof all);
-  return failure;
+  uint64_t all[] = {context, address, value, size, stream, launches};
+  memcpy(seen_memset, all, sizeof all);
+  return memset_failure;
 }
 
 int cuLaunchKernel(uint64_t function, unsigned x, unsigned y, unsigned z, unsigned threads_x,
@@ -39,6 +39,7 @@ int cuLaunchKernel(uint64_t function, unsigned x, unsigned y, unsigned z, unsign
   uint64_t all[] = {context, function, x, y, z, threads_x, threads_y, threads_z, shared, stream};
   memcpy(seen, all, sizeof all);
   memcpy(seen_arguments, arguments[0], argument_bytes);
+  ++launches;
   return extra ? 1 : failure;
 }
 int hipModuleLaunchKernel() __attribute__((alias("cuLaunchKernel")));

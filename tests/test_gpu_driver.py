@@ -1,6 +1,7 @@
 """The compiler and the launcher, with the real NVRTC and a mock of the driver."""
 
 import ctypes
+import re
 import shutil
 import struct
 import subprocess
@@ -12,9 +13,12 @@ import pytest
 from fresh_interpreter import run_python
 from refusals import refused
 
+import scanforge as sf
 from scanforge._backends.gpu import compiler, driver, libraries
 from scanforge._backends.gpu.compiler import Target, compile_kernel, compile_with_log
 from scanforge._backends.gpu.runtime import Kernel
+from scanforge._engine import devices
+from scanforge._engine.arrays import Device
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="GPUs are supported on Linux")
 
@@ -88,9 +92,22 @@ def test_a_launch_passes_one_struct_and_keeps_the_callers_device(runtime, mock, 
         assert current_context(mock) == context
 
 
-def test_zeroing_clears_at_the_last_word(runtime, mock):
-    runtime.zeroing(2**33 + 1)([7, 2**46], STREAM)
-    assert noted(mock, "seen", 5) == [OWN_CONTEXT, 2**46, 0, 2**33 + 1, STREAM]
+def test_a_launch_takes_the_largest_struct(runtime, mock):
+    arrange(mock, argument_bytes=4096)
+    runtime.bind(KERNEL, 1, 32, 0, 501, struct.pack("11Q", *range(501, 512)))(range(501), 0)
+    assert noted(mock, "seen_arguments", 512) == list(range(512))
+    assert not any(noted(mock, "seen_memset", 6))
+
+
+def test_scratch_at_the_last_word_is_cleared_before_each_launch(runtime, mock):
+    run = runtime.bind(KERNEL, 1, 32, 0, 2, b"", 2**33 + 1)
+    for before in range(2):
+        run([7, 2**46], STREAM)
+        assert noted(mock, "seen_memset", 6) == [OWN_CONTEXT, 2**46, 0, 2**33 + 1, STREAM, before]
+    arrange(mock, memset_failure=700)
+    with refused("700", error=RuntimeError):
+        run([7, 2**46], STREAM)
+    assert c_int.in_dll(mock, "launches").value == 2
 
 
 @pytest.mark.parametrize("context", [OWN_CONTEXT, OTHER_CONTEXT])
@@ -102,6 +119,84 @@ def test_a_failed_launch_raises(runtime, mock, context, status, error):
     with refused(str(status), "as arranged", error=error):
         run([0], 0)
     assert current_context(mock) == context
+
+
+@pytest.fixture(scope="module")
+def mock_xla(tmp_path_factory):
+    import jax
+
+    path = tmp_path_factory.mktemp("xla") / "mock.so"
+    source, headers = Path(__file__).with_name("mock_xla.cpp"), jax.ffi.include_dir()
+    subprocess.run(["c++", "-shared", "-fPIC", f"-I{headers}", source, "-o", path], check=True)
+    execute = ctypes.CDLL(path).execute
+    execute.restype = ctypes.c_char_p
+    return execute
+
+
+@pytest.fixture
+def lowered(mock_xla, mock, monkeypatch):
+    """Lowers a function for GPUs 1 and 3. Returns its results' types and a way to run it."""
+    import jax
+
+    from scanforge._frameworks import jax_ffi, jax_steps
+
+    def forget():
+        devices.backend_for.cache_clear()
+        devices.forget_plans()
+
+    def lower(function, shape):
+        traced = jax.jit(function).trace(jax.ShapeDtypeStruct(shape, "float32"))
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+        (call,) = (line for line in text.splitlines() if "custom_call @scanforge" in line)
+        key, handler = int(re.search(r"key = (\d+)", call)[1]), jax_ffi.handlers()["cuda"]
+
+        def run(device, *addresses):
+            place = c_uint64(handler), c_uint64(key), device, c_uint64(STREAM)
+            return mock_xla(*place, (c_uint64 * 9)(*addresses), 1, len(addresses) - 1)
+
+        return call.rpartition("->")[2], run
+
+    # The handler keeps its plans for good, so these tests use shapes that no others do.
+    monkeypatch.setattr(jax_steps, "_gpus", lambda _: [Device("cuda", 1), Device("cuda", 3)])
+    forget()
+    yield lower
+    forget()
+
+
+def test_xlas_handler_launches_on_its_device_stream_and_buffers(lowered, mock):
+    types, run = lowered(sf.cumsum, (1_234_577,))
+    scratch_bytes = int(re.search(r"(\d+)xui8", types)[1])
+    buffers = [2**45, 2**46, 2**47]
+    mock.cuCtxSetCurrent(c_uint64(OWN_CONTEXT))
+    arrange(mock, argument_bytes=24)
+    for before, device in enumerate([3, 1]):
+        assert run(device, *buffers) is None
+        context = 2**40 + device
+        assert noted(mock, "seen_memset", 6) == [context, 2**47, 0, scratch_bytes, STREAM, before]
+        assert noted(mock, "seen", 10)[::9] == [context, STREAM]
+        assert noted(mock, "seen_arguments", 3) == buffers
+        assert current_context(mock) == OWN_CONTEXT
+    assert b"another process" in run(2, *buffers)
+    arrange(mock, failure=700)
+    assert run(3, *buffers) == b"scanforge: as arranged"
+
+
+def test_xlas_handler_passes_addresses_inside_its_buffers(lowered, mock):
+    _, run = lowered(lambda x: sf.cumsum(x, include_initial=True), (1237,))
+    arrange(mock, argument_bytes=24)
+    assert run(1, 2**45, 2**46) is None
+    assert noted(mock, "seen_arguments", 3) == [2**45, 2**46 + 4, 2**46]
+
+
+def test_a_gpu_that_does_not_fit_fails_only_the_programs_that_run_on_it(lowered, mock):
+    devices.backend_for(Device("cuda", 3))
+    arrange(mock, capability=61)
+    _, run = lowered(sf.isnan, (1239,))
+    assert run(3, 2**45, 2**46) is None
+    assert b"6.1" in run(1, 2**45, 2**46)
+    devices.backend_for.cache_clear()
+    with refused("6.1", error=RuntimeError):
+        lowered(sf.isnan, (1241,))
 
 
 def test_a_kernel_is_loaded_once_with_room_for_its_largest_launch(mock):

@@ -1,6 +1,7 @@
 """JAX's transformations and types. `test_libraries` has what all libraries share."""
 
 import contextlib
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -371,14 +372,62 @@ print(any("cache_misses" in name for name in events))
 
 
 def test_a_failing_launch_is_an_error_of_the_program(monkeypatch):
-    from scanforge._engine.rehearsal import Script
+    from scanforge._backends.cpu import planning
 
-    def fail(*_):
-        raise MemoryError("no memory for a kernel's working space")
+    plan_job = planning.plan_job
+    monkeypatch.setattr(
+        planning, "plan_job", lambda *given: plan_job(*given)._replace(scratch_bytes=2**60)
+    )
+    with refused("scanforge", "no memory", error=(RuntimeError, ValueError)):
+        sf.cumsum(jax.device_put(np.ones(1243), jax.devices("cpu")[0])).block_until_ready()
 
-    monkeypatch.setattr(Script, "play", fail)
-    with refused("scanforge", "MemoryError", error=(RuntimeError, ValueError)):
-        sf.cumsum(jax.device_put(np.ones(3), jax.devices("cpu")[0])).block_until_ready()
+
+def test_a_program_runs_while_python_holds_its_lock():
+    script = """
+import ctypes, sys, jax, numpy as np, scanforge as sf
+call = jax.jit(lambda x: sf.cumsum(x @ x @ x, 1))
+x = jax.block_until_ready(jax.numpy.eye(1000))
+call(x).block_until_ready()
+sleep_with_the_lock = ctypes.PyDLL(None).usleep
+sys.setswitchinterval(100)
+y = call(x)
+for _ in range(2000):
+    if ready := y.is_ready():
+        break
+    sleep_with_the_lock(10_000)
+print(ready, (np.asarray(y) == np.triu(np.ones((1000, 1000)))).all())
+"""
+    assert run_python(script, JAX_PLATFORMS="cpu") == "True True"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_compiled_program_follows_the_number_of_threads():
+    script = """
+import os, time, jax, numpy as np, scanforge as sf
+
+def wakings(workers):
+    lines = (line for worker in workers for line in open(f"/proc/self/task/{worker}/status"))
+    return [line for line in lines if "ctxt_switches" in line]
+
+def wakes(workers):
+    before = None
+    while before != (before := wakings(workers)):
+        time.sleep(0.2)
+    assert (np.asarray(call(x)) == np.arange(1, len(x) + 1)).all()
+    time.sleep(0.2)
+    return wakings(workers) != before
+
+sf.set_num_threads(1)
+x = jax.numpy.ones(2**22)
+call = jax.jit(sf.cumsum).lower(x).compile()
+others = set(os.listdir("/proc/self/task"))
+sf.set_num_threads(3)
+workers = set(os.listdir("/proc/self/task")) - others
+print(len(workers), wakes(workers))
+sf.set_num_threads(1)
+print(wakes(workers))
+"""
+    assert run_python(script, JAX_PLATFORMS="cpu").split() == ["2", "True", "False"]
 
 
 def test_a_program_for_a_gpu_asks_xla_for_its_scratch_memory():
@@ -413,7 +462,9 @@ ramp = np.arange(1, len(x) + 1)
 assert sf.cumsum(x).devices() == x.devices()
 assert (np.asarray(sf.cumsum(x)) == ramp).all()
 assert (np.asarray(jax.jit(jax.grad(lambda x: sf.cumsum(x).sum()))(x)) == ramp[::-1]).all()
-# The workers were started from a thread of XLA's, which flushes subnormals.
+# XLA's threads flush subnormals, which must reach neither its own calls nor the workers.
+tiny = jax.device_put(np.ones(len(x), "uint32").view("float32"), x.sharding)
+assert (np.asarray(sf.cumsum(tiny)).view("uint32") == ramp).all()
 assert (sf.cumsum(np.ones(len(x), "uint32").view("float32")).view("uint32") == ramp).all()
 for _ in range(9):
     sf.cumsum(x)  # still running as Python exits

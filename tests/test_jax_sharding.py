@@ -16,25 +16,21 @@ QUICK = (
 
 
 @pytest.mark.parametrize("placement", ["devices[1]", "NamedSharding(mesh, jax.P('d'))"])
-def test_exit_waits_for_a_call_whose_result_was_dropped(placement):
+def test_python_exits_with_a_call_still_to_run(placement):
     script = f"""
-import atexit, jax, numpy as np, scanforge as sf
+import jax, numpy as np, scanforge as sf
 from jax.sharding import Mesh, NamedSharding
-from scanforge._engine.rehearsal import Script
-
-played, play = [], Script.play
-Script.play = lambda *arguments: played.append(play(*arguments))
-atexit.register(lambda: print(len(played) - before == before > 0))
 
 devices = jax.devices()
 mesh = Mesh(devices, ("d",))
 x = jax.device_put(np.zeros((2, 900, 900), "float32"), {placement})
 slow = jax.jit(lambda x: x @ x @ x)
 sf.cumsum(slow(x), 1).block_until_ready()
-before = len(played)
-sf.cumsum(slow(x), 1)
+for _ in range(5):
+    sf.cumsum(slow(x), 1)
+print("done")
 """
-    assert run_python(script, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2") == "True"
+    assert run_python(script, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2") == "done"
 
 
 @pytest.mark.parametrize(

@@ -277,7 +277,9 @@ def allocating_from(current_memory):
         del blocks[address]
 
     assert not pool.shared.cache_info().currsize, "the pool has already been given its allocator"
-    services = pool._SERVICES._replace(malloc=system._address(malloc), free=system._address(free))
+    services = pool._SERVICES._replace(
+        malloc=system.address_of(malloc), free=system.address_of(free)
+    )
     with (
         mock.patch.object(NumPy, "allocator", allocator),
         mock.patch.object(Torch, "allocator", allocator),

@@ -12,12 +12,34 @@ from scanforge._layout import Dim, ScanLayout
 VetoMany = Callable[[Sequence[int], Sequence[int], int, int], None]
 
 
+class Step(NamedTuple):
+    """A launch as plain data, for native code: `function(record, words, stream)`.
+
+    It returns 0, or the address of a C string that says what failed. Whatever the record points to
+    stays for good.
+    """
+
+    function: int
+    record: bytes
+
+
+class Capture(int):
+    """A stream on which launches are noted down, with their words, and do not run."""
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[Step, tuple[int, ...]]] = []
+
+    def add(self, step: Step, words: Sequence[int]) -> None:
+        self.steps.append((step, tuple(words)))
+
+
 class Launch(NamedTuple):
     """A kernel bound to one layout. It is cached, and may run in several threads at once.
 
     `run(words, stream)` takes the address of each array operand's first element and then the
     scalars, all as unsigned 64-bit integers. If `scratch_bytes` is not 0, the last word is the
-    address of that much uninitialised device memory, which belongs to this call.
+    address of that much uninitialised device memory, which belongs to this call. The stream may be
+    a `Capture`.
     """
 
     run: Callable[[Sequence[int], int], None]

@@ -13,8 +13,6 @@ from scanforge._layout import Shape, Strides
 from scanforge._operators.encoding import Encoding, Source
 
 Array = Any
-# Launches a kernel: takes its words and a stream.
-Run = Callable[[Sequence[int], int], None]
 # How many descriptions and plans each cache keeps. Kernels are cached apart from them.
 CACHE_SIZE = 1024
 
@@ -114,10 +112,6 @@ class Library(ABC):
     def stream(self, device: Device) -> int:
         """The handle of the caller's current stream."""
         return 0
-
-    def launcher(self, run: Run) -> Run:
-        """What to call in order to launch a kernel."""
-        return run
 
     def available(self, dtype: DType) -> DType:
         """`dtype`, or the narrower type that stands for it in this library."""

@@ -55,7 +55,7 @@ def backend_for(device: Device) -> Backend:
 
 def runner(launch: Launch, library: Library, device: Device) -> Runner:
     """Runs `launch` on the caller's stream, with scratch memory from the caller's library."""
-    run, stream, address = library.launcher(launch.run), library.stream, library.address
+    run, stream, address = launch.run, library.stream, library.address
     if not launch.scratch_bytes:
         return lambda words: run(words, stream(device))
     allocate = library.allocator((launch.scratch_bytes,), (0,), UINT8, device)

@@ -10,6 +10,7 @@ import mmap
 import os
 from collections.abc import Callable
 
+from scanforge._backends.base import Step
 from scanforge._engine.arrays import Array
 
 _HUGE_PAGE_BYTES = 2**21
@@ -32,6 +33,15 @@ def ask_for_huge_pages(address: int, size: int) -> None:
     start = address + -address % _HUGE_PAGE_BYTES
     end = address + size - (address + size) % _HUGE_PAGE_BYTES
     _madvise(start, end - start, _ADVICE)
+
+
+def huge_page_step(size: int) -> Step:
+    """`ask_for_huge_pages` for the address in its one word."""
+    from scanforge._backends import plans  # slow, and only plans need it
+
+    madvise = ctypes.cast(_madvise, ctypes.c_void_p).value
+    assert madvise and _ADVICE
+    return plans.advice(madvise, _ADVICE, size, _HUGE_PAGE_BYTES)
 
 
 def on_huge_pages(

@@ -7,15 +7,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from scanforge._backends.base import Capture
+from scanforge._backends.plans import Placed
 from scanforge._dtypes import DType, narrowed
 from scanforge._engine import elementwise
-from scanforge._engine.arrays import Array, Device, Library, Run, Scalar, Spec
-from scanforge._engine.pages import ask_for_huge_pages, deserves_huge_pages
+from scanforge._engine.arrays import Array, Device, Library, Scalar, Spec
+from scanforge._engine.pages import deserves_huge_pages, huge_page_step
 from scanforge._layout import Shape, dense_strides
 from scanforge._operators.elementwise import Cast
 from scanforge._operators.encoding import Encoding
 
 # Stand-ins lie this far apart, so a word tells which one it points into, and a number is in none.
+# They are aligned, as the buffers that take their places must be: to 16 bytes on a GPU.
 _SPACING = 1 << 80
 
 
@@ -26,21 +29,14 @@ class Buffer(NamedTuple):
     dtype: DType
 
 
-class Script(NamedTuple):
+class Plan(NamedTuple):
+    """A call's buffers and launches, as plain data."""
+
     results: tuple[Buffer, ...]
     # The bytes of each further buffer that the launches work in.
     spares: tuple[int, ...]
-    # Each word is an offset from one of the addresses that `play` takes.
-    launches: tuple[tuple[Run, tuple[tuple[int, int], ...]], ...]
-    # Which of those addresses are of large new buffers on the host, and their bytes.
-    large: tuple[tuple[int, int], ...]
-
-    def play(self, addresses: Sequence[int], stream: int) -> None:
-        """The addresses are 0, then those of the inputs, the results and the spares."""
-        for place, size in self.large:
-            ask_for_huge_pages(addresses[place], size)
-        for run, words in self.launches:
-            run([addresses[base] + offset for base, offset in words], stream)
+    # Their addresses are 0, then those of the inputs, the results and the spares.
+    steps: tuple[Placed, ...]
 
 
 def rehearse(
@@ -49,7 +45,7 @@ def rehearse(
     device: Device,
     *,
     wide: bool,
-) -> Script:
+) -> Plan:
     """`call` must return new arrays. Unless `wide`, no result has parts of 64 bits."""
     stage = _Stage(wide)
     inputs = [
@@ -69,14 +65,16 @@ def rehearse(
         base = (word + _SPACING // 2) // _SPACING * _SPACING
         return places[base], word - base
 
-    return Script(
+    advice = [
+        (huge_page_step(array.bytes), (array.address,))
+        for array in (*results, *spares)
+        if device.kind == "cpu" and deserves_huge_pages(array.bytes)
+    ]
+    return Plan(
         tuple(Buffer(array.spec.shape, array.spec.dtype) for array in results),
         tuple(array.bytes for array in spares),
-        tuple((run, tuple(map(located, words))) for run, words in stage.launches),
         tuple(
-            (places[array.address], array.bytes)
-            for array in (*results, *spares)
-            if device.kind == "cpu" and deserves_huge_pages(array.bytes)
+            (step, tuple(map(located, words))) for step, words in [*advice, *stage.capture.steps]
         ),
     )
 
@@ -104,7 +102,7 @@ class _Stage(Library):
     def __init__(self, wide: bool):
         self._wide = wide
         self.arrays: list[_StandIn] = []
-        self.launches: list[tuple[Run, tuple[int, ...]]] = []
+        self.capture = Capture()
 
     def describe(self, array: _StandIn, name: str) -> Spec:
         return array.spec
@@ -125,8 +123,8 @@ class _Stage(Library):
 
         return allocate
 
-    def launcher(self, run: Run) -> Run:
-        return lambda words, stream: self.launches.append((run, tuple(words)))
+    def stream(self, device: Device) -> int:
+        return self.capture
 
     def available(self, dtype: DType) -> DType:
         return dtype if self._wide else narrowed(dtype)

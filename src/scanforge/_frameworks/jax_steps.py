@@ -10,12 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from scanforge._backends import plans
 from scanforge._derivatives.rule import Arrays, Frame, Rule
 from scanforge._dtypes import BY_NAME
-from scanforge._engine.arrays import ANY_GPU, CACHE_SIZE, META, Array, Device, Scalar
-from scanforge._engine.rehearsal import Buffer, Script, rehearse
+from scanforge._engine.arrays import ANY_GPU, CACHE_SIZE, CPU, META, Array, Device, Scalar
+from scanforge._engine.rehearsal import Buffer, Plan, rehearse
 from scanforge._engine.scalars import numpy_dtype
-from scanforge._frameworks import jax_exit, jax_ffi
+from scanforge._frameworks import jax_ffi
 from scanforge._layout import Shape
 
 # Our kind of device for each of JAX's platforms.
@@ -58,15 +59,11 @@ class Step:
 
     def launch(self, platform: str, *arrays: Array) -> Arrays:
         """The custom call. XLA owns its working memory too, as further results."""
-        if platform == "cpu":
-            jax_exit.finish_programs_at_exit()
-        script = self._call(arrays).needs(KINDS[platform])
-        types = [jax.ShapeDtypeStruct(shape, numpy_dtype(dtype)) for shape, dtype in script.results]
-        types += [jax.ShapeDtypeStruct((size,), np.uint8) for size in script.spares]
+        plan = _prepared(self._call(arrays), platform)
+        types = [jax.ShapeDtypeStruct(shape, numpy_dtype(dtype)) for shape, dtype in plan.results]
+        types += [jax.ShapeDtypeStruct((size,), np.uint8) for size in plan.spares]
         key = np.uint64(self.key(arrays))
-        return tuple(
-            jax.ffi.ffi_call(jax_ffi.TARGET, types)(*arrays, key=key)[: len(script.results)]
-        )
+        return tuple(jax.ffi.ffi_call(jax_ffi.TARGET, types)(*arrays, key=key)[: len(plan.results)])
 
     def _call(self, arrays: Arrays) -> _Call:
         buffers = (Buffer(tuple(x.shape), BY_NAME[x.dtype.name]) for x in arrays)
@@ -79,20 +76,45 @@ class _Call:
     operands: Sequence[Buffer | Scalar | None]
     wide: bool
 
-    def needs(self, kind: str) -> Script:
-        """A script that only tells the buffers. A GPU is chosen when the program runs."""
-        return self._rehearse(Device(kind, ANY_GPU if kind in ("cuda", "hip") else 0))
-
-    def script(self, device: Device) -> Script:
-        script = self._rehearse(device)
-        if script.spares != self.needs(device.kind).spares:
-            raise AssertionError(f"{device} needs other working memory than XLA was asked for")
-        return script
-
-    def _rehearse(self, device: Device) -> Script:
+    def plan(self, device: Device) -> Plan:
         return rehearse(self.rule.run, self.operands, device, wide=self.wide)
 
 
 @functools.lru_cache(CACHE_SIZE)
 def _results(call: _Call) -> tuple[Buffer, ...]:
-    return call.needs(META.kind).results
+    return call.plan(META).results
+
+
+@functools.cache
+def _prepared(call: _Call, platform: str) -> Plan:
+    """Gives the handler a plan for each device that XLA may choose. All have these buffers."""
+    key = jax_ffi.key_of(call)
+    if platform == "cpu":
+        plan = call.plan(CPU)
+        jax_ffi.install(key, CPU, plan.steps)
+        return plan
+    needs, devices = call.plan(Device(KINDS[platform], ANY_GPU)), _gpus(platform)
+    errors: dict[Device, Exception] = {}
+    for device in devices:
+        try:
+            plan = call.plan(device)
+        except (RuntimeError, MemoryError) as error:  # the program may never run on this one
+            errors[device] = error
+            continue
+        assert plan.spares == needs.spares
+        jax_ffi.install(key, device, plan.steps)
+    for device, reason in errors.items():
+        if len(errors) == len(devices):
+            raise reason
+        jax_ffi.install(key, device, [(plans.failure(str(reason)), ())])
+    return needs
+
+
+def _gpus(platform: str) -> list[Device]:
+    try:
+        return [
+            Device(KINDS[platform], gpu.local_hardware_id)
+            for gpu in jax.local_devices(backend=platform)
+        ]
+    except RuntimeError:  # lowered for a platform that this machine lacks
+        return []

@@ -6,9 +6,11 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _chosen = 0
+# Called after each change, for native code that cannot ask.
+followers: list[Callable[[], None]] = []
 
 
 def get_num_threads() -> int:
@@ -18,6 +20,8 @@ def get_num_threads() -> int:
 def set_num_threads(n: int) -> None:
     global _chosen
     _chosen = n
+    for follow in followers:
+        follow()
 
 
 @functools.cache
@@ -27,6 +31,7 @@ def _default() -> int:
 
 # A child is often given cores of its own.
 os.register_at_fork(after_in_child=_default.cache_clear)
+os.register_at_fork(after_in_child=followers.clear)
 
 
 def default_count() -> int:

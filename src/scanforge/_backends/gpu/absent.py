@@ -17,5 +17,3 @@ def absent_backend(kind: str) -> Backend:
 class _Absent(Runtime):
     def bind(self, *_: object, **__: object) -> Run:
         return lambda words, stream: None
-
-    zeroing = bind

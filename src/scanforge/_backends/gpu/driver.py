@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import struct
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any, ClassVar
 
+from scanforge._backends.base import Capture, Step
+from scanforge._backends.cpu.runtime.system import address_of, kept
 from scanforge._backends.gpu import libraries
 from scanforge._backends.gpu.compiler import Target, compile_kernel, nvrtc
+from scanforge._backends.gpu.launcher import Services, Shape, launcher
 from scanforge._backends.gpu.runtime import Kernel, Run, Runtime
 
 _OUT_OF_MEMORY = 2
@@ -37,6 +39,10 @@ class _Driver(Runtime):
         self._target = self._find_target()
         self._call("DevicePrimaryCtxRetain", byref(self._context), self._device)
         self._functions: dict[Kernel, c_void_p] = {}
+        names = "CtxGetCurrent", "CtxSetCurrent", "MemsetD8Async", "LaunchKernel", "GetErrorString"
+        functions = [address_of(self._function(name)) for name in names]
+        unknown_error = kept(b"unknown GPU driver error")
+        self._services = Services._make([*functions, unknown_error, self._context.value or 0])
 
     @abstractmethod
     def _find_target(self) -> Target: ...
@@ -52,42 +58,20 @@ class _Driver(Runtime):
         shared_bytes: int,
         words: int,
         constants: bytes,
+        cleared_bytes: int = 0,
     ) -> Run:
         function = self._load(kernel)
         self._allow_shared(function, shared_bytes)
-        # The stream and then the kernel's struct, so that one `pack` fills in both.
-        layout = struct.Struct(f"{1 + words}Q")
-        values = ctypes.create_string_buffer(bytes(layout.size) + constants)
-        arguments = (c_void_p * 1)(ctypes.addressof(values) + 8)
-        launch = functools.partial(
-            self._function("LaunchKernel"),
-            *(function, blocks, 1, 1, threads, 1, 1, shared_bytes),
-            *(c_void_p.from_buffer(values), arguments, None),
-        )
-        return self._prepared(launch, functools.partial(layout.pack_into, values, 0))
-
-    def zeroing(self, size: int) -> Run:
-        address, handle = c_uint64(), c_void_p()
-
-        def fill_in(stream: int, *words: int) -> None:
-            address.value, handle.value = words[-1], stream
-
-        clear = self._function("MemsetD8Async")
-        return self._prepared(functools.partial(clear, address, 0, c_size_t(size), handle), fill_in)
-
-    def _prepared(self, call: Callable[[], int], fill_in: Callable[..., None]) -> Run:
-        """`fill_in(stream, *words)` writes the arguments that `call` passes to the driver."""
-        current, own, lock = c_void_p(), self._context.value, threading.Lock()
-        look = functools.partial(self._function("CtxGetCurrent"), byref(current))
+        sizes = blocks, threads, shared_bytes, cleared_bytes, words, len(constants) // 8
+        head = *self._services, *Shape(function.value or 0, *sizes)
+        record = struct.pack(f"{len(head)}Q", *head) + constants
+        (launch, step), pack = launcher(), struct.Struct(f"{words}Q").pack
 
         def run(words: Sequence[int], stream: int) -> None:
-            with lock:  # the driver copies the arguments before it returns
-                fill_in(stream, *words)
-                look()
-                if current.value != own:
-                    self._on_device(call)
-                elif status := call():
-                    self._check(status)
+            if type(stream) is Capture:
+                stream.add(Step(step, record), words)
+            elif status := launch(record, pack(*words), stream):
+                self._check(status)
 
         return run
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-# Takes a launch's words and a stream.
+# Takes a launch's words and a stream, which may be a `Capture`.
 Run = Callable[[Sequence[int], int], None]
 # What every supported GPU gives a block.
 MOST_SHARED_BYTES = 64 * 1024
@@ -37,12 +37,10 @@ class Runtime(ABC):
         shared_bytes: int,
         words: int,
         constants: bytes,
+        cleared_bytes: int = 0,
     ) -> Run:
         """The kernel takes one struct by value: `words` 64-bit words, and then `constants`.
 
         `constants` is a multiple of 8 bytes. `shared_bytes` is dynamic shared memory, up to 64 KiB.
+        Before each launch, `cleared_bytes` at the last word are set to 0.
         """
-
-    @abstractmethod
-    def zeroing(self, size: int) -> Run:
-        """Clears `size` bytes at the last word."""

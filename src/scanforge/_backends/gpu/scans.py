@@ -42,14 +42,13 @@ def plan_scan(
     checkpoint = checkpoint_bytes(outward) if outward else 0
     is_ordered = program.order is not None
     scratch = chains.scratch_for(plan.grid, plan.chain, state_words, is_ordered, checkpoint)
-    stages = [runtime.zeroing(scratch.zeroed)]
-    if outward:
-        stages.append(plan.bind(runtime, scratch, saves=True))
-    stages.append(plan.bind(runtime, scratch))
+    if not outward:
+        return Launch(plan.bind(runtime, scratch), scratch.size)
+    save, scan = plan.bind(runtime, scratch, saves=True), plan.bind(runtime, scratch)
 
     def run(words: Sequence[int], stream: int) -> None:
-        for stage in stages:
-            stage(words, stream)
+        save(words, stream)
+        scan(words, stream)
 
     return Launch(run, scratch.size)
 
@@ -124,9 +123,9 @@ class _Plan:
         )
         words = len(self._operands.arrays) + self._operands.scalars + self.is_chained
         blocks = checked_blocks(grid.tickets)
-        return runtime.bind(
-            scan_kernel(variant), blocks, grid.threads, images.end, words, arguments.packed
-        )
+        cleared = scratch.zeroed if saves or not outward else 0  # by the first kernel
+        sizes = blocks, grid.threads, images.end, words
+        return runtime.bind(scan_kernel(variant), *sizes, arguments.packed, cleared)
 
     @property
     def _region_bytes(self) -> int:

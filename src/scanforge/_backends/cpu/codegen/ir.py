@@ -181,6 +181,11 @@ class Function:
     def stack_memory(self, size: int) -> Word:
         return self.word(f"ptrtoint ptr {self.allocate(f'[{size} x i8], align 64')} to i64")
 
+    def stack_words(self, count: Word) -> Word:
+        """They last until the function returns, so not for use in a loop."""
+        memory = self.assign(f"alloca i64, i64 {count}, align 16")
+        return self.word(f"ptrtoint ptr {memory} to i64")
+
     def pointer(self, address: Word) -> str:
         return "ptr " + self.assign(f"inttoptr i64 {address} to ptr")
 
@@ -225,7 +230,7 @@ class Function:
         listed = ", ".join(f"i64 {argument}" for argument in arguments)
         return self.word(f"call {head}({listed})")
 
-    def leave(self, result: int = 0) -> None:
+    def leave(self, result: Integer = 0) -> None:
         self.write(f"ret i64 {result}")
         self.write(f"{self._label()}:")
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
 
-from scanforge._backends.base import Launch
+from scanforge._backends.base import Capture, Launch, Step
 from scanforge._backends.cpu import target
 from scanforge._backends.cpu.runtime import compiler, pool_code, system
-from scanforge._backends.cpu.threads import get_num_threads
+from scanforge._backends.cpu.threads import followers, get_num_threads
 from scanforge._first_use import once
 
 MAX_THREADS = 1024
+_NO_MEMORY = "no memory for a kernel's working space"
 
 _Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)
 _SERVICES = pool_code.Services(
@@ -27,6 +29,7 @@ class Pool:
         functions = compiler.load(pool_code.build(target.host()))
         self._serve = functions["serve"]
         self._run = _Run(functions["run"])
+        self._step, self._no_memory = functions["step"], system.kept(_NO_MEMORY.encode())
         # Never freed: the workers outlive the interpreter.
         self._size = pool_code.mailbox_address(0, MAX_THREADS)
         memory: int = system.libc.calloc(1, self._size + pool_code.SPACING)
@@ -43,15 +46,33 @@ class Pool:
         plans: dict[int, bytes] = {}
 
         def run(words: Sequence[int], stream: int) -> None:
+            if type(stream) is Capture:
+                return stream.add(self._as_step(plan, useful), words)
             threads = 1 if useful == 1 else min(useful, get_num_threads())
             if threads not in plans:
                 plans[threads] = _packed(plan(threads))
             if threads > self._threads:
                 self._grow(threads)
             if native(address, plans[threads], pack(*words)):
-                raise MemoryError("no memory for a kernel's working space")
+                raise MemoryError(_NO_MEMORY)
 
         return Launch(run)
+
+    def _as_step(self, plan: Callable[[int], Sequence[int]], useful: int) -> Step:
+        current = ctypes.c_uint64.from_address(system.kept(bytes(8)))
+        kept_plan = functools.cache(lambda threads: system.kept(_packed(plan(threads))))
+
+        def follow() -> None:
+            threads = min(useful, get_num_threads())
+            address = kept_plan(threads)
+            self._grow(threads)
+            current.value = address
+
+        follow()
+        if useful > 1:
+            followers.append(follow)
+        record = pool_code.StepRecord(self._address, ctypes.addressof(current), self._no_memory)
+        return Step(self._step, _packed(record))
 
     def _reset(self) -> None:
         """Have no workers, as after a fork."""

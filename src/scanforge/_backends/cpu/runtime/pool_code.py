@@ -1,4 +1,4 @@
-"""The native half of the thread pool: `run` for a caller, `serve` for a worker.
+"""The native half of the thread pool: `run` or `step` for a caller, `serve` for a worker.
 
 A kernel is `kernel(plan, words, scratch, shared, first, stop)` and does the items in that range.
 Each thread has its own `scratch`, whose first word starts as 0; all see the same `shared`.
@@ -73,6 +73,13 @@ class Premap(NamedTuple, Generic[T]):
     lead: T
 
 
+class StepRecord(NamedTuple, Generic[T]):
+    pool: T
+    # The address of the plan's address, which changes with the number of threads.
+    plan: T
+    no_memory: T
+
+
 class _Call(NamedTuple):
     plan: Word
     words: Word
@@ -91,12 +98,13 @@ def build(target: Target) -> Module:
     module = Module(target)
     work = _write_work(Function(module, "work", 2))
     invite = _write_invite(Function(module, "invite", 3))
-    _write_run(Function(module, "run", 3), work, invite)
+    run = _write_run(Function(module, "run", 3), work, invite)
+    _write_step(Function(module, "step", 3), run)
     _write_serve(Function(module, "serve", 1), work, invite)
     return module
 
 
-def _write_run(code: Function, work: Function, invite: Function) -> None:
+def _write_run(code: Function, work: Function, invite: Function) -> Function:
     """Returns 1 if there is no memory. If another call has the workers, this one runs alone."""
     pool, plan, words = code.arguments
     services, job = Reader(pool).record(Services), Reader(plan).record(Job)
@@ -130,6 +138,13 @@ def _write_run(code: Function, work: Function, invite: Function) -> None:
             )
         atomics.release(pool + _CURRENT_CALL, 0)
     code.call(services.free, memory)
+    return code
+
+
+def _write_step(code: Function, run: Function) -> None:
+    record, words = Reader(code.arguments[0]).record(StepRecord), code.arguments[1]
+    failed = code.call(run, record.pool, atomics.acquire(record.plan), words)
+    code.leave(failed.differs(0).choose(record.no_memory, 0))
 
 
 def _write_invite(code: Function) -> Function:

@@ -16,12 +16,21 @@ start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p
 new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", _python))
 
 
-def _address(function: Any) -> int:
+def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-ACQUIRE_LOCK = _address(_python.PyThread_acquire_lock)
-RELEASE_LOCK = _address(_python.PyThread_release_lock)
-SCHED_YIELD = _address(libc.sched_yield)
-MALLOC = _address(libc.malloc)
-FREE = _address(libc.free)
+def kept(content: bytes) -> int:
+    """The address of a copy that ends in a 0 byte. Never freed: native threads outlive Python."""
+    address: int = libc.calloc(1, len(content) + 1)
+    if not address:
+        raise MemoryError("no memory for a plan")
+    ctypes.memmove(address, content, len(content))
+    return address
+
+
+ACQUIRE_LOCK = address_of(_python.PyThread_acquire_lock)
+RELEASE_LOCK = address_of(_python.PyThread_release_lock)
+SCHED_YIELD = address_of(libc.sched_yield)
+MALLOC = address_of(libc.malloc)
+FREE = address_of(libc.free)
