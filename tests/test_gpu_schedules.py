@@ -1,22 +1,14 @@
-"""The GPU's schedules at their seams: runs, pieces, tiles, groups and spans of groups.
-
-Most tests shrink the tiles, so that a few hundred elements cross every kind of seam and Triton's
-interpreter can run them.
-"""
-
-from unittest import mock
+"""The GPU's schedules at their seams: runs, warps, tiles and spans of tiles."""
 
 import gpu_emulator
 import numpy as np
 import pytest
 import reference
 import torch
+from small_tiles import CHAINS, shrunk
 from targets import TorchTarget, describe
 
 import scanforge as sf
-from scanforge._backends.gpu import tuning
-from scanforge._backends.gpu.tuning import Tile
-from scanforge._engine.devices import forget_plans
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -30,37 +22,54 @@ def gpu():
             yield TorchTarget("interpreter")
 
 
-@pytest.fixture(params=["walk", "chain"])
-def small_tiles(request, gpu):
-    """Pieces of 4 elements. Chained: tiles of 8, groups of 16, and spans of 32 or 64."""
-
-    def scan_tile(work, length):
-        lanes = work.lanes
-        tile = Tile(run=2, members=2, columns=1 if lanes == 1 else 2, stack=2, warps=1)
-        if request.param == "walk":
-            return tile
-        return tile._replace(
-            chained=True,
-            group_run=2,
-            span_run=1,
-            levels=1 + (work.itemsize >= 8),
-            lag=1,
-            carries_last=work.ragged and lanes > 1,
-            multiplies_plainly=True,
-        )
-
-    forget_plans()
-    with mock.patch.object(tuning, "scan_tile", scan_tile):
+@pytest.fixture(params=CHAINS)
+def any_chain(request, gpu):
+    with shrunk(request.param):
         yield gpu
-    forget_plans()
+
+
+@pytest.fixture
+def small_tiles(gpu):
+    with shrunk("several looks"):
+        yield gpu
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("dtype", ["int32", "int64"])
-def test_every_seam_of_a_line(small_tiles, dtype, reverse):
-    for length in (1, 3, 4, 5, 8, 9, 16, 17, 32, 33, 65, 147):
-        x = reference.sample(length, dtype, seed=length)
-        small_tiles.check_scan("cumsum", x, 0, reverse=reverse, initial=7, return_final=True)
+def test_every_seam_of_a_line(any_chain, reverse):
+    # A warp takes 96 elements, a tile 192, and the smallest span 32 tiles.
+    for length in (1, 3, 4, 95, 97, 192, 193, 769, 6144, 6145, 12_500):
+        x = reference.sample(length, "int64", seed=length)
+        any_chain.check_scan("cumsum", x, 0, reverse=reverse, initial=7, return_final=True)
+
+
+def test_spans_of_spans(gpu):
+    x = reference.sample((12 * 4 * 70 + 1, 16), "int32")
+    with shrunk("one look"):
+        gpu.check_scan("cumsum", x, 0, dtype="int32", initial=7, return_final=True)
+
+
+@pytest.mark.parametrize(
+    ("scan", "dtype"),
+    [("cumsum", "bfloat16"), ("cumsum", "float64"), ("logcumsumexp", "float32")],
+)
+def test_order_survives_every_seam(any_chain, scan, dtype):
+    random = np.random.default_rng(0)
+    weights = random.lognormal(0, 5, (13_001, 3)) * (random.random((13_001, 3)) < 0.5)
+    weights[4000:5000] = 0
+    with np.errstate(divide="ignore"):
+        x = (weights if scan == "cumsum" else np.log(weights)).astype(dtype)
+    y = any_chain.check_scan(scan, x, 0).astype("float64")
+    assert (y[1:] >= y[:-1]).all()
+    assert (y[1:] == y[:-1])[weights[1:] == 0].all()
+
+
+def test_order_survives_ties_at_every_seam(any_chain):
+    """The exact sum stays next to a tie, so each way of grouping rounds it differently."""
+    x = np.zeros(13_001, "float32")
+    x[:2], x[2::40] = (1, 2.0**-24), 2.0**-54
+    y = any_chain.check_scan("cumsum", x, 0)
+    assert (np.diff(y) >= 0).all()
+    assert not np.diff(y)[x[1:] == 0].any()
 
 
 @pytest.mark.parametrize(
@@ -75,12 +84,12 @@ def test_every_seam_of_a_line(small_tiles, dtype, reverse):
     ids=describe,
 )
 def test_batches_of_ragged_strips(small_tiles, scan, dtype, options):
-    x, initial = reference.sample((2, 35, 3), dtype), reference.sample((2, 3), dtype, seed=1)
+    x, initial = reference.sample((2, 735, 3), dtype), reference.sample((2, 3), dtype, seed=1)
     small_tiles.check_scan(scan, x, 1, initial=initial, return_final=True, **options)
 
 
 def test_in_place(small_tiles):
-    x = reference.sample((2, 37), "int64")
+    x = reference.sample((2, 1037), "int64")
     array = small_tiles.array(x, writable=True)
     sf.cumsum(array, 1, out=array)
     reference.assert_scan("cumsum", small_tiles.numpy(array), x, 1)
@@ -88,13 +97,13 @@ def test_in_place(small_tiles):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
 def test_no_bit_pattern_stalls_the_chain(small_tiles, dtype):
-    x = np.zeros(20, dtype)
-    x[8:12] = reference.garbage(4, dtype)
+    x = np.zeros(2000, dtype)
+    x[190:600] = reference.garbage(410, dtype)
     small_tiles.check_scan("logcumsumexp" if dtype == "float32" else "cumsum", x, 0)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("shape", [(3, 1), (35, 1), (19, 3)], ids=describe)
+@pytest.mark.parametrize("shape", [(3, 1), (1035, 1), (419, 3)], ids=describe)
 def test_the_fused_gradient(small_tiles, shape, reverse):
     x, g = reference.sample(shape, "float64"), reference.sample(shape, "float64", seed=1)
     actual = small_tiles.gradient(lambda x: sf.logcumsumexp(x, 0, reverse=reverse), x, g)
@@ -132,7 +141,7 @@ def test_the_fused_gradient_on_the_real_tiles(gpu, shape):
 
 @needs_gpu
 @pytest.mark.parametrize("shape", [(2**26 + 8, 1), (2**20 + 8, 64)], ids=describe)
-def test_many_spans_of_groups_in_place(shape):
+def test_many_spans_in_place(shape):
     steps = torch.arange(1, shape[0] + 1, device="cuda")[:, None]
     x = steps.repeat(1, shape[1])
     sf.cumsum(x, 0, out=x)
@@ -146,11 +155,14 @@ def test_many_spans_of_groups_in_place(shape):
 def test_waiting_changes_no_bit(shape, scan, dtype):
     x = torch.randn(shape, dtype=dtype, device="cuda")
     unhurried = scan(x, 0)
-    table = tuning.setting_for
-    forget_plans()
-    with mock.patch.object(tuning, "setting_for", lambda *row: table(*row)._replace(lag_kib=64)):
-        assert all(torch.equal(scan(x, 0), unhurried) for _ in range(20))
-    forget_plans()
+    # Beside other work, blocks start and wait at other times.
+    other, busy = torch.cuda.Stream(), torch.ones(2**26, device="cuda")
+    torch.cuda.synchronize()
+    for _ in range(20):
+        with torch.cuda.stream(other):
+            busy.sin_()
+        assert torch.equal(scan(x, 0), unhurried)
+    torch.cuda.synchronize()
 
 
 @needs_gpu
@@ -179,12 +191,12 @@ def test_a_total_of_a_steady_input(gpu):
     assert x.grad.tolist() == [3] * 5
 
 
-def test_steady_gates_with_a_ragged_last_group(small_tiles):
-    gates, terms = np.array([[[1, -1, 0]], [[0, 1, -1]]], "float64"), np.ones((2, 35, 3))
+def test_steady_gates_with_a_ragged_last_tile(small_tiles):
+    gates, terms = np.array([[[1, -1, 0]], [[0, 1, -1]]], "float64"), np.ones((2, 735, 3))
     h, expected = np.full((2, 3), 7.0), np.empty_like(terms)
     arrays = map(small_tiles.array, (gates, terms))
     actual = sf.linear_recurrence(*arrays, 1, initial=small_tiles.array(h))
-    for t in range(35):
+    for t in range(735):
         expected[:, t] = h = gates[:, 0] * h + terms[:, t]
     np.testing.assert_array_equal(small_tiles.numpy(actual), expected)
 
@@ -192,18 +204,18 @@ def test_steady_gates_with_a_ragged_last_group(small_tiles):
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("scan", ["cumprod", "linear_recurrence"])
 def test_a_line_keeps_its_bits_beside_one_that_leaves_the_range(small_tiles, scan, reverse):
-    gates = 1 + reference.sample((19, 2)) / 4
-    terms = [reference.sample((19, 2), seed=1) / 4] * (scan != "cumprod")
+    gates = 1 + reference.sample((419, 2)) / 40
+    terms = [reference.sample((419, 2), seed=1) / 4] * (scan != "cumprod")
     options = {"axis": 0, "reverse": reverse, "return_final": True}
     calm = small_tiles.check(scan, gates, *terms, **options)
-    gates[:, 1] = 2.0 ** np.resize([-60, -60, 60, 60], 19)
+    gates[:, 1] = 2.0 ** np.resize([-60, -60, 60, 60], 419)
     wild = small_tiles.check(scan, gates, *terms, **options)
     for before, after in zip(calm, wild, strict=True):
         assert before[..., 0].tobytes() == after[..., 0].tobytes()
 
 
 def test_plain_products_that_overflow_onto_a_zero(small_tiles):
-    x = np.array([0, *[1e30] * 18], "float32")
+    x = np.array([0, *[1e30] * 1018], "float32")
     assert not small_tiles.run(sf.cumprod, x, 0).any()
 
 

@@ -1,0 +1,29 @@
+"""Tiles so small that a few thousand elements cross every kind of seam."""
+
+import contextlib
+from unittest import mock
+
+from scanforge._backends.gpu import tuning
+from scanforge._engine.devices import forget_plans
+
+# Tiles of rows have two warps and runs of up to 3. Those of columns have 4 members to a warp.
+_SMALL = {"threads": 64, "longest_run": 3, "row_bytes": 32, "narrowest": 4, "lead_kib": 2}
+CHAINS = {
+    # Each tile waits for its predecessor, and past 32 of them the recent ones are summed apart.
+    "relayed": {"span_kib": 0},
+    "one look": {"most_words": 0},
+    "several looks": {"most_words": 12, "bundle_kib": 1},
+}
+
+
+@contextlib.contextmanager
+def shrunk(chain):
+    table = tuning.setting_for
+
+    def setting_for(*work):
+        return table(*work)._replace(**_SMALL, **CHAINS[chain])
+
+    forget_plans()
+    with mock.patch.object(tuning, "setting_for", setting_for):
+        yield
+    forget_plans()
