@@ -7,12 +7,12 @@ from scanforge._backends.gpu import tuning
 from scanforge._engine.devices import forget_plans
 
 # Tiles of rows have two warps and runs of up to 3. Those of columns have 4 members to a warp.
-_SMALL = {"threads": 64, "longest_run": 3, "row_bytes": 32, "narrowest": 4, "lead_kib": 2}
+_SMALL = {"threads": 64, "longest_run": 3, "row_bytes": 32, "lead_kib": 2}
 CHAINS = {
     # Each tile waits for its predecessor, and past 32 of them the recent ones are summed apart.
     "relayed": {"span_kib": 0},
-    "one look": {"most_words": 0},
-    "several looks": {"most_words": 12, "bundle_kib": 1},
+    "one look": {"most_looks": 1},
+    "several looks": {"most_looks": 4, "most_words": 3, "bundle_kib": 1},
 }
 
 

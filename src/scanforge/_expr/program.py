@@ -135,13 +135,15 @@ class ScanProgram(ABC):
 class Loop(NamedTuple, Generic[Plain]):
     """A cheaper form of a scan, for a back end that takes a few dozen elements one by one."""
 
-    # Its `combine` takes only a lifted element as the later state.
     plain: Plain
     # From a carry, for results alone.
     enter: Callable[[State], State]
     # From a fold of elements to their total, which is right if the fold `is_in_range`.
     leave: Callable[[State], State]
     is_in_range: Callable[[State], Value]
+    # Whether a result is the carry combined with a fold, and so right only if that is in range.
+    # If not, the elements are combined with the carry one by one.
+    by_prefixes: bool = False
 
 
 def widen(state: State) -> State:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from scanforge._dtypes import BOOL, INT32, INT64, UINT8, DType, at_least_float32
+from scanforge._dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, at_least_float32
 from scanforge._expr import numbers
 from scanforge._expr.conversions import convert
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Moves, Order, nearest_at
-from scanforge._expr.program import State
+from scanforge._expr.program import Loop, State
 from scanforge._expr.scaled import Scaled
 from scanforge._expr.wide import Wide
+from scanforge._operators.product_loop import ProductLoop
 from scanforge._operators.scan import ScanOperator
 
 
@@ -52,6 +53,13 @@ class Product(ScaledOperator, Order):
     @property
     def order(self) -> Order | None:
         return self if self.dtype.kind == "float" else None
+
+    @property
+    def loop(self) -> Loop[ScanOperator] | None:
+        if self.state_type is not FLOAT32:
+            return None
+        plain = ProductLoop(self.dtype, self)
+        return Loop(plain, plain.enter, plain.leave, plain.is_in_range, by_prefixes=True)
 
     def identity(self) -> State:
         return Scaled.of(Wide.one(self.state_type)).parts

@@ -39,6 +39,7 @@ class SegmentedScan(Scan):
             lambda state: loop.enter(state[:-1]) + state[-1:],
             lambda state: loop.leave(state[:-1]) + state[-1:],
             lambda state: loop.is_in_range(state[:-1]),
+            loop.by_prefixes,
         )
 
     def identity(self) -> State:

@@ -22,6 +22,7 @@ class Chain(NamedTuple):
 
     # How many totals each member takes; 0 if each tile waits for its predecessor alone.
     looks: int = 0
+    batch: int = 1
     span: int = 1
     spans: int = 1
 
@@ -38,11 +39,14 @@ def chain_for(grid: Grid, setting: Setting, tile_bytes: int, members: int, words
     _, steps, across = grid.counts
     step_kib = across * tile_bytes / 1024
     if steps <= _FEW_TILES or step_kib >= setting.span_kib * min(steps / setting.relayed_steps, 1):
-        return Chain(0, 1, steps)
+        return Chain(spans=steps)
     wanted, looks = min(steps, setting.span_kib / step_kib), 1
-    while looks * members < wanted and 2 * looks * words <= setting.most_words:
+    while looks * members < wanted and looks < setting.most_looks:
         looks *= 2
-    return Chain(looks, looks * members, ceil_div(steps, looks * members))
+    batch = looks
+    while batch > 1 and batch * words > setting.most_words:
+        batch //= 2
+    return Chain(looks, batch, looks * members, ceil_div(steps, looks * members))
 
 
 def bundled(grid: Grid, setting: Setting, tile_bytes: int) -> Grid:
@@ -78,7 +82,8 @@ def scratch_for(
     offsets: list[list[int]] = []
     end = 0
     for state in words:
-        slots = steps * state * bool(chain.looks), spans * state * (1 + chain.sums_apart)
+        totals = chain.spans * chain.span * bool(chain.looks)
+        slots = totals * state, spans * state * (1 + chain.sums_apart)
         offsets.append([])
         for size in (_COUNTER_BYTES, *(8 * lines * n for n in (*slots, spans * is_ordered))):
             offsets[-1].append(end)

@@ -17,7 +17,7 @@ from scanforge._layout import Dim
 STACK, AXIS, LANE = range(3)
 PIECE = 16
 # Shorter rows would be little but edges.
-_SHORTEST_ROW = 32
+SHORTEST_ROW = 32
 _BANKS = 128
 # Of padded rows. Each is worth a kernel of its own, whose addresses then cost no arithmetic.
 _COMMON_PITCHES = (80, 144, 272)
@@ -225,7 +225,7 @@ class _Shape(NamedTuple):
         if loops and loops[0].stride == pitches[loops[0].dims[0]] == size:
             if len(loops) == 1:
                 motion = "FLAT"
-            elif len(loops) == 2 and loops[0].length * size >= _SHORTEST_ROW:
+            elif len(loops) == 2 and loops[0].length * size >= SHORTEST_ROW:
                 motion = "ROWS"
         return _Layout(tuple(loops), pitches, motion)
 

@@ -30,6 +30,7 @@ from scanforge._expr.overrides import overriding
 from scanforge._expr.program import Element, Operands, ScanProgram
 
 _REGISTER_FILE = 65536
+_COMBINE = "State combine(const State& earlier, const State& later)"
 
 
 class ScanVariant(NamedTuple):
@@ -42,7 +43,7 @@ class ScanVariant(NamedTuple):
     rank: int
     accesses: tuple[Access, ...]
     constants: Constants
-    chain: tuple[int, bool]
+    chain: tuple[int, int, bool]
     # Whether it is the first kernel of a chained round trip.
     saves: bool
     chunk: int
@@ -93,7 +94,8 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         Chained="::Outward" if variant.saves else "::Operator",
         SAVES=variant.saves,
         LOOKS=variant.chain[0],
-        APART=variant.chain[1],
+        BATCH=variant.chain[1],
+        APART=variant.chain[2],
         IS_HEAVY=program.heavy and not program.loop,
         ROUND_TRIP=outward is not None,
         CHUNK=variant.chunk,
@@ -121,7 +123,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
 
 def _resumed(program: ScanProgram, state: State) -> State:
     """The state from which a run's results are made."""
-    return program.loop.enter(state) if program.loop else state
+    return program.loop.enter(state) if program.loop and not program.loop.by_prefixes else state
 
 
 def _not_constant(state: State) -> State:
@@ -162,7 +164,7 @@ def _monoid(like: State, combined: State, reverse: bool) -> Iterator[str]:
     yield state_struct("State", like)
     yield "struct Words { u64 word[WORDS]; };"
     yield function("State identity()", like)
-    yield function("State combine(const State& earlier, const State& later)", combined)
+    yield function(_COMBINE, combined)
     moved = (leaf(f"shuffle({part.attr}, from)", part.type) for part in state)
     yield function("State shuffled(const State& state, int from)", moved)
     yield function("Words encode(const State& state)", encoded)
@@ -187,12 +189,14 @@ class _Operator:
 
     def struct(self, name: str) -> str:
         program = self._program
-        like, order, loop = program.identity(), program.order, program.loop
+        like, loop = program.identity(), program.loop
+        order = None if self._is_outward else program.order
         combined = program.combine(fields("earlier", like), fields("later", like))
         members = [
             *_monoid(like, combined, program.reverse),
             *self._walker(program),
             *traits(ORDERED=order is not None, HAS_LOOP=loop is not None),
+            *traits(STEPS=bool(loop and not loop.by_prefixes)),
             function(
                 "State start(const LineInputs::Items& line)", program.start(self._line_inputs)
             ),
@@ -207,10 +211,14 @@ class _Operator:
                 function("State identity()", plain),
                 *self._walker(loop.plain),
             ]
-            quick = fields("quick", plain)
+            state, quick = fields("state", like), fields("quick", plain)
+            if loop.by_prefixes:
+                joined = loop.plain.combine(fields("earlier", plain), fields("later", plain))
+                own.append(function(_COMBINE, joined))
             members += [
                 struct_of("Loop", own),
                 "DEVICE Loop loop() const { return {args}; }",
+                function("Loop::State to_loop(const State& state)", loop.enter(state)),
                 function("State from_loop(const Loop::State& quick)", loop.leave(quick)),
                 function("bool is_in_range(const Loop::State& quick)", loop.is_in_range(quick)),
             ]
@@ -221,7 +229,7 @@ class _Operator:
             state_struct("Checkpoint", kept),
             function("Checkpoint checkpoint(const State& state)", kept),
             function(
-                f"{'Loop::' if loop else ''}State resumed(const Checkpoint& checkpoint)",
+                f"{'Loop::' if loop and not loop.by_prefixes else ''}State resumed(const Checkpoint& checkpoint)",
                 [part if part.op == "const" else next(saved) for part in resumed],
             ),
         ]
@@ -295,5 +303,5 @@ class _Operator:
 
 
 def _clamped(x: Value, low: Value, high: Value) -> Value:
-    """A NaN becomes `low`, so that it does not outlast its segment."""
-    return where(x >= low, where(x <= high, x, high), low)
+    """A NaN stays, unless the bounds meet, as they do at the start of a segment."""
+    return where(~(low < high) | (x < low), low, where(x > high, high, x))

@@ -9,7 +9,6 @@ from scanforge._backends.base import Launch
 from scanforge._backends.gpu import chains, tiling, tuning, words
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.chains import Chain, Scratch
-from scanforge._backends.gpu.render import struct_bytes
 from scanforge._backends.gpu.images import (
     PIECE,
     Grid,
@@ -19,6 +18,7 @@ from scanforge._backends.gpu.images import (
     rounded_up,
     split_batch,
 )
+from scanforge._backends.gpu.render import struct_bytes
 from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Run, Runtime, checked_blocks
 from scanforge._backends.gpu.scan_source import (
     ScanVariant,
@@ -73,7 +73,7 @@ class _Plan:
             dims, extents = (stack, layout.axis, layout.lanes), (teams.stack, steps, teams.lanes)
             self.grid = Grid.of(batch, dims, extents, teams.threads)
             self._images = self._place(range(len(operands.inputs + operands.outputs)))
-            most_threads, _ = launch_bounds(setting.registers)
+            most_threads, _ = launch_bounds(tuning.registers_for(setting, teams.threads))
             if self._images.end <= MOST_SHARED_BYTES and teams.threads <= most_threads:
                 break
             if teams.stack * teams.lanes == 1:
@@ -91,7 +91,7 @@ class _Plan:
             self.grid, self.chain = self.grid._replace(turns=1), Chain()
             self._lead = 0
             self.schedule = "IN_ORDER" if program.sequential else "SHORT"
-        has_usual_lanes = layout.lanes.size == 1 or teams.lanes * work.itemsize == setting.row_bytes
+        has_usual_lanes = layout.lanes.size == 1 or teams.lanes == tiling.usual_lanes(work, setting)
         has_no_stack = self.is_chained or teams.cut.warps > 1
         self._known = Known(
             extents=(has_no_stack, False, has_usual_lanes),
@@ -115,11 +115,11 @@ class _Plan:
             len(grid.batch),
             images.accesses,
             arguments.constants,
-            (self.chain.looks, self.chain.sums_apart),
+            (self.chain.looks, self.chain.batch, self.chain.sums_apart),
             saves,
             setting.chunk,
             setting.longest_run if outward else 1,
-            setting.registers,
+            tuning.registers_for(setting, grid.threads),
         )
         words = len(self._operands.arrays) + self._operands.scalars + self.is_chained
         blocks = checked_blocks(grid.tickets)
@@ -144,7 +144,7 @@ class _Plan:
 @functools.cache
 def _work(program: ScanProgram, outward: ScanProgram | None, moves: Sequence[bool]) -> tuning.Work:
     """`moves` tells which operands vary along the axis."""
-    assert not (outward and (program.order or outward.order))
+    assert not (outward and program.order)
     operands, state = stored_operands(program, outward), program.identity()
     inputs = [s.itemsize for s, moving in zip(operands.inputs, moves, strict=False) if moving]
     sizes = list(inputs)
@@ -153,10 +153,13 @@ def _work(program: ScanProgram, outward: ScanProgram | None, moves: Sequence[boo
             inputs.remove(storage.itemsize)  # it takes that input's place
         else:
             sizes.append(storage.itemsize)
-    kind = "loop" if program.loop else "heavy" if program.heavy else "light"
+    kind = "heavy" if program.heavy and not program.loop else "light"
+    if program.loop and not program.loop.by_prefixes:
+        kind = "loop"
     return tuning.Work(
         "round trip" if outward else kind,
         itemsize=max(sizes, default=4),
+        least_itemsize=min(sizes, default=4),
         position_bytes=sum(sizes) or 4,
         state_bytes=sum(max(part.type.itemsize, 4) for part in state),
     )

@@ -6,7 +6,14 @@ import functools
 from typing import NamedTuple
 
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.images import LANE, Known, Triple, bank_conflicts, ceil_div
+from scanforge._backends.gpu.images import (
+    LANE,
+    SHORTEST_ROW,
+    Known,
+    Triple,
+    bank_conflicts,
+    ceil_div,
+)
 from scanforge._backends.gpu.tuning import Setting, Work
 from scanforge._dtypes import BY_NAME
 from scanforge._expr.program import Storage
@@ -14,7 +21,8 @@ from scanforge._expr.program import Storage
 WARP = 32
 # With shorter runs, a team would spend its time on combining them.
 _SHORTEST_RUN = 7
-_FEWEST_IN_A_ROW = 4
+# A look-back needs some members in one warp to share its reading.
+_NARROWEST = 4
 # With fewer blocks than this, a smaller tile keeps more of a GPU busy.
 _ENOUGH_BLOCKS = 1024
 
@@ -82,6 +90,11 @@ def _power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
+def usual_lanes(work: Work, setting: Setting) -> int:
+    """Of a tile that takes only some. Its narrowest operand must still move in rows."""
+    return max(setting.row_bytes // work.itemsize, SHORTEST_ROW // work.least_itemsize)
+
+
 def tile_in_order(work: Work, setting: Setting, batch: int, length: int, lanes: int) -> Tiling:
     """A thread for each line."""
     positions = max(setting.tile_bytes // work.position_bytes, 1)
@@ -99,13 +112,13 @@ def tile(work: Work, setting: Setting, batch: int, length: int, lanes: int) -> T
         return _tiling(cut, 1, across, across)
     # Whole lines: as many as fit.
     teams = max(setting.threads // cut.width, 1)
-    lines = max(setting.tile_bytes // (work.position_bytes * length), across)
+    lines = max(setting.tile_bytes * 7 // 8 // (work.position_bytes * length), across)
     lines = min(lines, max(batch * lanes // _ENOUGH_BLOCKS, teams // 2, across))
     if lines > teams:
         teams = max(teams, across) if lines < 2 * teams else teams
         lines -= lines % teams
     if lanes > lines:
-        row = max(setting.row_bytes // work.itemsize, 1)
+        row = usual_lanes(work, setting)
         across = lines - lines % row if lines > row else across
         return _tiling(cut, 1, across, teams)
     return _tiling(cut, min(batch, lines // lanes), lanes, teams)
@@ -114,19 +127,24 @@ def tile(work: Work, setting: Setting, batch: int, length: int, lanes: int) -> T
 @functools.lru_cache(1024)
 def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, int]:
     """Also how many adjacent lines a tile takes at least."""
-    positions = max(setting.tile_bytes // work.position_bytes, WARP)
+    is_padded = lanes * work.itemsize % 32 == 0 or lanes > 3 * setting.threads // _NARROWEST
+    room = setting.tile_bytes * 8 // (8 + is_padded)
+    positions = max(room // work.position_bytes, WARP)
     longest = max(positions // setting.threads, min(_SHORTEST_RUN, positions // WARP))
     longest = min(longest, setting.longest_run)
     threads = max(min(setting.threads, positions // longest), WARP)
 
-    most = threads // setting.narrowest
-    across = min(lanes, max(setting.row_bytes // work.itemsize, 1), most)
+    most = threads // _NARROWEST
+    across = min(lanes, usual_lanes(work, setting), most)
     # All lanes together are one stretch of memory, whatever their number.
     if lanes <= 3 * most and (lanes < 2 * across or lanes * work.itemsize % 32):
         across = lanes
     # Lines that share a warp should be adjacent, so that they use different banks.
-    width = max(WARP // (across & -across), setting.narrowest)
-    while width > setting.narrowest and 2 * across * width > 3 * threads:
+    width = max(WARP // (across & -across), _NARROWEST)
+    if is_padded and across * work.itemsize >= setting.row_bytes:
+        width = max(min(threads // across, WARP), _NARROWEST)
+        width = 1 << width.bit_length() - 1
+    while width > _NARROWEST and 2 * across * width > 3 * threads:
         width //= 2
     in_warps = ceil_div(across * width, WARP)
     warps = max(round(threads / WARP / in_warps), 1)
@@ -136,7 +154,7 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
     if members <= width:
         # One thread to a row of whole pieces would meet others in the same bank.
         is_aligned_row = lanes == 1 and length * work.itemsize % 16 == 0
-        fewest = min(_FEWEST_IN_A_ROW, length // 8) if is_aligned_row else 1
+        fewest = min(setting.fewest, length // 8) if is_aligned_row else 1
         width, warps = _power_of_two(max(members, fewest)), 1
     elif members <= width * warps:
         warps = ceil_div(members, width)

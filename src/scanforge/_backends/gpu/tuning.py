@@ -13,8 +13,9 @@ class Work(NamedTuple):
 
     # "light" or "heavy" by its combine, "loop" if it has one, or "round trip".
     kind: str
-    # Of its widest operand.
+    # Of its widest operand, and of its narrowest.
     itemsize: int
+    least_itemsize: int
     # In shared memory.
     position_bytes: int
     state_bytes: int
@@ -22,7 +23,7 @@ class Work(NamedTuple):
 
 class Setting(NamedTuple):
     # Four such tiles fit an H100's multiprocessor, where they hide each other's waits.
-    tile_bytes: int = 48_000
+    tile_bytes: int = 55_000
     threads: int = 256
     # The most bytes of adjacent lines that a tile takes from each step along the axis.
     row_bytes: int = 128
@@ -31,13 +32,14 @@ class Setting(NamedTuple):
     # How many elements of its run a thread reads at once.
     chunk: int = 8
     longest_run: int = 98
-    # The fewest members that a team has in a warp, if it looks back.
-    narrowest: int = 4
+    # The fewest members for a short row. One alone would meet others in the same bank.
+    fewest: int = 4
     # A span of tiles is to be this much to read, or less in a line of under `relayed_steps` tiles.
-    span_kib: int = 6000
-    relayed_steps: int = 64
-    # That a member reads at once in a look-back.
-    most_words: int = 24
+    span_kib: int = 2400
+    relayed_steps: int = 32
+    # The totals that a member takes in a look-back, and the words that it reads at once.
+    most_looks: int = 16
+    most_words: int = 12
     # How much is read between one tile of a strip and the next, if there are enough strips.
     bundle_kib: int = 16384
     # How far ahead of its tile a block that looks back asks the L2 cache for another.
@@ -52,23 +54,32 @@ def setting_for(work: Work, is_row: bool, is_long: bool) -> Setting:
     if work.kind == "round trip":
         # Each position of a run takes registers.
         if not is_long:
-            run, registers = {2: (34, 64), 4: (17, 64)}.get(size, (9, 128))
-            return setting._replace(
-                tile_bytes=53_000, registers=registers, chunk=4, longest_run=run
-            )
+            run, registers = {2: (34, 80), 4: (17, 64)}.get(size, (9, 128))
+            return setting._replace(registers=registers, chunk=4, longest_run=run)
         run = {2: 62, 4: 31}.get(size, 15)
-        setting = setting._replace(threads=128, registers=128, chunk=4, longest_run=run)
-        if size == 2 and not is_row:
-            setting = setting._replace(threads=256, registers=80, longest_run=31)
-    elif work.kind == "loop":
+        return (
+            setting._replace(threads=128, registers=128, chunk=4, longest_run=run)
+            if size > 2 or is_row
+            else setting._replace(registers=80, chunk=4, longest_run=31)
+        )
+    if work.kind == "loop":
         # A run rounds as a plain loop does, which a short one keeps within a few ulp.
         setting = setting._replace(chunk=4 if size <= 4 else 2, longest_run=62 if size == 2 else 31)
     elif work.kind == "heavy":
-        setting = setting._replace(chunk=8 if work.state_bytes <= 24 and size <= 4 else 2)
-    if is_long and not is_row and size >= 4:
-        # Every warp then has lines of its own.
-        setting = setting._replace(threads=128, registers=128, narrowest=size)
+        setting = setting._replace(chunk=8 if work.state_bytes <= 24 and size <= 4 else 2, fewest=2)
+    is_plain_row = is_row and size <= 4 and work.kind != "heavy"
+    if size > 4 or (is_long and size == 4 and not is_plain_row):
+        setting = setting._replace(threads=128, registers=128)
     return setting
+
+
+def registers_for(setting: Setting, threads: int) -> int:
+    """A tile of many lanes has more threads than its setting, and must leave room for others."""
+    return (
+        min(setting.registers, 64 if threads > 256 else 96)
+        if threads > setting.threads > 64
+        else setting.registers
+    )
 
 
 class MapSetting(NamedTuple):

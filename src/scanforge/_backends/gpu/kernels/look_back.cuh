@@ -14,48 +14,52 @@ struct Chain {
   u32 lead;
 };
 
-// A member takes LOOKS totals. With none, a span is a single tile. In a line of very many spans,
-// rounding errors would pile up, so the recent ones are summed APART from the settled ones.
-template <class Op, int LOOKS, bool APART> struct LookBack {
+// A member takes LOOKS totals, BATCH at a time. With none, a span is a single tile. In a line of very
+// many spans, rounding errors would pile up, so the recent ones are summed APART from the settled.
+template <class Op, int LOOKS, int BATCH, bool APART> struct LookBack {
   typedef typename Op::State State;
   static constexpr int WORDS = Op::WORDS, CARRY_WORDS = (1 + APART) * WORDS;
 
   const Op& op;
   const Chain& chain;
   const Member member;
-  const Line line;
-  u32 step, span, place;
-  bool has_successor;
+  u64 scratch;
+  u32 strip, lane, span, place;
+  bool has_line, has_successor;
   Request<1, CARRY_WORDS> given_state;
   Request<1, 1> given_level;
 
-  DEVICE LookBack(const Op& op, const Member& member, const Line& line, u32 step)
-      : op(op), chain(op.args.chain), member(member.in_warp()), line(line), step(step), span(step), place(chain.span.split(span)),
-        has_successor(line.exists && step + 1 < op.args.grid.steps),
-        given_state(carries().template request<1>(span, span > 0)),
-        given_level(levels().template request<1>(span, Op::ORDERED && span > 0)) {}
+  DEVICE LookBack(const Op& op, const Member& member, u64 scratch, const Tile& tile, u32 lane, bool has_line)
+      : op(op), chain(op.args.chain), member(member.in_warp()), scratch(scratch), strip(tile.strip), lane(lane),
+        span(tile.step), place(chain.span.split(span)), has_line(has_line), has_successor(has_line && tile.step + 1 < op.args.grid.steps),
+        given_state(slot(chain.carries, CARRY_WORDS, span), has_line && span),
+        given_level(slot(chain.levels, 1, span), Op::ORDERED && has_line && span) {}
 
-  DEVICE auto totals() const { return line.mailbox<WORDS>(chain.totals, op.args.grid.steps); }
-  DEVICE auto carries() const { return line.mailbox<CARRY_WORDS>(chain.carries, chain.spans); }
-  DEVICE auto levels() const { return line.mailbox<1>(chain.levels, chain.spans); }
+  // A span has `words` for each line or, for its totals, for each of its `members`.
+  DEVICE Slot slot(i64 region, int words, u32 span, u32 members = 1, u32 index = 0) const {
+    u32 lanes = op.args.grid.extent[LANE], stride = members * lanes;
+    return {(u64*)(scratch + region) + ((u64)strip * chain.spans + span) * words * stride + index * lanes + lane, stride};
+  }
+
+  DEVICE Slot totals_of(u32 index) const { return slot(chain.totals, LOOKS * WORDS, span, member.width, index); }
 
   // The state before this span. Spans wait for one another in turn, so if this thread `closes` one,
   // it first of all hands the state on, with the span's `total`.
   DEVICE State state_before(const State& start, bool closes, const State& total) {
     given_state.await();
-    bool is_first = !span || !line.exists;
+    bool is_first = !span || !has_line;
     State settled = is_first ? start : op.decode(given_state.words[0]), recent = op.identity();
     if constexpr (APART)
       if (!is_first) recent = op.decode(given_state.words[0] + WORDS);
     if (closes) {
-      u64* slot = carries().slot(span + 1);
+      Slot carry = slot(chain.carries, CARRY_WORDS, span + 1);
       State next = op.combine(APART ? recent : settled, total);
       if constexpr (APART) {
         bool settles = span % WARP == WARP - 1;
-        publish(slot + WORDS, op.encode(settles ? op.identity() : next).word);
+        carry.after(WORDS).publish(op.encode(settles ? op.identity() : next).word);
         next = settles ? op.combine(settled, next) : settled;
       }
-      publish(slot, op.encode(next).word);
+      carry.publish(op.encode(next).word);
     }
     return APART ? op.combine(settled, recent) : settled;
   }
@@ -64,9 +68,9 @@ template <class Op, int LOOKS, bool APART> struct LookBack {
   template <class Clamp> DEVICE void find_levels(Carry<Op>& carry, const State& start, bool closes, const Clamp& before, const Clamp& through) {
     const typename Op::Clamps clamps = {op.args};
     given_level.await();
-    auto level = span && line.exists ? op.decode_level(given_level.words[0]) : op.level(start);
+    auto level = span && has_line ? op.decode_level(given_level.words[0]) : op.level(start);
     carry.last = clamps.combine({level, level}, through).p0;
-    if (closes) publish(levels().slot(span + 1), op.encode_level(carry.last).word);
+    if (closes) slot(chain.levels, 1, span + 1).publish(op.encode_level(carry.last).word);
     carry.level = clamps.combine({level, level}, before).p0;
   }
 
@@ -80,36 +84,42 @@ template <class Op, int LOOKS, bool APART> struct LookBack {
       return carry;
     } else {
       bool is_last = place == chain.span.by - 1;
-      if (has_successor && !is_last && member.index == 0) publish(totals().slot(step), op.encode(total).word);
+      int owner = place / LOOKS, own = place - member.index * LOOKS;
+      if (has_successor && !is_last && member.index == 0) totals_of(owner).after(place % LOOKS * WORDS).publish(op.encode(total).word);
 
-      // This tile's own total takes its place among those before it, as it will for later tiles.
-      int own = place - member.index * LOOKS;
-      auto given = totals().template request<LOOKS>(step - own, own);
-      given.await();
-      State each[LOOKS], prefixes[LOOKS], local = op.identity();
+      // Calls step(total) for each of this member's tiles that come before this one.
+      Request<BATCH, WORDS> given(totals_of(member.index), 0);
+      auto each_total = [&](bool is_again, auto step) INLINED {
+#pragma unroll 1
+        for (int first = 0; first < (LOOKS > BATCH ? least(LOOKS, place) : 1); first += BATCH) {
+          if (LOOKS > BATCH || !is_again) {
+            given = {totals_of(member.index).after(first * WORDS), has_line ? own - first : 0};
+            given.await();
+          }
 #pragma unroll
-      for (int n = 0; n < LOOKS; n++) {
-        each[n] = n < own ? op.decode(given.words[n]) : n == own ? total : op.identity();
-        prefixes[n] = n ? op.combine(prefixes[n - 1], each[n]) : each[n];
-        if (n + 1 == own) local = prefixes[n];
-      }
-      auto folds = member.scan<false, false>(op, prefixes[LOOKS - 1]);
-      bool closes = has_successor && is_last && member.index == member.width - 1;
-      State first = op.combine(state_before(start, closes, folds.through), folds.earlier);
+          for (int n = 0; n < BATCH; n++)
+            if (first + n < own) step(op.decode(given.words[n]));
+        }
+      };
+      State local = op.identity();
+      each_total(false, [&](const State& next) INLINED { local = LOOKS > 1 ? op.combine(local, next) : next; });
+      // The members before the owner have all their totals, and the others play no part.
+      State earlier = member.scan<false, false>(op, local).earlier, through = op.combine(local, total);
+      bool closes = has_successor && is_last && member.index == owner;
+      State first = op.combine(state_before(start, closes, is_last ? op.combine(earlier, through) : through), earlier);
       Carry<Op> carry = {LOOKS > 1 ? op.combine(first, local) : first};
 
-      int owner = place / LOOKS;
       if constexpr (Op::ORDERED) {
+        // Every tile of the span finds the same end for an earlier one as that finds for itself.
         const typename Op::Clamps clamps = {op.args};
-        auto all = clamps.identity(), before = all, through = all;
-#pragma unroll
-        for (int n = 0; n < LOOKS; n++) {
-          if (n == own) before = all;
-          all = clamps.combine(all, clamp_of(op.combine(first, prefixes[n]), each[n]));
-          if (n == own) through = all;
-        }
-        auto earlier = member.scan<false, false>(clamps, all).earlier;
-        find_levels(carry, start, closes, clamps.combine(earlier, before), clamps.combine(earlier, through));
+        auto clamp = clamps.identity();
+        State prefix = op.identity();
+        each_total(true, [&](const State& next) INLINED {
+          prefix = op.combine(prefix, next);
+          clamp = clamps.combine(clamp, clamp_of(op.combine(first, prefix), next));
+        });
+        clamp = clamps.combine(member.scan<false, false>(clamps, clamp).earlier, clamp);
+        find_levels(carry, start, closes, clamp, clamps.combine(clamp, clamp_of(op.combine(first, through), total)));
         carry.level = member.from(carry.level, owner), carry.last = member.from(carry.last, owner);
       }
       carry.state = member.from(op, carry.state, owner);

@@ -11,24 +11,28 @@ DEVICE u32 draw_ticket(u64 counter) {
   return *drawn;
 }
 
-template <int N> DEVICE void publish(u64* slot, const u64 (&words)[N]) {
-#pragma unroll
-  for (int k = 0; k < N; k++) store_coherent(slot + k, words[k]);
-}
-
-// The first `count` of some slots that lie `stride` words apart. They are asked for at once, so
-// that other work can hide the time until `await`.
-template <int SLOTS, int N> struct Request {
-  const u64* first;
+// Where the words of a state lie. Each is next to the same word of the thread beside this one.
+struct Slot {
+  u64* first;
   u32 stride;
-  int count;
+
+  DEVICE Slot after(int words) const { return {first + words * stride, stride}; }
+
+  template <int N> DEVICE void publish(const u64 (&words)[N]) const {
+#pragma unroll
+    for (int k = 0; k < N; k++) store_coherent(first + k * stride, words[k]);
+  }
+};
+
+// The first `count` of SLOTS slots of N words, from `slot` on. They are asked for at once, so that
+// other work can hide the time until `await`.
+template <int SLOTS, int N> struct Request {
+  Slot slot;
   u64 words[SLOTS][N];
 
-  DEVICE Request(const u64* first, u32 stride, int count) : first(first), stride(stride), count(count) {
+  DEVICE Request(Slot slot, int count) : slot(slot) {
 #pragma unroll
-    for (int n = 0; n < SLOTS; n++)
-#pragma unroll
-      for (int k = 0; k < N; k++) words[n][k] = n < count ? load_coherent(first + n * stride + k) : 1;
+    for (int k = 0; k < SLOTS * N; k++) words[k / N][k % N] = k / N < count ? load_coherent(slot.after(k).first) : 1;
   }
 
   // The whole warp must call this.
@@ -36,42 +40,13 @@ template <int SLOTS, int N> struct Request {
     for (bool is_first = true;; is_first = false) {
       bool is_missing = false;
 #pragma unroll
-      for (int n = 0; n < SLOTS; n++)
-#pragma unroll
-        for (int k = 0; k < N; k++) is_missing |= !words[n][k];
+      for (int k = 0; k < SLOTS * N; k++) is_missing |= !words[k / N][k % N];
       if (NO_WAIT || !warp_must_wait(is_missing)) return;
       if (!is_first) pause_waiting();
       // Many blocks may wait for one slot, so none is read again without need.
 #pragma unroll
-      for (int n = 0; n < SLOTS; n++)
-#pragma unroll
-        for (int k = 0; k < N; k++)
-          if (!words[n][k]) words[n][k] = load_coherent(first + n * stride + k);
+      for (int k = 0; k < SLOTS * N; k++)
+        if (!words[k / N][k % N]) words[k / N][k % N] = load_coherent(slot.after(k).first);
     }
   }
-};
-
-// The slots of one line, `count` of them. Those of adjacent lines are adjacent.
-template <int N> struct Mailbox {
-  u64* first;
-  u32 stride;
-  bool exists;
-
-  DEVICE Mailbox(u64 address, u32 count, u32 lanes, u32 strip, u32 lane, bool exists)
-      : first((u64*)address + ((u64)strip * count * lanes + lane) * N), stride(lanes * N), exists(exists) {}
-
-  DEVICE u64* slot(u32 index) const { return first + (u64)index * stride; }
-
-  template <int SLOTS> DEVICE Request<SLOTS, N> request(u32 index, int count) const {
-    return {slot(index), stride, exists ? count : 0};
-  }
-};
-
-// The line of a thread's team.
-struct Line {
-  u64 scratch;
-  u32 lanes, strip, lane;
-  bool exists;
-
-  template <int N> DEVICE Mailbox<N> mailbox(i64 offset, u32 count) const { return {scratch + offset, count, lanes, strip, lane, exists}; }
 };

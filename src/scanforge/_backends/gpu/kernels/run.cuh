@@ -14,6 +14,8 @@ template <class Scan> struct Run {
   Place place;
   bool has_line;
   int count;
+  // Whether its last total came from a Loop.
+  bool is_in_range = false;
   typename Scan::Inputs::Offsets from;
   typename Scan::Outputs::Offsets to;
 
@@ -116,10 +118,11 @@ template <class Scan> struct Run {
   }
 
   // An operator may have a `Loop`: a cheaper form, which is right while its numbers stay in range.
-  template <class Op> DEVICE typename Op::State total(const Op& op, const Passed* passed) const {
+  template <class Op> DEVICE typename Op::State total(const Op& op, const Passed* passed) {
     if constexpr (Op::HAS_LOOP) {
       auto quick = fold<Scan::CHUNK>(op.loop(), passed);
-      return op.is_in_range(quick) ? op.from_loop(quick) : fold<1>(op, passed);
+      is_in_range = op.is_in_range(quick);
+      return is_in_range ? op.from_loop(quick) : fold<1>(op, passed);
     } else {
       return fold<Scan::CHUNK>(op, passed);
     }
@@ -136,18 +139,20 @@ template <class Scan> struct Run {
     return state;
   }
 
+  template <class Op> DEVICE void join_prefixes(const Op& op, const typename Op::State& before, Passed* passed) const {
+    Prefixes<Op> prefixes(op, before);
+    walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at, bool opens) INLINED {
+      auto previous = prefixes.state;
+      prefixes.add(op, inputs, other, opens);
+      put<Op>(at, passed, op.emit(previous, prefixes.state, inputs, other));
+    });
+    end(op, prefixes.state);
+  }
+
+  // The results, from the state before the run.
   template <class Op> DEVICE void write(const Op& op, const typename Op::Checkpoint& checkpoint, Passed* passed) const {
-    if constexpr (Op::HAS_LOOP) {
-      step_through(op.loop(), op.resumed(checkpoint), passed);
-    } else {
-      Prefixes<Op> prefixes(op, op.resumed(checkpoint));
-      walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at, bool opens) INLINED {
-        auto before = prefixes.state;
-        prefixes.add(op, inputs, other, opens);
-        put<Op>(at, passed, op.emit(before, prefixes.state, inputs, other));
-      });
-      end(op, prefixes.state);
-    }
+    if constexpr (Op::STEPS) step_through(op.loop(), op.resumed(checkpoint), passed);
+    else join_prefixes(op, op.resumed(checkpoint), passed);
   }
 
   // The same, with results that follow one another from the carry's level to its last.

@@ -15,10 +15,13 @@ DEVICE void write_results(const Op& op, const Run<Scan>& run, const Carry<Op>& c
   if constexpr (Scan::Outputs::COUNT == 0) {
     run.end(op, op.combine(carry.state, total));
   } else if constexpr (Op::ORDERED) {
-    if (Op::MONOTONE && !differ(carry.level, op.level(carry.state)) && !differ(carry.last, op.level(op.combine(carry.state, total))))
-      run.write(op, op.checkpoint(carry.state), passed);
-    else
-      run.write_in_order(op, carry);
+    if constexpr (Op::MONOTONE) {
+      if (!differ(carry.level, op.level(carry.state)) && !differ(carry.last, op.level(op.combine(carry.state, total)))) {
+        if constexpr (!Op::HAS_LOOP) return run.join_prefixes(op, carry.state, passed);
+        else if (run.is_in_range) return run.join_prefixes(op.loop(), op.to_loop(carry.state), passed);
+      }
+    }
+    run.write_in_order(op, carry);
   } else {
     run.write(op, op.checkpoint(carry.state), passed);
   }
@@ -72,8 +75,7 @@ template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& a
   }
   Member member = Member::of(args.teams);
   Run<Scan> run(args, tile, member.team, member.run());
-  Line line = {scratch, (u32)args.grid.extent[LANE], tile.strip, (u32)run.place.lane, run.has_line && member.warp == 0};
-  LookBack<Op, Scan::LOOKS, Scan::APART> look_back(op, member, line, tile.step);
+  LookBack<Op, Scan::LOOKS, Scan::BATCH, Scan::APART> look_back(op, member, scratch, tile, run.place.lane, run.has_line && member.warp == 0);
 
   typename Scan::Passed passed[Scan::LONGEST_RUN];
   if constexpr (Scan::ROUND_TRIP && !Scan::SAVES) {
