@@ -7,7 +7,8 @@
 struct XLA_FFI_Error {
   std::string message;
 };
-struct XLA_FFI_ExecutionContext {
+// Its type in XLA's header has changed its name between releases.
+struct Context {
   int device;
   void* stream;
 };
@@ -21,12 +22,12 @@ extern "C" const char* execute(XLA_FFI_Handler* handler, uint64_t key, int devic
     return new XLA_FFI_Error{whole ? args->message : "too short"};
   };
   api.XLA_FFI_Stream_Get = [](XLA_FFI_Stream_Get_Args* args) {
-    args->stream = args->ctx->stream;
+    args->stream = ((Context*)args->ctx)->stream;
     bool whole = args->struct_size >= XLA_FFI_Stream_Get_Args_STRUCT_SIZE;
     return whole ? nullptr : new XLA_FFI_Error{"too short"};
   };
   api.XLA_FFI_DeviceOrdinal_Get = [](XLA_FFI_DeviceOrdinal_Get_Args* args) {
-    args->device_ordinal = args->ctx->device;
+    args->device_ordinal = ((Context*)args->ctx)->device;
     bool whole = args->struct_size >= XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE;
     return whole ? nullptr : new XLA_FFI_Error{"too short"};
   };
@@ -39,11 +40,11 @@ extern "C" const char* execute(XLA_FFI_Handler* handler, uint64_t key, int devic
   }
   XLA_FFI_Scalar scalar{XLA_FFI_DataType_U64, &key};
   void* attribute = &scalar;
-  XLA_FFI_ExecutionContext context{device, stream};
+  Context context{device, stream};
 
   XLA_FFI_CallFrame frame{};
   frame.api = &api;
-  frame.ctx = &context;
+  frame.ctx = (decltype(frame.ctx))&context;
   frame.stage = XLA_FFI_ExecutionStage_EXECUTE;
   frame.args.size = inputs;
   frame.args.args = items.data();

@@ -1,5 +1,7 @@
 """Each kind of kernel on shapes that end inside a tile. `tools/sanitize.sh` runs these."""
 
+import itertools
+
 import numpy as np
 import plain_loop
 import pytest
@@ -13,7 +15,7 @@ import scanforge as sf
 
 pytestmark = pytest.mark.slow
 
-# Sizes that are multiples of 16 take the kernels with wide loads.
+# Sizes that are multiples of 16 move in whole pieces.
 SHAPES = [
     ((7, 37), 1),
     ((3, 2064), 1),
@@ -22,6 +24,7 @@ SHAPES = [
     ((2, 301, 37), 1),
     ((2, 9001, 5), 1),
     ((1501, 48), 0),
+    ((901, 203), 0),
 ]
 
 
@@ -62,6 +65,20 @@ def test_a_gradient(unpadded, shape, axis):
     )
     gradient = unpadded.gradient(lambda x: sf.logcumsumexp(x, axis), x)
     reference.assert_close(gradient, expected, eps=256)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 20_011), 1), ((901, 203), 0)], ids=describe)
+def test_a_scan_in_order(unpadded, shape, axis):
+    x = sample(shape)
+    clamped = unpadded.run(
+        lambda x: sf.associative_scan(lambda h, x: sf.math.maximum(h + x, 0), x, axis, identity=0), x
+    )
+    steps = itertools.accumulate(np.moveaxis(x, axis, 0), lambda h, x: np.maximum(h + x, 0))
+    assert_identical(clamped, np.stack(list(steps), axis))
+
+
+def test_many_arrays(unpadded):
+    assert sf.all_finite([unpadded.array(sample(size)) for size in (1, 3, 4, 5, 1001, 70_003)])
 
 
 @pytest.mark.parametrize("shape", [(10_003,), (301, 37)], ids=describe)
