@@ -50,7 +50,9 @@ def check_maps():
 if __name__ == "__main__":
     with gpu_emulator.emulating(flags=("-Og", "-fsanitize=address")):
         if "--read-too-far" in sys.argv:
-            sf.cumsum(np.lib.stride_tricks.as_strided(numbers(5, 1000), (5, 1003)), 1, dtype="int16")
+            sf.cumsum(
+                np.lib.stride_tricks.as_strided(numbers(5, 1000), (5, 1003)), 1, dtype="int16"
+            )
         with small_tiles.shrunk("several looks"):
             check_scans()
         check_maps()

@@ -10,9 +10,9 @@ from scanforge._engine.devices import forget_plans
 _SMALL = {"threads": 64, "longest_run": 3, "row_bytes": 32, "lead_kib": 2}
 CHAINS = {
     # Each tile waits for its predecessor, and past 32 of them the recent ones are summed apart.
-    "relayed": {"span_kib": 0},
-    "one look": {"most_looks": 1},
-    "several looks": {"most_looks": 4, "most_words": 3, "bundle_kib": 1},
+    "relayed": {"relay_kib": 0},
+    "one look": {"relay_kib": 10**9, "most_looks": 1, "most_words": 1},
+    "several looks": {"relay_kib": 10**9, "most_looks": 4, "most_words": 3, "bundle_kib": 1},
 }
 
 

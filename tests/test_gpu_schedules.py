@@ -36,16 +36,18 @@ def small_tiles(gpu):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_every_seam_of_a_line(any_chain, reverse):
-    # A warp takes 96 elements, a tile 192, and the smallest span 32 tiles.
-    for length in (1, 3, 4, 95, 97, 192, 193, 769, 6144, 6145, 12_500):
+    # A warp takes 96 elements, a tile 192, a group 32 tiles, and a span 32 groups.
+    for length in (1, 3, 4, 95, 97, 192, 193, 769, 6144, 6145, 12_500, 200_000):
         x = reference.sample(length, "int64", seed=length)
         any_chain.check_scan("cumsum", x, 0, reverse=reverse, initial=7, return_final=True)
 
 
-def test_spans_of_spans(gpu):
-    x = reference.sample((12 * 4 * 70 + 1, 16), "int32")
-    with shrunk("one look"):
-        gpu.check_scan("cumsum", x, 0, dtype="int32", initial=7, return_final=True)
+@pytest.mark.parametrize("chain", ["one look", "several looks"])
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_spans_of_spans(gpu, chain, dtype):
+    x = reference.sample((24 * 16 * 70 + 1, 16), dtype)
+    with shrunk(chain):
+        gpu.check_scan("cumsum", x, 0, dtype=dtype, initial=7, return_final=True)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ def test_a_gradient(unpadded, shape, axis):
 def test_a_scan_in_order(unpadded, shape, axis):
     x = sample(shape)
     clamped = unpadded.run(
-        lambda x: sf.associative_scan(lambda h, x: sf.math.maximum(h + x, 0), x, axis, identity=0), x
+        lambda x: sf.associative_scan(lambda h, x: sf.math.maximum(h + x, 0), x, axis, identity=0),
+        x,
     )
     steps = itertools.accumulate(np.moveaxis(x, axis, 0), lambda h, x: np.maximum(h + x, 0))
     assert_identical(clamped, np.stack(list(steps), axis))

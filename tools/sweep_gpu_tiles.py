@@ -2,7 +2,8 @@
 
 PYTHONPATH=src python tools/sweep_gpu_tiles.py cumsum:float32 --vary threads=256,registers=48
 
-Times are multiples of a copy of the same bytes. Worker processes compile all kernels first.
+Each variation replaces some fields of the table's settings. Times are multiples of a copy of the same
+bytes. Worker processes compile all kernels first.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import scanforge as sf
-from scanforge._backends.gpu import compiler, driver, source, tuning, scan_source
+from scanforge._backends.gpu import compiler, driver, tuning
 from scanforge._engine.devices import forget_plans
 
 SHAPES = {
@@ -81,12 +82,8 @@ def varied(variation):
         return lookup
 
     forget_plans()
-    scan_source.scan_kernel.cache_clear()
     tables = {name: changed(getattr(tuning, name)) for name in ("setting_for", "map_setting")}
-    with (
-        mock.patch.multiple(tuning, **tables),
-        mock.patch.dict(source.EXPERIMENT, {k: v for k, v in fields.items() if k.isupper()}),
-    ):
+    with mock.patch.multiple(tuning, **tables):
         yield
     forget_plans()
 
@@ -135,11 +132,7 @@ def measure(row, shape, variations):
     copy = milliseconds(half.clone)
     for variation in variations:
         with varied(variation):
-            yield (
-                milliseconds(run) / copy
-                if agrees(run(), expected) or "NO_" in variation
-                else math.inf
-            )
+            yield milliseconds(run) / copy if agrees(run(), expected) else math.inf
 
 
 def agrees(result, expected):

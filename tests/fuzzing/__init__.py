@@ -14,7 +14,7 @@ _KINDS = (
     ieee.check_spacing,
 )
 # The most elements in an array. Few cases come near it.
-ELEMENTS = {"cpu": 2**20, "cuda": 2**21, "interpreter": 2**11}
+ELEMENTS = {"cpu": 2**20, "cuda": 2**21, "interpreter": 2**17}
 
 
 class Fuzzer:

@@ -14,13 +14,15 @@ from scanforge._backends.gpu.tuning import Setting
 _COUNTER_BYTES = 128
 # So few tiles may as well wait for one another in turn.
 _FEW_TILES = 4
+# From this many on, waiting in turn needs the full `relay_kib`.
+_MANY_TILES = 32
 _REGIONS = ("counter", "totals", "carries", "levels")
 
 
 class Chain(NamedTuple):
     """It fixes the order of combination, so it must not depend on the batch."""
 
-    # How many totals each member takes; 0 if each tile waits for its predecessor alone.
+    # How many tiles a span has for each member; 0 if each tile waits for its predecessor alone.
     looks: int = 0
     batch: int = 1
     span: int = 1
@@ -31,21 +33,23 @@ class Chain(NamedTuple):
         return self.spans > WARP
 
 
-def chain_for(grid: Grid, setting: Setting, tile_bytes: int, members: int, words: int) -> Chain:
+def chain_for(
+    grid: Grid, setting: Setting, tile_bytes: int, members: int, words: int, is_ordered: bool
+) -> Chain:
     """A team has `members` in a warp, and a state has `words`.
 
     Spans wait for one another in turn, so each should take longer to read than such a wait.
     """
     _, steps, across = grid.counts
     step_kib = across * tile_bytes / 1024
-    if steps <= _FEW_TILES or step_kib >= setting.span_kib * min(steps / setting.relayed_steps, 1):
+    span_kib = setting.ordered_span_kib if is_ordered else setting.span_kib
+    if steps <= _FEW_TILES or step_kib >= setting.relay_kib * min(steps / _MANY_TILES, 1):
         return Chain(spans=steps)
-    wanted, looks = min(steps, setting.span_kib / step_kib), 1
-    while looks * members < wanted and looks < setting.most_looks:
+    most_at_once = 1 << max(setting.most_words // words, 1).bit_length() - 1
+    looks, most = (1, setting.most_looks) if is_ordered else (members, members * most_at_once)
+    while looks * members < min(steps, span_kib / step_kib) and looks < most:
         looks *= 2
-    batch = looks
-    while batch > 1 and batch * words > setting.most_words:
-        batch //= 2
+    batch = min(looks, most_at_once) if is_ordered else looks // members
     return Chain(looks, batch, looks * members, ceil_div(steps, looks * members))
 
 
@@ -82,7 +86,8 @@ def scratch_for(
     offsets: list[list[int]] = []
     end = 0
     for state in words:
-        totals = chain.spans * chain.span * bool(chain.looks)
+        groups = chain.span // chain.looks if chain.looks else 0
+        totals = chain.spans * groups * (chain.looks + (not is_ordered))
         slots = totals * state, spans * state * (1 + chain.sums_apart)
         offsets.append([])
         for size in (_COUNTER_BYTES, *(8 * lines * n for n in (*slots, spans * is_ordered))):

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.render import item_name
+from scanforge._backends.gpu.render import item_name, literal
 from scanforge._expr.program import Operands, Storage
 from scanforge._layout import Dim
 
@@ -104,13 +104,15 @@ class Access(NamedTuple):
     """What a kernel's code knows of an operand."""
 
     view: int
-    motion: str = "SCATTERED"
+    motion: str
+    is_reread: bool
     # The input whose image an output takes over.
-    holder: int | None = None
+    holder: int | None
 
     def declaration(self, operand: int, storage: Storage) -> str:
-        holder = "" if self.holder is None else f", A{self.holder}"
-        arguments = f"{item_name(storage)}, {operand}, {self.view}, {self.motion}{holder}"
+        holder = "void" if self.holder is None else f"A{self.holder}"
+        access = f"{self.view}, {self.motion}, {literal(self.is_reread)}, {holder}"
+        arguments = f"{item_name(storage)}, {operand}, {access}"
         return f"typedef Array<{arguments}> A{operand};"
 
 
@@ -176,7 +178,9 @@ def place_images(
             spare[operand] = layout
         dims = (*grid.batch[::-1], *grid.dims)
         view = _View(tuple(d.strides[operand] * (d.size > 1) for d in dims), layout, storage)
-        accesses.append(Access(views.setdefault(view, len(views)), layout.motion, holder))
+        is_reread = operand in staged and any(d.size > 1 and not d.strides[operand] for d in dims)
+        number = views.setdefault(view, len(views))
+        accesses.append(Access(number, layout.motion, is_reread, holder))
     return Images(tuple(accesses), tuple(views), tuple(offsets), start)
 
 

@@ -83,7 +83,9 @@ class _Plan:
         if self.is_chained:
             tile_bytes = steps * teams.lanes * work.position_bytes
             most = max(_state_words(scan) for scan in (program, outward) if scan)
-            self.chain = chains.chain_for(self.grid, setting, tile_bytes, teams.cut.width, most)
+            self.chain = chains.chain_for(
+                self.grid, setting, tile_bytes, teams.cut.width, most, bool(program.order)
+            )
             self.grid = chains.bundled(self.grid, setting, tile_bytes)
             self._lead = setting.lead_kib * 1024 // tile_bytes
             self.schedule = "CHAINED"

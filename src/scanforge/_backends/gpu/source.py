@@ -11,8 +11,6 @@ from scanforge._backends.gpu.runtime import Kernel
 from scanforge._expr.graph import leaf
 from scanforge._expr.program import Element, Storage
 
-EXPERIMENT = {"PAUSE_NS": 100, "STORE_HINT": 1, "NO_WAIT": 0, "PF_STEP": 64}
-
 
 def assemble(
     templates: Sequence[str],
@@ -24,7 +22,6 @@ def assemble(
 ) -> Kernel:
     """`constants` are for the templates, and `call` is the kernel's body."""
     parts = [
-        *(f"#define {name} {value}" for name, value in EXPERIMENT.items()),
         *(f"constexpr int {name} = {value:d};" for name, value in constants.items()),
         *map(_template, ("platform", "basics", *templates)),
         *rendered,

@@ -34,10 +34,12 @@ class Setting(NamedTuple):
     longest_run: int = 98
     # The fewest members for a short row. One alone would meet others in the same bank.
     fewest: int = 4
-    # A span of tiles is to be this much to read, or less in a line of under `relayed_steps` tiles.
-    span_kib: int = 2400
-    relayed_steps: int = 32
-    # The totals that a member takes in a look-back, and the words that it reads at once.
+    # Each tile waits for its predecessor alone if one step of a line's strips is this much to read.
+    relay_kib: int = 2400
+    # Otherwise tiles form spans, which are to be this much. Keeping order makes long ones dearer.
+    span_kib: int = 5000
+    ordered_span_kib: int = 1400
+    # The most totals that a member takes for an ordered scan, and the words that it reads at once.
     most_looks: int = 16
     most_words: int = 12
     # How much is read between one tile of a strip and the next, if there are enough strips.
@@ -47,39 +49,37 @@ class Setting(NamedTuple):
 
 
 def setting_for(work: Work, is_row: bool, is_long: bool) -> Setting:
-    """A line `is_long` if the tile of the other setting does not hold it."""
+    """A line `is_long` if a tile of the setting for other lines does not hold it."""
     size, setting = work.itemsize, Setting()
+    # Half as many threads, with longer runs. In columns, each warp then has lines of its own.
+    fewer = {"threads": 128, "registers": 128}
     if work.state_bytes > 48:
         return setting._replace(tile_bytes=32_000, threads=64, registers=255, chunk=1)
     if work.kind == "round trip":
         # Each position of a run takes registers.
+        setting = setting._replace(chunk=4, bundle_kib=1 << 20)
         if not is_long:
-            run, registers = {2: (34, 80), 4: (17, 64)}.get(size, (9, 128))
-            return setting._replace(registers=registers, chunk=4, longest_run=run)
-        run = {2: 62, 4: 31}.get(size, 15)
-        return (
-            setting._replace(threads=128, registers=128, chunk=4, longest_run=run)
-            if size > 2 or is_row
-            else setting._replace(registers=80, chunk=4, longest_run=31)
-        )
+            run, registers = {2: (34, 64), 4: (17, 64)}.get(size, (9, 128))
+            return setting._replace(longest_run=run, registers=registers)
+        if size == 2 and not is_row:
+            return setting._replace(longest_run=31, registers=80)
+        return setting._replace(longest_run={2: 62, 4: 31}.get(size, 15), **fewer)
     if work.kind == "loop":
         # A run rounds as a plain loop does, which a short one keeps within a few ulp.
         setting = setting._replace(chunk=4 if size <= 4 else 2, longest_run=62 if size == 2 else 31)
     elif work.kind == "heavy":
-        setting = setting._replace(chunk=8 if work.state_bytes <= 24 and size <= 4 else 2, fewest=2)
-    is_plain_row = is_row and size <= 4 and work.kind != "heavy"
-    if size > 4 or (is_long and size == 4 and not is_plain_row):
-        setting = setting._replace(threads=128, registers=128)
+        is_cheap = work.state_bytes <= 24 and size <= 4
+        setting = setting._replace(chunk=8 if is_cheap else 2, fewest=2, ordered_span_kib=2400)
+    if size > 4 or (size == 4 and is_long and (work.kind == "heavy" or not is_row)):
+        return setting._replace(**fewer)
     return setting
 
 
 def registers_for(setting: Setting, threads: int) -> int:
     """A tile of many lanes has more threads than its setting, and must leave room for others."""
-    return (
-        min(setting.registers, 64 if threads > 256 else 96)
-        if threads > setting.threads > 64
-        else setting.registers
-    )
+    if threads <= max(setting.threads, 192):
+        return setting.registers
+    return min(setting.registers, 96 if threads <= 256 else 64)
 
 
 class MapSetting(NamedTuple):

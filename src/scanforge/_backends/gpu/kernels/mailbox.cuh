@@ -41,7 +41,7 @@ template <int SLOTS, int N> struct Request {
       bool is_missing = false;
 #pragma unroll
       for (int k = 0; k < SLOTS * N; k++) is_missing |= !words[k / N][k % N];
-      if (NO_WAIT || !warp_must_wait(is_missing)) return;
+      if (!warp_must_wait(is_missing)) return;
       if (!is_first) pause_waiting();
       // Many blocks may wait for one slot, so none is read again without need.
 #pragma unroll

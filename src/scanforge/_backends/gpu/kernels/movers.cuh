@@ -10,7 +10,7 @@ struct Loop {
 // After a read, `await_copies` must follow. A prefetch goes only as far as the L2 cache.
 enum Way { READ, WRITE, PREFETCH };
 
-template <class Item, Way WAY> struct Mover {
+template <class Item, Way WAY, bool REREAD> struct Mover {
   static constexpr bool OUT = WAY == WRITE;
   typedef typename Item::Part Part;
   static constexpr int PART = sizeof(Part);
@@ -25,7 +25,7 @@ template <class Item, Way WAY> struct Mover {
   DEVICE void piece(char* memory, int image) {
     if constexpr (OUT) store_once((Piece*)memory, *(Piece*)shared_at(image));
     else if constexpr (WAY == PREFETCH) prefetch(memory);
-    else copy_async<Piece>(image, memory);
+    else copy_async<Piece, REREAD>(image, memory);
   }
 
   // From the image of an input that is aligned otherwise than this output.
@@ -50,7 +50,7 @@ template <class Item, Way WAY> struct Mover {
   // Only what lies before the first whole piece and after the last goes part by part.
   DEVICE void flat(char* memory, int image, int bytes) {
     int head = least(-(int)(u64)memory & 15, bytes), tail = head + ((bytes - head) & -16);
-    constexpr int APART = WAY == PREFETCH ? PF_STEP : 16;
+    constexpr int APART = WAY == PREFETCH ? 64 : 16;
     int first = head + APART * threadIdx.x, step = APART * threads;
     if (OUT && (image + head) & 15) {
 #pragma unroll 1

@@ -60,7 +60,7 @@ DEVICE u64 load_coherent(const u64* at) {
 DEVICE void store_coherent(u64* at, u64 word) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" :: "l"(at), "l"(word) : "memory");
 }
-DEVICE void pause_waiting() { if (PAUSE_NS) __nanosleep(PAUSE_NS); }
+DEVICE void pause_waiting() { __nanosleep(100); }
 DEVICE bool any_in_warp(bool own) { return __any_sync(~0u, own); }
 // A warp waits as one. Threads that leave such a loop apart do not meet again, and then take turns.
 DEVICE bool warp_must_wait(bool own) { return any_in_warp(own); }
@@ -69,13 +69,7 @@ DEVICE void prefetch(const char* at) { asm volatile("prefetch.global.L2 [%0];" :
 
 // Data that is touched once should not push anything else out of the L2 cache.
 DEVICE Piece load_once(const Piece* at) { return bits_as<Piece>(__ldcs((const uint4*)at)); }
-DEVICE void store_once(Piece* at, Piece piece) {
-#if STORE_HINT
- __stcs((uint4*)at, bits_as<uint4>(piece));
-#else
- *at = piece;
-#endif
-}
+DEVICE void store_once(Piece* at, Piece piece) { __stcs((uint4*)at, bits_as<uint4>(piece)); }
 
 DEVICE float fused(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 DEVICE double fused(double a, double b, double c) { return __fma_rn(a, b, c); }
@@ -141,10 +135,11 @@ DEVICE bool any_in_warp(bool own) {
 
 #if __CUDA_ARCH__ >= 800
 
-// Starts a copy to shared memory, which `await_copies` ends.
-template <class T> DEVICE void copy_async(int to, const char* from) {
+// Starts a copy to shared memory, which `await_copies` ends. Only what is REREAD by other blocks is
+// worth a place in the L1 cache.
+template <class T, bool REREAD = true> DEVICE void copy_async(int to, const char* from) {
   u32 address = (u32)__cvta_generic_to_shared(shared_at(to));
-  if constexpr (sizeof(T) == 16)
+  if constexpr (!REREAD)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(address), "l"(from) : "memory");
   else if constexpr (sizeof(T) >= 4)
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(address), "l"(from), "n"(sizeof(T)) : "memory");
@@ -160,7 +155,7 @@ DEVICE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" 
 
 #else
 
-template <class T> DEVICE void copy_async(int to, const char* from) { *(T*)shared_at(to) = *(const T*)from; }
+template <class T, bool = true> DEVICE void copy_async(int to, const char* from) { *(T*)shared_at(to) = *(const T*)from; }
 DEVICE void await_copies() {}
 DEVICE u16 to_bfloat16(float x) { return round_to_bfloat16(x); }
 DEVICE float maximum(float a, float b) { return b > a || b != b ? b : a; }

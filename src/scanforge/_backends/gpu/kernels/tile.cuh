@@ -61,8 +61,9 @@ struct Place { int stack, axis, lane; };
 // A tile's elements form one stretch of memory, or several rows, or are taken one by one.
 enum Motion { FLAT, ROWS, SCATTERED };
 
-// Operand number WORD. An output may take over the image of the input `Holder`.
-template <class ItemType, int WORD, int VIEW, Motion MOTION, class Holder = void>
+// Operand number WORD. A broadcast one is REREAD by other tiles. An output may take over the image of
+// the input `Holder`.
+template <class ItemType, int WORD, int VIEW, Motion MOTION, bool REREAD, class Holder>
 struct Array {
   typedef ItemType Item;
 
@@ -102,7 +103,7 @@ struct Array {
 
   template <Way WAY, class Args> static DEVICE void move(const Args& args, const Tile& tile) {
     const View& view = args.views[VIEW];
-    Mover<Item, WAY> mover = {(int)args.grid.threads};
+    Mover<Item, WAY, REREAD> mover = {(int)args.grid.threads};
     char* first = memory(args, tile);
     int inner = tile.count(view.inner), middle = tile.count(view.middle);
     if constexpr (MOTION == FLAT) {
