@@ -2,10 +2,16 @@
 
 from scanforge import array_api, distributed, math
 from scanforge._api.accelerate import accelerate
-from scanforge._api.associative import associative_scan
 from scanforge._api.predicates import all_finite, isfinite, isinf, isnan
-from scanforge._api.recurrence import linear_recurrence
-from scanforge._api.scans import cummax, cummin, cumprod, cumsum, logcumsumexp
+from scanforge._api.scans import (
+    associative_scan,
+    cummax,
+    cummin,
+    cumprod,
+    cumsum,
+    linear_recurrence,
+    logcumsumexp,
+)
 from scanforge._api.spacing import nextafter, ulp_distance
 from scanforge._api.threads import get_num_threads, set_num_threads
 

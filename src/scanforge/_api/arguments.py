@@ -21,7 +21,7 @@ from scanforge._layout import Shape, broadcast_shapes
 class Home:
     """The library and device of a call: those of its first array, or else NumPy's."""
 
-    __slots__ = ("_labels", "_stand_ins", "device", "framework", "maskable", "name")
+    __slots__ = ("_labels", "_stand_ins", "device", "framework", "has_read", "maskable", "name")
 
     def __init__(self, arguments: Iterable[tuple[str, object]], stand_ins: Container[int] = ()):
         """`stand_ins` are the ids of arrays whose values mean nothing."""
@@ -32,6 +32,8 @@ class Home:
         self.framework: Framework = NUMPY
         self.device: Device = CPU
         self.name = ""
+        # Whether a check has looked at an array's values, which no cache may then skip.
+        self.has_read = False
         for name, value in arguments:
             framework = framework_of(value)
             if framework:
@@ -89,6 +91,7 @@ class Home:
 
     def can_read(self, array: Array, name: str) -> bool:
         """Whether its values are there to be checked, without waiting or computing."""
+        self.has_read = True
         return id(array) not in self._stand_ins and self.framework.is_on_host(array, name)
 
     def output(

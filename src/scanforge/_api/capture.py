@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
+from scanforge._api.cache import function_of
+from scanforge._api.call import Definition
 from scanforge._frameworks import paddle_static
 
 P = ParamSpec("P")
@@ -15,6 +17,15 @@ _SEQUENCES = (list, tuple)
 
 if sys.modules.get("torch"):  # an exported program needs the operators before any call
     import scanforge._api.torch_ops  # noqa: F401
+
+
+def public_scan(definition: Definition) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
+    """Makes a scan's public function from its signature, whose body is `return locals()`."""
+
+    def decorate(signature: Callable[P, Any]) -> Callable[P, Any]:
+        return capturable(functools.wraps(signature)(function_of(definition, signature)))
+
+    return decorate
 
 
 def capturable(function: Callable[P, R]) -> Callable[P, R]:

@@ -4,72 +4,48 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from scanforge._api.arguments import Home
 from scanforge._api.columns import TRAILING
-from scanforge._api.scan_options import Flags, Restrictions
 from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.discrete import SAME_OFFSETS, IdMarks, OfOffsets
-from scanforge._derivatives.rule import Unbatched
+from scanforge._derivatives.rule import Arrays, Calculus, Unbatched
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import Array, Scalar, Spec
+from scanforge._engine.scan_plan import ScanRequest
+from scanforge._frameworks import framework_of
 from scanforge._layout import Shape, broadcasts_to, padded, resized
 from scanforge._operators.elementwise import Cast
 
-if TYPE_CHECKING:
-    from scanforge._api.scan_call import Job
-
-
-def check_combination(restrictions: Restrictions, flags: Flags) -> None:
-    _, segments, offsets = restrictions
-    *_, include_initial, return_final = flags
-    if segments is not None and offsets is not None:
-        raise ValueError("segments and offsets both give the boundaries; pass only one")
-    if include_initial and not (segments is None and offsets is None):
-        raise ValueError(
-            f"include_initial cannot be used with {'offsets' if segments is None else 'segments'}; "
-            "use exclusive, with offsets and return_final for each segment's total"
-        )
-    if return_final and segments is not None:
-        raise ValueError(
-            "return_final cannot be used with segments, whose number is not known; "
-            "pass the boundaries as offsets instead"
-        )
-
 
 def checked_mask(home: Home, where: Any, shape: Shape, axis: int | None) -> Array:
-    """A bool array of the scan's rank, or None if nothing is skipped."""
+    """A bool array, or None if nothing is skipped."""
     if where is None or where is True:
         return None
-    array, spec = limit_array(home, where, "where", shape, axis)
+    array, spec = _limit_array(home, where, "where", shape, axis)
     if spec.dtype is not BOOL and spec.size:
         raise TypeError(f"where has dtype {spec.dtype}, but must be bool; pass `where != 0`")
-    mask = _aligned(home, array, spec, "where", shape, axis)
-    return mask if spec.size else None  # an empty list does not arrive as bools
+    _check_shape(spec.shape, "where", shape, axis)
+    return array if spec.size else None  # an empty list does not arrive as bools
 
 
-def check_missing(home: Home, where: Any, job: Job) -> None:
-    """That a checked `where` skips what pandas has as missing, unless it stays a NaN."""
-    cast = {
-        id(x) for x, dtype in zip(job.inputs, job.outputs, strict=False) if not dtype.is_inexact
-    }
+def check_missing(home: Home, mask: Array, inputs: Arrays, request: ScanRequest) -> None:
+    """That the mask skips what pandas has as missing, unless it stays a NaN."""
+    shape, axis = request.shape, request.axis
     for name, (values, missing) in home.maskable.items():
-        if id(values) in cast and values.dtype.kind == "f":
+        typed = zip(inputs, request.outputs, strict=False)
+        if values.dtype.kind == "f" and any(x is values and not t.is_inexact for x, t in typed):
             missing = np.isnan(values) if missing is None else missing | np.isnan(values)
         if missing is None or not missing.any():
             continue
-        if where is not None:
-            given, spec = limit_array(home, where, "where", job.shape, job.axis)
-            mask = _aligned(home, given, spec, "where", job.shape, job.axis)
-            missing = (
-                missing if job.axis is not None else np.broadcast_to(missing, job.shape).ravel()
-            )
-            if home.can_read(given, "where") and not (missing & mask.astype(bool)).any():
+        if mask is not None and home.can_read(mask, "where"):
+            missing = missing if axis is not None else np.broadcast_to(missing, shape).ravel()
+            if not (missing & aligned(home.framework.ops, mask, shape, axis)).any():
                 continue
         raise ValueError(
             f"{name} has missing values, which an integer or a bool cannot hold; skip them all "
@@ -77,7 +53,18 @@ def check_missing(home: Home, where: Any, job: Job) -> None:
         )
 
 
-def limit_array(
+def checked_ids(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array:
+    array, spec = _limit_array(home, segments, "segments", shape, axis)
+    if not spec.dtype.is_integer and spec.size:
+        raise TypeError(
+            f"segments has dtype {spec.dtype}, but must hold integer ids, and equal ids must be "
+            "adjacent; the cumsum of flags that mark each start gives such ids"
+        )
+    _check_shape(spec.shape, "segments", shape, axis)
+    return array
+
+
+def _limit_array(
     home: Home, limit: Any, name: str, shape: Shape, axis: int | None
 ) -> tuple[Array, Spec]:
     """`where` or `segments` as an array. A 1-D one lies along the axis."""
@@ -85,40 +72,40 @@ def limit_array(
     return home.array(limit, name, dims=(line,) if getattr(limit, "ndim", 1) == 1 else TRAILING)
 
 
-def checked_ids(home: Home, segments: Any, shape: Shape, axis: int | None) -> tuple[Array, Array]:
-    """As they were given, and with the scan's rank."""
-    array, spec = limit_array(home, segments, "segments", shape, axis)
-    if not spec.dtype.is_integer and spec.size:
-        raise TypeError(
-            f"segments has dtype {spec.dtype}, but must hold integer ids, and equal ids must be "
-            "adjacent; the cumsum of flags that mark each start gives such ids"
-        )
-    return array, _aligned(home, array, spec, "segments", shape, axis)
-
-
-def id_marks(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array:
-    """Marks of the scan's rank, or None if no line has room for a boundary."""
-    _, ids = checked_ids(home, segments, shape, axis)
-    if ids.shape[axis or 0] < 2 or 0 in shape:
-        return None
-    return home.framework.ops.apply(IdMarks(axis or 0), ids)[0]
-
-
-def _aligned(
-    home: Home, array: Array, spec: Spec, name: str, shape: Shape, axis: int | None
-) -> Array:
-    ops, own = home.framework.ops, spec.shape
+def _check_shape(own: Shape, name: str, shape: Shape, axis: int | None) -> None:
     line = (math.prod(shape),) if axis is None else (shape[axis],)
-    if len(own) <= 1 and broadcasts_to(own, line):
-        rank = 1 if axis is None else len(shape)
-        return ops.reshape(array, resized((1,) * rank, axis or 0, spec.size))
-    if len(own) == len(shape) and broadcasts_to(own, shape):
-        return ops.reshape(ops.broadcast(array, shape), line) if axis is None else array
+    if broadcasts_to(own, line) or (len(own) == len(shape) and broadcasts_to(own, shape)):
+        return
     advice = f"; add dimensions with {name}[..., None]" if 0 < len(own) < len(shape) else ""
     raise ValueError(
         f"{name} has shape {own}, but must be a scalar, have shape {line} to lie along the axis, "
         f"or have {len(shape)} dimensions and broadcast to {shape}{advice}"
     )
+
+
+def aligned(ops: Calculus, limit: Array, shape: Shape, axis: int | None) -> Array:
+    """A checked `where` or `segments`, with the scan's rank."""
+    if len(limit.shape) <= 1:
+        rank = 1 if axis is None else len(shape)
+        return ops.reshape(limit, resized((1,) * rank, axis or 0, math.prod(limit.shape)))
+    return ops.reshape(ops.broadcast(limit, shape), (math.prod(shape),)) if axis is None else limit
+
+
+def id_marks(ops: Calculus, ids: Array, shape: Shape, axis: int | None) -> Array:
+    """Marks of the scan's rank, or None if no line has room for a boundary."""
+    ids = aligned(ops, ids, shape, axis)
+    if ids.shape[axis or 0] < 2 or 0 in shape:
+        return None
+    return ops.apply(IdMarks(axis or 0), ids)[0]
+
+
+def on_host(offsets: Any) -> Any:
+    framework = framework_of(offsets)
+    if not framework:
+        return offsets
+    may_be_padded = not framework.is_on_host(offsets, "offsets")
+    values = framework.as_numpy(offsets)
+    return unpadded(values) if may_be_padded else values
 
 
 def unpadded(offsets: npt.NDArray[Any]) -> npt.NDArray[Any]:
@@ -152,9 +139,9 @@ class Offsets:
                 return home.framework.from_host(values.astype(np.int64), home.device, exact=True)
 
             (array,) = self._ops.apply(Unbatched(checked, SAME_OFFSETS), array)
-        self._offsets = array
+        self.array = array
         if not self._checked:
-            self._offsets = self._derive(marks.never_falling)
+            self.array = self._derive(marks.never_falling)
         # Of initial and final values.
         self.shape = resized(shape, axis, spec.size - 1)
 
@@ -192,7 +179,7 @@ class Offsets:
 
         What it needs of the caller's arrays is copied now, since `out` may overwrite them.
         """
-        ops, initial = self._ops, self._ops.array(initial, self._offsets)
+        ops, initial = self._ops, self._ops.array(initial, self.array)
         if ops.follows(initial):
             initial = ops.cast(initial, dtype)
         else:
@@ -212,7 +199,7 @@ class Offsets:
 
     def _derive(self, function: Callable[..., Array], **options: int) -> Array:
         rule = OfOffsets(function, self._length, tuple(options.items()))
-        return self._ops.apply(rule, self._offsets)[0]
+        return self._ops.apply(rule, self.array)[0]
 
     def _along_axis(self, line: Array) -> Array:
         return self._ops.reshape(line, resized((1,) * len(self._shape), self._axis, len(line)))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from scanforge._api.arguments import flag, integer
+from scanforge._api.arguments import integer
 from scanforge._dtypes import BY_NAME, DType, Kind
 from scanforge._frameworks.base import Framework
 from scanforge._layout import Shape
@@ -15,20 +15,6 @@ from scanforge._layout import Shape
 EVERY_KIND: Collection[Kind] = ("bool", "int", "uint", "float", "complex")
 REAL_KINDS: Collection[Kind] = ("bool", "int", "uint", "float")
 INEXACT_KINDS: Collection[Kind] = ("float", "complex")
-
-# reverse, exclusive, include_initial and return_final
-Flags = tuple[Any, Any, Any, Any]
-
-
-class Restrictions(NamedTuple):
-    where: Any
-    segments: Any
-    offsets: Any
-
-    @property
-    def members(self) -> tuple[tuple[str, Any], ...]:
-        """Those that must share the call's library and device."""
-        return ("where", self.where), ("segments", self.segments)
 
 
 def given_axis(axis: Any, dim: Any) -> int | None:
@@ -57,15 +43,26 @@ def require_axis(name: str, axis: int | None, shape: Shape) -> None:
         )
 
 
-def checked_flags(flags: Flags) -> Flags:
-    names = ("reverse", "exclusive", "include_initial", "return_final")
-    reverse, exclusive, include_initial, return_final = map(flag, flags, names)
+def check_combination(
+    exclusive: bool, include_initial: bool, return_final: bool, segments: Any, offsets: Any
+) -> None:
     if exclusive and include_initial:
         raise ValueError(
             "exclusive and include_initial cannot both be set; "
             "include_initial alone gives the exclusive scan and then the total"
         )
-    return reverse, exclusive, include_initial, return_final
+    if segments is not None and offsets is not None:
+        raise ValueError("segments and offsets both give the boundaries; pass only one")
+    if include_initial and not (segments is None and offsets is None):
+        raise ValueError(
+            f"include_initial cannot be used with {'offsets' if segments is None else 'segments'}; "
+            "use exclusive, with offsets and return_final for each segment's total"
+        )
+    if return_final and segments is not None:
+        raise ValueError(
+            "return_final cannot be used with segments, whose number is not known; "
+            "pass the boundaries as offsets instead"
+        )
 
 
 def named_type(function: str, framework: Framework, dtype: object) -> DType:

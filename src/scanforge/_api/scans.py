@@ -1,53 +1,17 @@
-"""The public scans of one array."""
+"""The signatures of the public scans. Each body names the arguments for `bind`."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any, SupportsIndex
 
-from scanforge._api.capture import capturable
-from scanforge._api.scan_options import EVERY_KIND, INEXACT_KINDS, REAL_KINDS
-from scanforge._api.unary_scan import ScanFunction, call_unary
-from scanforge._derivatives.extremes import ExtremeRule
-from scanforge._derivatives.logcumsumexp import LogSumExpRule
-from scanforge._derivatives.recurrence import RecurrenceRule
-from scanforge._derivatives.scan import SumRule
-from scanforge._dtypes import DType
-from scanforge._frameworks.base import Framework
-from scanforge._operators.cumprod import product
-from scanforge._operators.cumsum import Sum
-from scanforge._operators.extremes import Extreme
-from scanforge._operators.logcumsumexp import log_sum_exp
+from scanforge._api.capture import public_scan
+from scanforge._definitions.associative import ASSOCIATIVE_SCAN
+from scanforge._definitions.recurrence import LINEAR_RECURRENCE
+from scanforge._definitions.unary import CUMMAX, CUMMIN, CUMPROD, CUMSUM, LOGCUMSUMEXP
 
 
-def _widened(framework: Framework, dtype: DType) -> DType:
-    return framework.integer_sum_type(dtype)
-
-
-def _floating(framework: Framework, dtype: DType) -> DType:
-    return framework.default_float()
-
-
-def _extreme(name: str, highest: bool) -> ScanFunction:
-    return ScanFunction(
-        name,
-        lambda dtype: Extreme(dtype, highest),
-        ExtremeRule,
-        REAL_KINDS,
-        lambda _, own: own,
-        None,
-    )
-
-
-_CUMSUM = ScanFunction("cumsum", Sum, SumRule, EVERY_KIND, _widened, identity=0)
-_CUMPROD = ScanFunction("cumprod", product, RecurrenceRule, EVERY_KIND, _widened, identity=1)
-_LOGCUMSUMEXP = ScanFunction(
-    "logcumsumexp", log_sum_exp, LogSumExpRule, INEXACT_KINDS, _floating, identity=-math.inf
-)
-_CUMMAX, _CUMMIN = _extreme("cummax", highest=True), _extreme("cummin", highest=False)
-
-
-@capturable
+@public_scan(CUMSUM)
 def cumsum(
     x: Any,
     /,
@@ -92,11 +56,10 @@ def cumsum(
     Returns:
         An array of the library and device of `x`; with `return_final`, (values, final).
     """
-    flags = (reverse, exclusive, include_initial, return_final)
-    return call_unary(_CUMSUM, x, axis, dim, dtype, flags, initial, where, segments, offsets, out)
+    return locals()
 
 
-@capturable
+@public_scan(LOGCUMSUMEXP)
 def logcumsumexp(
     x: Any,
     /,
@@ -119,13 +82,10 @@ def logcumsumexp(
     A complex result's phase follows the largest term so far. Integers become the library's
     default float. The arguments are those of `cumsum`; the identity is -inf.
     """
-    flags = (reverse, exclusive, include_initial, return_final)
-    return call_unary(
-        _LOGCUMSUMEXP, x, axis, dim, dtype, flags, initial, where, segments, offsets, out
-    )
+    return locals()
 
 
-@capturable
+@public_scan(CUMPROD)
 def cumprod(
     x: Any,
     /,
@@ -147,11 +107,10 @@ def cumprod(
 
     Integers widen and wrap as in `cumsum`, whose arguments these are; the identity is 1.
     """
-    flags = (reverse, exclusive, include_initial, return_final)
-    return call_unary(_CUMPROD, x, axis, dim, dtype, flags, initial, where, segments, offsets, out)
+    return locals()
 
 
-@capturable
+@public_scan(CUMMAX)
 def cummax(
     x: Any,
     /,
@@ -176,13 +135,10 @@ def cummax(
     maximum, the later one on a tie, or -1 if no element is the maximum. The other arguments are
     those of `cumsum`; the identity is the type's lowest value.
     """
-    flags = (reverse, exclusive, include_initial, return_final)
-    return call_unary(
-        _CUMMAX, x, axis, dim, dtype, flags, initial, where, segments, offsets, out, return_indices
-    )
+    return locals()
 
 
-@capturable
+@public_scan(CUMMIN)
 def cummin(
     x: Any,
     /,
@@ -205,7 +161,79 @@ def cummin(
 
     The arguments are those of `cummax`; the identity is the type's highest value.
     """
-    flags = (reverse, exclusive, include_initial, return_final)
-    return call_unary(
-        _CUMMIN, x, axis, dim, dtype, flags, initial, where, segments, offsets, out, return_indices
-    )
+    return locals()
+
+
+@public_scan(LINEAR_RECURRENCE)
+def linear_recurrence(
+    a: Any,
+    b: Any,
+    /,
+    axis: SupportsIndex | None = None,
+    *,
+    log_a: bool = False,
+    dim: SupportsIndex | None = None,
+    dtype: Any = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    include_initial: bool = False,
+    initial: Any = None,
+    return_final: bool = False,
+    where: Any = None,
+    segments: Any = None,
+    offsets: Any = None,
+    out: Any = None,
+) -> Any:
+    """h[t] = a[t] * h[t-1] + b[t], real or complex; reversed, h[t+1] takes the place of h[t-1].
+
+    Args:
+        a: The gates. They broadcast against `b` without a copy, may be real while `b` is complex,
+            and are converted straight to the state type, whatever `dtype` is.
+        b: The terms.
+        axis: The axis of the broadcast shape to run along. Needed above one dimension.
+        log_a: Whether `a` holds the logarithms of the gates.
+
+    The other arguments are those of `cumsum`; without `initial` the state starts at 0.
+    """
+    return locals()
+
+
+@public_scan(ASSOCIATIVE_SCAN)
+def associative_scan(
+    combine: Callable[[Any, Any], Any],
+    xs: Any,
+    /,
+    axis: SupportsIndex | None = None,
+    *,
+    identity: Any,
+    assume_associative: bool = False,
+    dim: SupportsIndex | None = None,
+    dtype: Any = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    include_initial: bool = False,
+    initial: Any = None,
+    return_final: bool = False,
+    where: Any = None,
+    segments: Any = None,
+    offsets: Any = None,
+    out: Any = None,
+) -> Any:
+    """The scan of `xs` under `combine`, which is traced into the same kernels as the other scans.
+
+    It has no gradient.
+
+    Args:
+        combine: A function of (earlier, later), in scan order, written with Python's operators and
+            `scanforge.math`. If it is associative, each line is scanned in parallel; otherwise in
+            order, as by `itertools.accumulate`. It need not commute.
+        xs: An array, or a tuple of arrays that broadcast. Each keeps its type.
+        axis: The axis of the broadcast shape to run along. Needed above one dimension.
+        identity: The numbers that fill a result which has seen no element.
+        assume_associative: Scan in parallel without checking `combine`, for one that is associative
+            only on the data that it will get.
+
+    The other arguments are those of `cumsum`. If `xs` is a tuple, so are the arguments and the
+    result of `combine`, `identity`, `initial`, `dtype`, `out`, the values and the final value.
+    """
+    return locals()

@@ -11,14 +11,12 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_scalar, statically_known_true
 
 from scanforge._api import torch_ops
+from scanforge._api.call import DEFINITIONS, FLAGS, Definition
 from scanforge._dtypes import BY_NAME
 from scanforge._frameworks.torch_autograd import untraced
 from scanforge._tracing import sketch
 
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
-_UNARY_SCANS = ("cumsum", "logcumsumexp", "cumprod", "cummax", "cummin")
-_OWN_FLAG = {"cummax": "return_indices", "cummin": "return_indices", "linear_recurrence": "log_a"}
-_COMMON_FLAGS = torch_ops.FLAGS[:4]
 
 
 def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -81,10 +79,8 @@ def _fits(out: Any, values: torch.Tensor) -> bool:
 
 def _through_operator(name: str, args: Any, options: dict[str, Any]) -> Any:
     """A list of results, or None if no operator takes these arguments."""
-    if name in _UNARY_SCANS and 1 <= len(args) <= 2:
-        return _scan(name, None, args[0], args[1:], options)
-    if name == "linear_recurrence" and 2 <= len(args) <= 3:
-        return _scan(name, args[0], args[1], args[2:], options)
+    if name in DEFINITIONS:
+        return _scan(DEFINITIONS[name], args, options)
     if name in ("nextafter", "ulp_distance") and len(args) == 2 and _are_operands(args):
         steps = options.pop("steps", 1) if name == "nextafter" else 1
         if _is_integer(steps) and not options:
@@ -99,12 +95,16 @@ def _through_operator(name: str, args: Any, options: dict[str, Any]) -> Any:
     return None
 
 
-def _scan(name: str, a: Any, b: Any, axes: Any, options: dict[str, Any]) -> Any:
+def _scan(definition: Definition, args: Any, options: dict[str, Any]) -> Any:
+    count = len(definition.operands)
+    if definition.leading or count > 2 or not count <= len(args) <= count + 1:
+        return None
+    a, b, axes = args[0] if count == 2 else None, args[count - 1], args[count:]
     dtype, initial = _torch_dtype(options.pop("dtype", None)), options.pop("initial", None)
-    known = (*_COMMON_FLAGS, _OWN_FLAG.get(name))
+    known = (*FLAGS, *definition.flags)
     flags = [options.pop(flag, False) if flag in known else False for flag in torch_ops.FLAGS]
     if (
-        not _are_operands([b] if name in _UNARY_SCANS else [a, b])
+        not _are_operands(args[:count])
         or not (initial is None or _is_operand(initial))
         or not (dtype is None or isinstance(dtype, torch.dtype))
         or not all(isinstance(flag, bool) for flag in flags)
@@ -114,7 +114,7 @@ def _scan(name: str, a: Any, b: Any, axes: Any, options: dict[str, Any]) -> Any:
     if rest is None:
         return None
     tensors, numbers = zip(_split(a), _split(b), _split(initial), strict=True)
-    return torch_ops.scan(name, *tensors, *rest[:3], *numbers, rest[3], dtype, *flags)
+    return torch_ops.scan(definition.name, *tensors, *rest[:3], *numbers, rest[3], dtype, *flags)
 
 
 def _torch_dtype(dtype: Any) -> Any:
@@ -149,7 +149,7 @@ def _custom_scan(args: Any, given_options: dict[str, Any], out: Any) -> Any:
     combine, given = args[:2]
     mirrored = [options.pop(name, None) for name in ("identity", "initial", "dtype")]
     xs, identity, initial, dtypes, outs = (_members(x, given) for x in (given, *mirrored, out))
-    flags = [options.pop(flag, False) for flag in _COMMON_FLAGS]
+    flags = [options.pop(flag, False) for flag in FLAGS]
     assumed = options.pop("assume_associative", False)
     dtypes = [_torch_dtype(dtype) for dtype in dtypes] if dtypes else [None] * len(xs)
     if (

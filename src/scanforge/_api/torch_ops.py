@@ -18,6 +18,8 @@ from torch.autograd import forward_ad
 from torch.library import custom_op
 from torch.utils._python_dispatch import _disable_current_modes
 
+from scanforge._api.cache import function_of
+from scanforge._api.call import DEFINITIONS
 from scanforge._api.restrictions import unpadded
 from scanforge._frameworks.torch_autograd import is_inexact, skipping_scans
 from scanforge._tracing import sketch
@@ -34,6 +36,10 @@ _AUTOGRAD_KEYS = ("AutogradFunctionality", "ADInplaceOrView", "Conjugate", "Nega
 
 def _public(name: str) -> Any:
     return getattr(sys.modules["scanforge"], name).__wrapped__
+
+
+def _scan_function(name: str) -> Any:
+    return function_of(DEFINITIONS[name])
 
 
 def _either(tensor: Tensor | None, number: Any) -> Any:
@@ -99,7 +105,7 @@ class _Scan(NamedTuple):
 
     def call(self, operands: Sequence[Any], **options: Any) -> list[Tensor]:
         options |= {flag: True for flag in FLAGS if getattr(self, flag)}
-        results = _public(self.function)(*operands, self.axis, dtype=self.dtype, **options)
+        results = _scan_function(self.function)(*operands, self.axis, dtype=self.dtype, **options)
         return list(results) if isinstance(results, tuple) else [results]
 
     def run(self) -> list[Tensor]:
@@ -245,7 +251,7 @@ class _Custom(NamedTuple):
 
     def call(self, xs: Sequence[Tensor], **options: Any) -> list[Tensor]:
         """The values, then the final values."""
-        results = _public("associative_scan")(
+        results = _scan_function("associative_scan")(
             sketch.function_of(self.combine.removeprefix(sketch.ASSUMED)),
             tuple(xs),
             self.axis,

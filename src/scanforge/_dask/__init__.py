@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from scanforge._api.split_call import SCANS
+from scanforge._api.call import DEFINITIONS
 from scanforge._dask import ieee, scans
 from scanforge._dask.planning import as_configured, as_graphs
 
@@ -27,8 +27,8 @@ def lazily(
             "out cannot be used with Dask arrays, whose results are lazy; "
             "write the result with dask.array.store(result, target)"
         )
-    if name in SCANS:
-        return as_configured(scans.scan(name, given))
+    if name in DEFINITIONS:
+        return as_configured(scans.scan(DEFINITIONS[name], given))
     if name == "all_finite":
         return ieee.all_finite(given["arrays"])
     return as_configured(ieee.elementwise(name, given))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from dask.array import core, creation
 
 from scanforge._api import split_segments
 from scanforge._api.arguments import Home
-from scanforge._api.split_call import SplitCall, checked_call
+from scanforge._api.call import Definition, Given, bind
 from scanforge._dask import arrays
 from scanforge._dask.arrays import Chunks, Lazy, is_lazy
 from scanforge._dask.graph import Operands, ScanGraph
@@ -19,30 +18,21 @@ from scanforge._engine.arrays import Array, Scalar
 from scanforge._frameworks import NUMPY
 from scanforge._layout import Shape, padded
 
-_ARRAY_PARAMETERS = ("x", "a", "b", "xs", "initial", "where", "segments")
 
-
-def scan(name: str, given: Mapping[str, Any]) -> Any:
-    stand_ins = _StandIns()
+def scan(definition: Definition, given: Given) -> Any:
+    stand_ins = _StandIns((*definition.operands, "initial", "where", "segments"))
     mirrors_xs = ("xs", "initial") if isinstance(given.get("xs"), tuple) else ()
-    call = checked_call(
-        name,
-        {key: stand_ins.swap(x, key, key in mirrors_xs) for key, x in given.items()},
-        stand_ins=stand_ins,
-    )
-    job = call.job
-    request = job.request(call.flags)
-    if job.axis is None:
-        request = request._replace(shape=(math.prod(job.shape),), axis=0)
+    swapped = {key: stand_ins.swap(x, key, key in mirrors_xs) for key, x in given.items()}
+    call = bind(definition, swapped, lambda _, length: length, stand_ins)
+    request, own = call.flattened, call.request
     axis = request.axis or 0
 
-    inputs = [_flattened(stand_ins.restore(x), job.shape, job.axis) for x in job.inputs]
-    mask, ids = (_spread(stand_ins.restore(x), call) for x in (call.mask, call.ids))
+    inputs = [_flattened(stand_ins.restore(x), own.shape, own.axis) for x in call.inputs]
+    mask, ids = (_spread(stand_ins.restore(x), own.shape, own.axis) for x in (call.mask, call.ids))
     if ids is not None and (ids.shape[axis] < 2 or 0 in request.shape):
         ids = None
     chunks = arrays.common_chunks([*inputs, mask, ids], request.shape)
     starts = [stand_ins.restore(start) for start in call.starts]
-    starts = starts or job.default_initial(request, masked=mask is not None)
 
     def chunked(x: Any) -> Any:
         return x if x is None or isinstance(x, Scalar) else arrays.chunked(x, chunks)
@@ -52,16 +42,18 @@ def scan(name: str, given: Mapping[str, Any]) -> Any:
         [_chunked_start(start, chunks, axis, call.offsets is not None) for start in starts],
         chunked(mask),
         chunked(ids),
-        call.offsets,
+        call.offsets.array if call.offsets else None,
     )
-    graph = ScanGraph(name, request, job.identities(), operands, chunks)
+    graph = ScanGraph(definition.name, request, call.identities, operands, chunks)
     return call.result(*graph.results(call.home))
 
 
 class _StandIns:
     """Swaps Dask arrays for ones of their shape and their chunks' type that take no memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, parameters: Container[str]):
+        """`parameters` are those that take arrays."""
+        self._parameters = parameters
         self._originals: dict[int, tuple[Array, Any]] = {}
 
     def __contains__(self, identity: object) -> bool:
@@ -71,7 +63,7 @@ class _StandIns:
         if has_members and isinstance(value, tuple | list):
             members = (self.swap(x, f"{name}[{index}]") for index, x in enumerate(value))
             return getattr(value, "_make", tuple)(members)
-        if name.partition("[")[0] not in _ARRAY_PARAMETERS:
+        if name.partition("[")[0] not in self._parameters:
             if is_lazy(value):
                 raise TypeError(
                     f"{name} is a Dask array, but its values are needed to build the graph; "
@@ -108,11 +100,10 @@ def _flattened(x: Any, shape: Shape, axis: int | None) -> Any:
     return core.broadcast_to(x, shape).reshape(-1)
 
 
-def _spread(limit: Any, call: SplitCall) -> Any:
+def _spread(limit: Any, shape: Shape, axis: int | None) -> Any:
     """`where` or `segments`, with the rank of the scan."""
     if limit is None:
         return None
-    shape, axis = call.job.shape, call.job.axis
     if axis is not None:
         return split_segments.aligned(limit, len(shape), axis)
     return _flattened(limit, shape, axis) if limit.ndim > 1 else split_segments.aligned(limit, 1, 0)

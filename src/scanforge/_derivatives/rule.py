@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -146,6 +147,10 @@ class Calculus(ABC):
         if self.follows(*inputs):
             return rule.spelled_out(self, inputs)
         return rule.run(self.library, inputs)
+
+    def prepared(self, rule: Rule, inputs: Arrays) -> Callable[..., Arrays]:
+        """The quickest way to `apply` a rule again, to inputs that have the keys of these."""
+        return functools.partial(self.apply, rule)
 
     def compiled(self, function: Callable[..., Array]) -> Callable[..., Array]:
         """A function of arrays, in the form that is quickest to call again."""

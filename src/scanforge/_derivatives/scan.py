@@ -42,9 +42,12 @@ class ScanRule(Rule):
     needed_inputs = slice(None)
 
     @classmethod
+    def of(cls, ops: Calculus, request: ScanRequest, inputs: Arrays) -> ScanRule:
+        return cls(request, tuple(tuple(x.shape) if ops.records(x) else None for x in inputs[:-2]))
+
+    @classmethod
     def apply(cls, ops: Calculus, request: ScanRequest, *inputs: Array) -> Arrays:
-        shapes = tuple(tuple(x.shape) if ops.records(x) else None for x in inputs[:-2])
-        return ops.apply(cls(request, shapes), *inputs)
+        return ops.apply(cls.of(ops, request, inputs), *inputs)
 
     @abstractmethod
     def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,8 @@ import torch
 
 from scanforge._api import scan_options, split_segments
 from scanforge._api.arguments import Home, type_name
-from scanforge._api.scan_call import Job, _checked_outs, _with_axis
-from scanforge._api.split_call import SplitCall, checked_call
+from scanforge._api.call import DEFINITIONS, Call, Definition, Given, bind
+from scanforge._definitions.unary import CUMSUM
 from scanforge._derivatives.rule import Arrays
 from scanforge._distributed.agreement import Agreement, assert_same
 from scanforge._distributed.autograd import Known, ShardedCalculus, block_of, rebuilding_operator
@@ -26,28 +26,23 @@ from scanforge._frameworks.torch_tensors import TORCH
 from scanforge._layout import resized, without_item
 from scanforge._operators.extremes import IndexedExtreme
 
-_DEFAULTS = {
-    **dict.fromkeys(("dim", "initial", "where", "segments", "offsets", "out")),
-    **dict.fromkeys(("reverse", "exclusive", "include_initial"), False),
-}
 # Unlike any fingerprint, which has 32 bits.
 _HAS_OFFSETS = 1 << 32
 
 
-def scan(name: str, given: Mapping[str, Any]) -> Any:
-    """`given` holds every parameter of the public function."""
+def scan(name: str, given: Given) -> Any:
     if (
         torch.compiler.is_dynamo_compiling()
         or torch._C._dynamo.eval_frame.get_eval_frame_callback()
     ):
         disable: Any = torch.compiler.disable
-        return disable(_scan)(name, given)
-    return _scan(name, given)
+        return disable(_scan)(DEFINITIONS[name], given)
+    return _scan(DEFINITIONS[name], given)
 
 
-def _scan(name: str, given: Mapping[str, Any]) -> Any:
+def _scan(definition: Definition, given: Given) -> Any:
     ranks, lengths = Ranks(given["group"]), []
-    agreement = Agreement(ranks, _checked_shard(name, given).is_cpu)
+    agreement = Agreement(ranks, _checked_shard(definition, given).is_cpu)
 
     def whole_length(home: Home, own: int) -> int:
         agreement.compare(_HAS_OFFSETS)
@@ -56,20 +51,20 @@ def _scan(name: str, given: Mapping[str, Any]) -> Any:
         return sum(lengths)
 
     with agreement:
-        call = _Call(checked_call(name, given, whole_length), ranks, lengths)
+        call = _Shard(bind(definition, given, whole_length), given, ranks, lengths)
         agreement.compare(call.fingerprint())
     return call.run(given["group"])
 
 
-def _checked_shard(name: str, given: Mapping[str, Any]) -> torch.Tensor:
-    operands = {key: given[key] for key in ("x", "a", "b", "xs") if key in given}
+def _checked_shard(definition: Definition, given: Given) -> torch.Tensor:
+    operands = {key: given[key] for key in definition.operands}
     arrays = [x for one in operands.values() for x in (one if isinstance(one, tuple) else [one])]
     tensors = [x for x in arrays if isinstance(x, torch.Tensor)]
     if not any(x.ndim for x in tensors):
         found = " and ".join(f"{key} is a {type_name(x)}" for key, x in operands.items())
         raise TypeError(
-            f"{found}, but distributed.{name} needs this rank's shard as a PyTorch tensor "
-            "of at least one dimension"
+            f"{found}, but distributed.{definition.name} needs this rank's shard as a PyTorch "
+            "tensor of at least one dimension"
         )
     if scan_options.given_axis(given["axis"], given["dim"]) is None:
         raise ValueError("axis is None; pass the axis along which the sequence is split")
@@ -78,8 +73,8 @@ def _checked_shard(name: str, given: Mapping[str, Any]) -> torch.Tensor:
     return tensors[0]
 
 
-def _check_associative(job: Job) -> None:
-    if job.operator.sequential:
+def _check_associative(call: Call) -> None:
+    if call.request.operator.sequential:
         raise ValueError(
             "combine is not associative, so ranks cannot scan their shards at once; pass "
             "assume_associative=True if it is associative on your data, or call "
@@ -88,48 +83,49 @@ def _check_associative(job: Job) -> None:
         )
 
 
-class _Call:
-    def __init__(self, call: SplitCall, ranks: Ranks, lengths: Sequence[int]):
+class _Shard:
+    """This rank's part of a call."""
+
+    def __init__(self, call: Call, given: Given, ranks: Ranks, lengths: Sequence[int]):
         """`lengths` are those of all shards, and known only with offsets."""
         self._call, self._home, self._ranks = call, call.home, ranks
-        _check_associative(call.job)
-        self._job = job = _with_wide_indices(call.job)
-        request = job.request(call.flags)
+        _check_associative(call)
+        _widen_indices(call)
+        request = call.request
         self._axis = axis = request.axis or 0
         self._grows = request.include_initial and not ranks.place(request.reverse)
         own = request._replace(include_initial=self._grows)
-        self._outs = _checked_outs(call.home, job, own, call.outs, call.starts)
+        self._outs = call.checked_outs(given, own)
         self._request = request._replace(include_initial=False)
 
-        rank = len(job.shape)
+        rank = len(request.shape)
         self._mask = None if call.mask is None else split_segments.aligned(call.mask, rank, axis)
         self._ids = self._marks = self._stretch = None
         self._collect: Callable[[Arrays], Arrays] = list
         starts = call.starts
         if call.offsets is not None:
-            stretches = split_segments.stretches(call.offsets, lengths, request.reverse)
+            stretches = split_segments.stretches(call.offsets.array, lengths, request.reverse)
             self._stretch = stretches[ranks.rank]
             self._marks, starts, self._collect = self._stretch.place(
-                call.home, self._request, starts, job.identities()
+                call.home, self._request, starts, call.identities
             )
         elif call.ids is not None:
             ids = split_segments.aligned(call.ids, rank, axis)
-            self._ids = ids.expand(resized(tuple(ids.shape), axis, job.shape[axis]))
+            self._ids = ids.expand(resized(tuple(ids.shape), axis, request.shape[axis]))
             self._marks = split_segments.open_marks(call.home, self._ids, axis)
-            starts = [_with_axis(call.home, start, rank, axis) for start in starts]
-        starts = starts or job.default_initial(request, masked=call.mask is not None)
-        self._records = TORCH.ops.records(*job.inputs, *starts) and job.outputs[0].is_inexact
-        self._inputs, self._starts = (list(map(self._conjugable, x)) for x in (job.inputs, starts))
+            starts = call.starts_with_axis()
+        self._records = call.records
+        self._inputs, self._starts = (list(map(self._conjugable, x)) for x in (call.inputs, starts))
         self._relay = Relay(ranks, request.reverse, bool(request.finals))
 
     def run(self, group: Any) -> Any:
-        job, request = self._job, self._request
+        rule, request = self._call.definition.rule, self._request
         known, length = self._exchange()
-        if isinstance(job.operator, IndexedExtreme) and job.operator.mirrored:
+        if isinstance(request.operator, IndexedExtreme) and request.operator.mirrored:
             self._inputs[-1] = length - 1
         operands = (*self._inputs, *(self._starts or [None]), self._mask, self._marks)
-        results = job.rule.apply(ShardedCalculus(self._relay, known), request, *operands)
-        values, finals = list(results[: len(job.outputs)]), results[len(job.outputs) :]
+        results = rule.apply(ShardedCalculus(self._relay, known), request, *operands)
+        values, finals = list(results[: len(request.outputs)]), results[len(request.outputs) :]
         if self._grows:
             order = slice(None, None, -1 if request.reverse else 1)
             pairs = zip(self._first_slots(), values, strict=True)
@@ -179,15 +175,16 @@ class _Call:
         request, call = self._request, self._call
         shapes = [request.shape] + ([] if self._ids is None else [tuple(self._ids.shape)])
         lines = [without_item(shape, self._axis) for shape in shapes]
-        described = repr((request.operator, self._axis, call.flags, lines, self._records))
-        offsets = b"" if call.offsets is None else call.offsets.tobytes()
+        flags = request.reverse, request.exclusive, call.request.include_initial, request.finals
+        described = repr((request.operator, self._axis, flags, lines, self._records))
+        offsets = b"" if call.offsets is None else call.offsets.array.tobytes()
         return zlib.crc32(described.encode() + offsets)
 
     def _conjugable(self, x: Array | Scalar) -> Array | Scalar:
         is_complex = isinstance(x, Scalar) and x.dtype.kind == "complex"
         if not (is_complex and self._records):
             return x
-        like = next(x for x in self._job.inputs if not isinstance(x, Scalar))
+        like = next(x for x in self._call.inputs if not isinstance(x, Scalar))
         return TORCH.ops.array(x, like)
 
     def _first_slots(self) -> Arrays:
@@ -196,12 +193,12 @@ class _Call:
         request = self._request._replace(shape=shape, include_initial=True, finals=())
         inputs = [x if isinstance(x, Scalar) else x.new_zeros(shape) for x in self._inputs]
         starts = self._starts or [None]
-        return self._job.rule.apply(TORCH.ops, request, *inputs, *starts, None, None)
+        return self._call.definition.rule.apply(TORCH.ops, request, *inputs, *starts, None, None)
 
     def _shared(self, own: Array, group: Any) -> Array:
         """Every segment's final value, from those that end on this rank."""
         assert self._stretch and self._call.offsets is not None
-        finished, count = self._stretch.finished, len(self._call.offsets) - 1
+        finished, count = self._stretch.finished, len(self._call.offsets.array) - 1
         # Only -0 leaves every float as it is in a sum.
         before, after = (
             own.new_zeros(resized(tuple(own.shape), self._axis, size))
@@ -210,17 +207,16 @@ class _Call:
         if own.is_floating_point() or own.is_complex():
             before, after = -before, -after
         x = torch.cat([before, own, after], self._axis)[None]
-        options = {"x": x, "axis": 0, "group": group, "dtype": x.dtype, "return_final": True}
-        return _scan("cumsum", _DEFAULTS | options)[1].to(own.dtype)
+        given = CUMSUM.named(x, 0, group=group, dtype=x.dtype, return_final=True)
+        return _scan(CUMSUM, given)[1].to(own.dtype)
 
 
-def _with_wide_indices(job: Job) -> Job:
+def _widen_indices(call: Call) -> None:
     """No rank knows yet how long a whole line is."""
-    if not isinstance(job.operator, IndexedExtreme):
-        return job
-    last_index = [Scalar(INT64, (0,))] * job.operator.mirrored
-    operator = replace(job.operator, index_type=INT64)
-    return job._replace(operator=operator, inputs=(job.inputs[0], *last_index))
+    operator = call.request.operator
+    if isinstance(operator, IndexedExtreme):
+        call.request = call.request._replace(operator=replace(operator, index_type=INT64))
+        call.inputs = (call.inputs[0], *[Scalar(INT64, (0,))] * operator.mirrored)
 
 
 def _numbers(home: Home, *numbers: int) -> Array:

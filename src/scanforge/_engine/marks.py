@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from scanforge._dtypes import INT64, UINT8
-from scanforge._engine import devices, elementwise, scan
+from scanforge._engine import devices, elementwise, replay, scan
 from scanforge._engine.arrays import Array, Scalar, Spec, source_of
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
@@ -18,11 +18,15 @@ from scanforge._operators.marks import HIGHEST, LOWEST, IdChanges, OffsetMarks, 
 
 def from_ids(ids: Array, spec: Spec, axis: int) -> Array:
     """An array of the shape of `ids`, whose axis must have at least two elements."""
-    return _id_marker(spec, axis)(ids)
+    allocate, run = _id_marker(spec, axis)
+    marks = allocate()
+    run(addresses := (spec.library.address(ids), spec.library.address(marks)))
+    replay.note(run, addresses, (), (allocate,), (marks,))
+    return marks
 
 
 @devices.plan_cache
-def _id_marker(ids: Spec, axis: int) -> Callable[[Array], Array]:
+def _id_marker(ids: Spec, axis: int) -> tuple[Callable[[], Array], devices.Runner]:
     library, length, step = ids.library, ids.shape[axis], ids.strides[axis]
     order = memory_order(ids.shape, ids.strides)
     allocate = library.allocator(ids.shape, order, UINT8, ids.device)
@@ -37,14 +41,7 @@ def _id_marker(ids: Spec, axis: int) -> Callable[[Array], Array]:
     if is_dense and ids.size:
         lines, backend = ids.size // (length * mark_step), devices.backend_for(ids.device)
         if launch := backend.stencil(changes(Source(Encoding(UINT8))), lines, length, mark_step):
-            run = devices.runner(launch, library, ids.device)
-
-            def mark_at_once(array: Array) -> Array:
-                marks = allocate()
-                run((library.address(array), library.address(marks)))
-                return marks
-
-            return mark_at_once
+            return allocate, devices.runner(launch, library, ids.device)
 
     program = changes(source_of(UINT8))
     edge = elementwise.map_runner(program, ids, resized(ids.shape, axis, 1), strides, order)
@@ -56,16 +53,14 @@ def _id_marker(ids: Spec, axis: int) -> Callable[[Array], Array]:
         shape = resized(ids.shape, axis, length - 2)
         inner = elementwise.map_runner(program, ids, shape, strides, order)
 
-    def mark(array: Array) -> Array:
-        marks = allocate()
-        first, target = library.address(array), library.address(marks)
+    def mark(addresses: Sequence[int]) -> None:
+        first, target = addresses
         last = first + (length - 1) * step
         inner((first, first + step, first + 2 * step, target + mark_step, 0))
         edge((first, first, first + step, target, LOWEST))
         edge((last - step, last, last, target + (length - 1) * mark_step, HIGHEST))
-        return marks
 
-    return mark
+    return allocate, mark
 
 
 def never_falling(offsets: Array, spec: Spec, length: int) -> Array:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from scanforge._dtypes import DType
-from scanforge._engine import elementwise
+from scanforge._engine import elementwise, replay
 from scanforge._engine.arrays import Argument, Array, Spec, words_of
 from scanforge._engine.overlap import would_clobber
 from scanforge._engine.scan_plan import ScanPlan, ScanRequest, plan_round_trip, plan_scan
@@ -31,27 +31,6 @@ def restricted(
 def scan(request: ScanRequest, inputs: Arguments, initial: Arguments = ()) -> list[Array]:
     """New arrays: the outputs, then the finals."""
     return _run(plan_scan(request, _kinds(inputs), _kinds(initial), ()), inputs, initial, ())
-
-
-def scanner(
-    request: ScanRequest, inputs: tuple[Spec, ...], initial: Arguments
-) -> Callable[..., Array]:
-    """The quickest way to repeat a scan of one or two arrays that has one result."""
-    plan = plan_scan(request, inputs, _kinds(initial), ())
-    (allocate,), run = plan.outputs, plan.run
-    address, (_, scalars) = plan.library.address, words_of(initial)
-
-    def scan_one(array: Array) -> Array:
-        output = allocate()
-        run((address(array), address(output), *scalars))
-        return output
-
-    def scan_two(first: Array, second: Array) -> Array:
-        output = allocate()
-        run((address(first), address(second), address(output), *scalars))
-        return output
-
-    return scan_one if len(inputs) == 1 else scan_two
 
 
 def scan_into(
@@ -98,10 +77,13 @@ def _kinds(arguments: Arguments) -> tuple[Spec | DType, ...]:
 def _run(
     plan: ScanPlan, inputs: Arguments, initial: Arguments, outs: Sequence[Array]
 ) -> list[Array]:
-    outputs = [*outs, *[new() for new in plan.outputs[len(outs) :]]]
-    finals = [new() for new in plan.finals]
+    allocators = plan.outputs[len(outs) :] + plan.finals
+    made = [new() for new in allocators]
+    results, count = [*outs, *made], len(plan.outputs)
     (read, scalars), (starts, start_scalars) = words_of(inputs), words_of(initial)
-    written = list(map(plan.library.address, outputs))
-    middle = starts + written if plan.segmented else written + starts
-    plan.run([*read, *middle, *map(plan.library.address, finals), *scalars, *start_scalars])
-    return outputs + finals
+    written = list(map(plan.library.address, results))
+    middle = starts + written[:count] if plan.segmented else written[:count] + starts
+    addresses, scalars = read + middle + written[count:], scalars + start_scalars
+    plan.run(addresses + scalars)
+    replay.note(plan.run, addresses, scalars, allocators, made)
+    return results

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy.typing as npt
@@ -15,6 +15,13 @@ from scanforge._engine.arrays import CPU, Array, Device, Library, Spans, Spec
 
 class Framework(Library):
     ops: Calculus
+
+    def key(self, array: Array) -> Hashable:
+        """All that a call's checks and launches depend on. None if the call cannot be cached."""
+        try:
+            return self.describe(array, "array"), self.ops.records(array)
+        except TypeError:  # `bind` knows the argument's name
+            return None
 
     @abstractmethod
     def to_dtype(self, dtype: object) -> DType | None:

@@ -62,6 +62,13 @@ class Jax(Framework):
             raise TypeError(f"{name} {spec}")
         return spec
 
+    def key(self, array: Array) -> Spec | None:
+        """A compiled function serves for derivatives too."""
+        try:
+            return self.describe(array, "array")
+        except TypeError:
+            return None
+
     def address(self, *_: object, **__: object) -> NoReturn:
         raise AssertionError("kernels reach JAX's arrays only through `Calculus.apply`")
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from torch.autograd import forward_ad
 from scanforge._derivatives.rule import Arrays, Calculus, Rule
 from scanforge._derivatives.scan import ScanRule
 from scanforge._dtypes import DType
+from scanforge._engine import replay
 from scanforge._engine.arrays import Array
 from scanforge._layout import Shape, resized
 
@@ -47,8 +50,13 @@ class TorchCalculus(Calculus):
             if not self.records(*inputs):
                 return rule.run(self.library, inputs)
             function = Scanforge
-        outputs: Arrays = function.apply(self, rule, *inputs)
+        outputs: Arrays = function.apply(_Step(self, rule, inputs), *inputs)
         return outputs
+
+    def prepared(self, rule: Rule, inputs: Arrays) -> Callable[..., Arrays]:
+        # The Python part of `Function.apply` is for transforms, whose tensors have no key.
+        native: Any = super(torch.autograd.Function, Scanforge)
+        return partial(native.apply, _RepeatedStep(self, rule, inputs))
 
     def reshape(self, array: Array, shape: Shape) -> Array:
         return array.reshape(shape)
@@ -90,17 +98,120 @@ def _moved(move: Callable[..., Array], *arrays: Array) -> Array:
     return move(*(array.view(signed) for array in arrays)).view(arrays[0].dtype)
 
 
+class _Step:
+    """What a rule's derivatives need to know of its inputs, but for the tensors."""
+
+    def __init__(self, ops: TorchCalculus, rule: Rule, inputs: Arrays):
+        self.ops, self.rule = ops, rule
+        self._types = [x.dtype if isinstance(x, torch.Tensor) else None for x in inputs]
+        self._scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
+        self._kept = [i for i in range(len(inputs))[rule.needed_inputs] if self._types[i]]
+
+    def forward(self, ctx: Any, inputs: Arrays) -> tuple[Array, ...]:
+        if _skips_scans.get() and isinstance(self.rule, ScanRule):
+            outputs = _blank_results(self.ops, self.rule, inputs)
+        else:
+            outputs = self._run(inputs)
+        self.remember(ctx, inputs, outputs)
+        return outputs
+
+    def remember(self, ctx: Any, inputs: Arrays, outputs: Arrays) -> None:
+        ctx.step, ctx.output_models = self, [(y.shape, y.dtype, y.device) for y in outputs]
+        ctx.set_materialize_grads(False)
+        kept = [inputs[i] for i in self._kept] + [*outputs] * self.rule.needs_outputs
+        ctx.save_for_backward(*kept)
+        ctx.save_for_forward(*kept)
+
+    def pull(self, ctx: Any, saved: Arrays, cotangents: Arrays) -> tuple[Array, ...]:
+        if all(g is None for g in cotangents):
+            return (None,) * len(ctx.needs_input_grad)
+        # PyTorch wants the conjugate transpose: the plain one, at the conjugate point.
+        point = self._operands([x.conj() for x in saved], len(cotangents))
+        gradients = self.rule.vjp(self.ops, *point, _with_memory(cotangents))
+        wanted = zip(gradients, self._types, ctx.needs_input_grad[1:], strict=True)
+        return None, *(
+            _cast(g, t) if t and need and g is not None else None for g, t, need in wanted
+        )
+
+    def push(self, ctx: Any, saved: Arrays, tangents: Arrays) -> tuple[Array, ...]:
+        models = ctx.output_models
+        if not any(is_inexact(dtype) for _, dtype, _ in models):
+            return (None,) * len(models)
+        point = self._operands(saved, len(models))
+        results = self.rule.jvp(self.ops, *point, _with_memory(tangents))
+        return tuple(
+            None
+            if not is_inexact(dtype)
+            else torch.zeros(shape, dtype=dtype, device=device)
+            if dy is None
+            else _own(dy, dtype, tangents).reshape(shape)
+            for dy, (shape, dtype, device) in zip(results, models, strict=True)
+        )
+
+    def _run(self, inputs: Arrays) -> tuple[Array, ...]:
+        return tuple(self.rule.run(self.ops.library, inputs))
+
+    def _operands(self, saved: Arrays, outputs: int) -> tuple[Arrays, Arrays]:
+        inputs = list(self._scalars)
+        for index, tensor in zip(self._kept, saved, strict=False):
+            inputs[index] = tensor
+        return inputs, saved[len(self._kept) :] or [None] * outputs
+
+
+class _RepeatedStep(_Step):
+    """Serves all calls that have one key, and replays the launches of both their passes.
+
+    Forward mode has no key, so it never comes here.
+    """
+
+    def __init__(self, ops: TorchCalculus, rule: Rule, inputs: Arrays):
+        super().__init__(ops, rule, inputs)
+        assert not rule.needs_outputs
+        self._forward = replay.Entry()
+        self._library: Any = ops.library
+
+    def forward(self, ctx: Any, inputs: Arrays) -> tuple[Array, ...]:
+        if _skips_scans.get():
+            return _Step.forward(self, ctx, inputs)
+        entry, tensors = self._forward, [*itertools.compress(inputs, self._types)]
+        ctx.step, ctx.materialize_grads = self, False
+        if self._kept:
+            ctx.save_for_backward(*map(inputs.__getitem__, self._kept))
+        outputs: tuple[Array, ...]
+        if entry.replay:
+            outputs = entry.replay(tensors)
+        else:
+            outputs = replay.first_run(entry, self._library, tensors, partial(self._run, inputs))
+        return outputs
+
+    def pull(self, ctx: Any, saved: Arrays, cotangents: Arrays) -> tuple[Array, ...]:
+        if torch.is_grad_enabled():  # this pass is to be differentiated too
+            return _Step.pull(self, ctx, saved, cotangents)
+        tensors: list[Array] = []
+        key: list[object] = []
+        for tensor in (*saved, *cotangents):
+            if tensor is None:
+                key.append(None)
+            elif (part := self._library.key(tensor)) and not tensor._is_zerotensor():
+                tensors.append(tensor)
+                key.append(part)
+            else:
+                return _Step.pull(self, ctx, saved, cotangents)
+        gradients: tuple[Array, ...]
+        if (entry := replay.entry(self, *key)).replay:
+            gradients = entry.replay(tensors)
+        else:
+            pull = partial(_Step.pull, self, ctx, saved, cotangents)
+            gradients = replay.first_run(entry, self._library, tensors, pull)
+        return gradients
+
+
 class Scanforge(torch.autograd.Function):
     """Runs a rule. Its name is what users see as a result's `grad_fn`."""
 
     @staticmethod
-    def forward(ctx: Any, ops: TorchCalculus, rule: Rule, *inputs: Array) -> tuple[Array, ...]:
-        if _skips_scans.get() and isinstance(rule, ScanRule):
-            outputs = _blank_results(ops, rule, inputs)
-        else:
-            outputs = tuple(rule.run(ops.library, inputs))
-        _remember(ctx, ops, rule, inputs, outputs)
-        return outputs
+    def forward(ctx: Any, step: _Step, *inputs: Array) -> tuple[Array, ...]:
+        return step.forward(ctx, inputs)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Array) -> tuple[Array, ...]:
@@ -108,33 +219,25 @@ class Scanforge(torch.autograd.Function):
         if torch.compiler.is_dynamo_compiling() or _frame_tracer():
             pulled: tuple[Array, ...] = untraced(Scanforge.backward, ctx, *cotangents)
             return pulled
-        if all(g is None for g in cotangents):
-            return (None,) * len(ctx.needs_input_grad)
-        # PyTorch wants the conjugate transpose: the plain one, at the conjugate point.
-        saved = [None if x is None else x.conj() for x in ctx.saved_tensors]
-        gradients = ctx.rule.vjp(ctx.ops, *_operands(ctx, saved), _with_memory(cotangents))
-        wanted = zip(gradients, ctx.input_types, ctx.needs_input_grad[2:], strict=True)
-        return (
-            None,
-            None,
-            *(_cast(g, t) if need and g is not None else None for g, t, need in wanted),
-        )
+        step: _Step = ctx.step
+        return step.pull(ctx, ctx.saved_tensors, cotangents)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Array) -> tuple[Array, ...]:
-        return _pushed(ctx, ctx.saved_tensors, tangents[2:])
+        step: _Step = ctx.step
+        return step.push(ctx, ctx.saved_tensors, tangents[1:])
 
 
 class ScanforgeTransformed(torch.autograd.Function):
     """The form that torch.func asks for. It takes several times as long to call."""
 
     @staticmethod
-    def forward(ops: TorchCalculus, rule: Rule, *inputs: Array) -> tuple[Array, ...]:
-        return tuple(rule.run(ops.library, _with_memory(inputs)))
+    def forward(step: _Step, *inputs: Array) -> tuple[Array, ...]:
+        return tuple(step.rule.run(step.ops.library, _with_memory(inputs)))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Arrays) -> None:
-        _remember(ctx, inputs[0], inputs[1], inputs[2:], output)
+        inputs[0].remember(ctx, inputs[1:], output)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Array) -> tuple[Array, ...]:
@@ -143,18 +246,19 @@ class ScanforgeTransformed(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Array) -> tuple[Array, ...]:
         # PyTorch turns forward mode off in here, which would make an outer jvp silently zero.
+        step: _Step = ctx.step
         with forward_ad._set_fwd_grad_enabled(True):
-            return _pushed(ctx, [_primal(x) for x in ctx.saved_tensors], tangents[2:])
+            return step.push(ctx, [_primal(x) for x in ctx.saved_tensors], tangents[1:])
 
     @staticmethod
     def vmap(
-        info: Any, in_dims: tuple[Any, ...], ops: TorchCalculus, rule: Rule, *inputs: Array
+        info: Any, in_dims: tuple[Any, ...], step: _Step, *inputs: Array
     ) -> tuple[tuple[Array, ...], int]:
         leading = [
             x if not isinstance(x, torch.Tensor) else x[None] if d is None else x.movedim(d, 0)
-            for x, d in zip(inputs, in_dims[2:], strict=True)
+            for x, d in zip(inputs, in_dims[1:], strict=True)
         ]
-        return tuple(rule.batch(ops, info.batch_size, leading)), 0
+        return tuple(step.rule.batch(step.ops, info.batch_size, leading)), 0
 
 
 @contextlib.contextmanager
@@ -185,39 +289,6 @@ def untraced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _primal(x: Array) -> Array:
     ad: Any = forward_ad
     return x if x is None or not is_inexact(x.dtype) else ad.unpack_dual(x).primal
-
-
-def _remember(ctx: Any, ops: TorchCalculus, rule: Rule, inputs: Arrays, outputs: Arrays) -> None:
-    ctx.set_materialize_grads(False)
-    ctx.ops, ctx.rule = ops, rule
-    ctx.input_types = [x.dtype if isinstance(x, torch.Tensor) else None for x in inputs]
-    ctx.output_models = [(y.shape, y.dtype, y.device) for y in outputs]
-    ctx.scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
-    kept: list[Array] = [None] * len(inputs)
-    needed = inputs[rule.needed_inputs]
-    kept[rule.needed_inputs] = [x if isinstance(x, torch.Tensor) else None for x in needed]
-    kept += [y if rule.needs_outputs else None for y in outputs]
-    ctx.save_for_backward(*kept)
-    ctx.save_for_forward(*kept)
-
-
-def _pushed(ctx: Any, saved: Arrays, tangents: Arrays) -> tuple[Array, ...]:
-    if not any(is_inexact(dtype) for _, dtype, _ in ctx.output_models):
-        return (None,) * len(ctx.output_models)
-    results = ctx.rule.jvp(ctx.ops, *_operands(ctx, saved), _with_memory(tangents))
-    return tuple(
-        None
-        if not is_inexact(dtype)
-        else torch.zeros(shape, dtype=dtype, device=device)
-        if dy is None
-        else _own(dy, dtype, tangents).reshape(shape)
-        for dy, (shape, dtype, device) in zip(results, ctx.output_models, strict=True)
-    )
-
-
-def _operands(ctx: Any, saved: Arrays) -> tuple[Arrays, Arrays]:
-    inputs = [s if x is None else x for s, x in zip(ctx.scalars, saved, strict=False)]
-    return inputs, saved[len(inputs) :]
 
 
 def _with_memory(derivatives: Arrays) -> Arrays:

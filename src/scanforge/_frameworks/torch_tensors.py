@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy.typing as npt
 import torch
+from torch.autograd import forward_ad
 
 from scanforge._dtypes import BY_NAME, FLOAT32, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spans, Spec
 from scanforge._engine.pages import on_huge_pages
 from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._frameworks.base import Framework
-from scanforge._frameworks.torch_autograd import TorchCalculus
+from scanforge._frameworks.torch_autograd import TorchCalculus, _is_transforming, _is_wrapped
 from scanforge._layout import Shape, dense_strides
 from scanforge._operators.encoding import Encoding
 
@@ -28,6 +29,7 @@ _NO_GPU = {"cpu": CPU, "meta": META}
 _guards: Any = torch._C._dynamo.guards
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
+_STRIDED, _is_grad_enabled = torch.strided, torch.is_grad_enabled
 _is_nested = operator.attrgetter("is_nested")
 
 
@@ -79,6 +81,22 @@ class Torch(Framework):
         if isinstance(spec, str):
             raise TypeError(f"{name} {spec}")
         return spec
+
+    def key(self, array: Array) -> Hashable:
+        if _is_wrapped(array) or _is_transforming() or forward_ad._current_level >= 0:
+            return None
+        if type(array) not in _PLAIN_TYPES or array.is_nested or array.layout is not _STRIDED:
+            return super().key(array)
+        # What `describe` reads, without its own lookup.
+        return (
+            array.dtype,
+            array.device,
+            array.shape,
+            array.stride(),
+            array.is_conj(),
+            array.is_neg(),
+            array.requires_grad and _is_grad_enabled(),
+        )
 
     def address(self, array: Array) -> int:
         try:

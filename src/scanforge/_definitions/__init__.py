@@ -1,0 +1,1 @@
+"""The built-in scans: how each reads its operands, its operator and its derivative rule."""

@@ -1,0 +1,170 @@
+"""A warm call repeats the launches of the first: with its own values, and the same refusals."""
+
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from reference import FAMILY
+
+import scanforge as sf
+from scanforge._api import cache
+from scanforge._derivatives.scan import ScanRule
+from scanforge._engine import replay
+from scanforge._engine.arrays import CACHE_SIZE
+from scanforge._engine.devices import forget_plans
+
+SHAPE = (3, 37)
+
+
+def arguments(scan, names, seed):
+    rng = np.random.default_rng(seed)
+    operands = rng.uniform(0.5, 1.5, (1 + (scan == "linear_recurrence"), *SHAPE)).astype("f4")
+    arrays = {
+        "initial": rng.uniform(0.5, 1.5, SHAPE[0]).astype("f4"),
+        "where": rng.random(SHAPE[1]) < 0.7,
+        "segments": np.sort(rng.integers(0, 5, SHAPE)),
+    }
+    return operands, {name: arrays.get(name, True) for name in names.split()}
+
+
+def never(*_, **__):
+    raise AssertionError("a warm call did the work of a first one")
+
+
+@pytest.fixture(autouse=True)
+def _cold():
+    forget_plans()
+
+
+@pytest.mark.parametrize("names", ["initial return_final", "where reverse", "segments initial"])
+@pytest.mark.parametrize(
+    "scan", [pytest.param("cumsum", marks=pytest.mark.interpreted), "linear_recurrence"]
+)
+def test_options_are_bound_once(kernel_target, monkeypatch, scan, names):
+    for seed in range(3):
+        operands, options = arguments(scan, names, seed)
+        kernel_target.check(scan, *operands, axis=1, **options)
+        monkeypatch.setattr(cache, "bind", never)
+
+
+@pytest.mark.parametrize("names", ["", "initial return_final", "where"])
+@pytest.mark.parametrize("scan", FAMILY)
+def test_warm_gradients_equal_cold_ones(torch_target, scan, names):
+    def gradients(seed):
+        operands, options = arguments(scan, names, seed)
+        leaves = list(map(torch_target.variable, operands))
+        options = {k: x if x is True else torch_target.array(x) for k, x in options.items()}
+        results = getattr(sf, scan)(*leaves, 1, **options)
+        results = results if isinstance(results, tuple) else (results,)
+        return *results, *torch.autograd.grad(results, leaves, [y.detach() + 1 for y in results])
+
+    warm = [gradients(seed) for seed in range(4)][-1]
+    forget_plans()
+    torch.testing.assert_close(warm, gradients(3), rtol=0, atol=0)
+
+
+@pytest.mark.interpreted
+def test_a_warm_backward_pass_applies_no_rule(torch_target, monkeypatch):
+    for seed in range(4):
+        x, cotangent = np.random.default_rng(seed).integers(-9, 9, (2, *SHAPE)).astype("f4")
+        gradient = torch_target.gradient(lambda x: sf.cumsum(x, 1), x, cotangent)
+        np.testing.assert_array_equal(gradient, np.cumsum(cotangent[:, ::-1], 1)[:, ::-1])
+        if seed:
+            monkeypatch.setattr(ScanRule, "vjp", never)
+
+
+def test_a_warm_gradient_can_be_differentiated():
+    x = torch.tensor([2.0, 3.0], requires_grad=True)
+    for create_graph in (False, False, False, True):
+        (gradient,) = torch.autograd.grad(sf.cumprod(x, 0)[1], x, create_graph=create_graph)
+    assert torch.autograd.grad(gradient[0], x)[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("records", [False, True])
+def test_one_array_twice_is_not_remembered_as_one(records):
+    a, b = (torch.tensor(x, requires_grad=records) for x in ([2.0, 3.0], [5.0, 7.0]))
+    for gates, terms, last in [(a, a, 9), (a, a, 9), (a, b, 22), (a, b, 22), (b, b, 42)]:
+        assert sf.linear_recurrence(gates, terms)[1] == last
+
+
+def test_numbers_count_by_their_bits():
+    x = np.array([-0.0])
+    for initial in (0.0, -0.0, np.float32(0), np.float32(-0.0)) * 2:
+        assert np.signbit(sf.cumsum(x, initial=initial)[0]) == np.signbit(initial)
+
+
+def test_an_array_as_the_axis_is_read_each_time():
+    x = np.arange(4.0).reshape(2, 2)
+    for axis in (0, 0, 1):
+        np.testing.assert_array_equal(sf.cumsum(x, np.array(axis)), np.cumsum(x, axis))
+
+
+def test_the_default_type_may_change():
+    x = torch.arange(3)
+    try:
+        for dtype in (torch.float32, torch.float32, torch.float64):
+            torch.set_default_dtype(dtype)
+            assert sf.logcumsumexp(x).dtype == dtype
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+class Metres(np.ndarray):
+    unit = "m"
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("initial", np.array(5), np.array(500)),
+        ("initial", 1, 1.5),
+        ("initial", np.array(5, "i1"), np.array(5, "i1").view(Metres)),
+        ("where", np.ones(4, bool), np.ma.ones(4, bool)),
+        ("offsets", np.array([0, 2, 4]), np.array([0, 5, 4])),
+        ("reverse", True, 1),
+        ("axis", 0, False),
+        ("out", np.empty(4, "i1"), np.frombuffer(bytes(4), "i1")),
+    ],
+)
+def test_warm_calls_refuse_what_cold_ones_do(name, good, bad):
+    x = np.ones(4, "i1")
+    for _ in range(3):
+        sf.cumsum(x, dtype="int8", **{name: good})
+    with pytest.raises((TypeError, ValueError), match=name):
+        sf.cumsum(x, dtype="int8", **{name: bad})
+
+
+def test_out_may_overlap_in_some_calls_only():
+    for shift in (1, 1, 50, 50, 1, 0, 50):
+        memory = np.arange(100.0)
+        expected = np.cumsum(memory[:40])
+        out = memory[shift : shift + 40]
+        assert sf.cumsum(memory[:40], out=out) is out
+        np.testing.assert_array_equal(out, expected)
+
+
+def test_a_warm_out_counts_as_written():
+    x, out = torch.ones(4), torch.empty(4)
+    for count in range(1, 4):
+        sf.cumsum(x, out=out)
+        assert out._version == count
+
+
+@pytest.mark.parametrize("records", [False, True])
+def test_no_array_is_kept(records):
+    x, initial = torch.ones(SHAPE, requires_grad=records), torch.ones(SHAPE[0])
+    for _ in range(3):
+        y = sf.cumprod(x, 1, initial=initial)
+        if records:
+            torch.autograd.grad(y.sum(), x)
+    references = list(map(weakref.ref, (x, initial, y)))
+    del x, initial, y
+    assert [reference() for reference in references] == [None] * 3
+
+
+def test_the_cache_is_bounded():
+    x = np.ones(2)
+    for initial in range(CACHE_SIZE + 10):
+        assert sf.cumsum(x, initial=float(initial))[1] == initial + 2
+    assert replay.entry.cache_info().currsize == CACHE_SIZE
