@@ -64,7 +64,7 @@ def test_bench_prints_a_table_and_saves_its_figures(capsys, tmp_path):
 def test_every_suite_runs(tmp_path):
     path = tmp_path / "run.json"
     shapes = ["--shape", "rows", "returns", "random 0", "line of 100", "new process"]
-    shapes += ["odd tall", "300 arrays"]
+    shapes += ["odd tall", "300 arrays", "initial and final", "stack of 24, with backward"]
     functions = ["--function", "cumsum", "linear_recurrence", "all_finite"]
     narrowed = [*functions, *shapes, "--peers", "none"]
     assert main([*TINY, "--suite", "all", *narrowed, "--json", str(path)]) == 0

@@ -19,7 +19,15 @@ MARKS: tuple[Marks, ...] = ("where", "segments", "offsets")
 HardGates = Literal["zero gates", "tiny gates"]
 HARD_GATES: tuple[HardGates, ...] = ("zero gates", "tiny gates")
 Variant = Literal[
-    Marks, HardGates, "constant gate", "channel gates", "user-written", "4x4 matrices", "300 arrays"
+    Marks,
+    HardGates,
+    "constant gate",
+    "channel gates",
+    "user-written",
+    "4x4 matrices",
+    "300 arrays",
+    "initial and final",
+    "stack of 24",
 ]
 # What an input array is filled with.
 Contents = Literal[
@@ -46,6 +54,16 @@ class Case:
     @property
     def marks(self) -> Marks | None:
         return next((name for name in MARKS if name == self.variant), None)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is timed on the host's clock, and not against a copy."""
+        return self.method == "latency" or self.suite == "calls"
+
+    @property
+    def depth(self) -> int:
+        """How many calls follow each other, each on the result of the last."""
+        return 24 if self.variant == "stack of 24" else 1
 
     @property
     def elements(self) -> int:

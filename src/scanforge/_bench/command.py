@@ -157,7 +157,7 @@ def _choose_peers(names: Sequence[str] | None, device: str) -> tuple[str, ...]:
 def _choose_cases(arguments: argparse.Namespace, device: str) -> list[Case]:
     asked = arguments.suite or ["all" if arguments.full else "grid"]
     suites = [name for name in SUITES if name in asked or "all" in asked]
-    for name in ("gradient", "training"):
+    for name in ("gradient", "training", "calls"):
         if name in suites and not is_installed("torch"):
             if name in asked:
                 raise UsageError(f"--suite {name} needs PyTorch: pip install torch")

@@ -27,7 +27,7 @@ class _Part(NamedTuple):
 
 _GRID = ("grid",)
 _ON_EVERY_DEVICE = _Part(
-    ("programs", "masks", "operator", "libraries", "latency", "lists", "startup")
+    ("programs", "masks", "operator", "libraries", "latency", "calls", "lists", "startup")
 )
 
 # Where two parts hold the same case, the first counts.

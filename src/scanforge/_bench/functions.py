@@ -70,6 +70,7 @@ FUNCTIONS = {
         _INEXACT + _EXACT,
         result_bytes=_like_input_or_int64,
         is_scan=True,
+        gradient_reference=references.cumsum_gradient,
     ),
     "logcumsumexp": Function(
         references.logcumsumexp,
@@ -91,6 +92,7 @@ FUNCTIONS = {
         usual_suites=(
             "grid",
             "odd",
+            "calls",
             "gradient",
             "training",
             "masks",

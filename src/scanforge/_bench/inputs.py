@@ -42,6 +42,8 @@ def operands(case: Case) -> list[Operand]:
         found *= 16
     elif case.variant == "300 arrays":  # biases and weights, in turn
         found = [found[0]._replace(shape=case.shape[-1:]), found[0]] * 150
+    elif case.variant == "initial and final":
+        found.append(Operand("normal", dtype, case.shape[:-1]))
     elif case.variant == "constant gate":
         found[0] = found[0]._replace(shape=(1,))
     elif case.variant == "channel gates":

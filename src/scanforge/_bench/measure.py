@@ -95,7 +95,7 @@ class Bench:
             note = f"cannot be checked: {failure(error)['note']}"
             record["timings"][OURS] = Timing(status="failed", note=note)
             return record
-        size = 0 if case.method == "latency" else _copy_size(case, inputs)
+        size = 0 if case.is_small else _copy_size(case, inputs)
         if size and size != self._last_copy[0]:
             self._time_copy(size)
         for name in self._entrants(case):
@@ -173,11 +173,13 @@ class Bench:
         if not is_ours(name) and self._device.name == "cpu" and first_seconds > _VERY_SLOW_SECONDS:
             return timing | {"seconds": _rounded(first_seconds), "repeats": 1}
 
-        latency = case.method == "latency"
-        stopwatch = back_to_back(call, contender.finish) if latency else contender.stopwatch(call)
+        stopwatch = (
+            back_to_back(call, contender.finish) if case.is_small else contender.stopwatch(call)
+        )
         at_least = _FEWEST_REPEATS if is_ours(name) else 1
         timing["seconds"], timing["repeats"] = self._median(stopwatch, at_least)
-        if case.method == "gradient" and (peak := self._device.peak_bytes(call)) is not None:
+        has_memory = case.method == "gradient" and not case.is_small
+        if has_memory and (peak := self._device.peak_bytes(call)) is not None:
             # The output and the gradients are as many as the inputs and the cotangent.
             timing["extra_arrays"] = round(peak / inputs[0].nbytes - len(inputs), 3)
         return timing

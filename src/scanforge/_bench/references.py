@@ -26,7 +26,26 @@ _SUM_ERROR = {16: 2.0**-18, 32: 2.0**-36, 64: 2.0**-40}
 _OWN_ERROR = 2.0**-36
 
 
-def cumsum(device: Device, case: Case, x: Array, marks: Array | None = None) -> Expectation:
+def cumsum(device: Device, case: Case, x: Array, *extra: Array) -> Check:
+    if case.variant != "initial and final":
+        return _sums(device, case, x, *extra)
+    sums, initial = _sums(device, case, x), device.widen(extra[0])[..., None]
+    values = sums.values + initial
+    tolerance = sums.tolerance + _precision(case)[1] * abs(initial)
+    final = Expectation(device, values[..., -1], tolerance[..., -1])
+    return Several({"values": Expectation(device, values, tolerance), "final": final})
+
+
+def cumsum_gradient(device: Device, case: Case, x: Array, cotangent: Array) -> Expectation:
+    lines, gradient = Lines(device, case), device.widen(cotangent)
+    scale = abs(gradient)
+    for _ in range(case.depth):
+        gradient, scale = (lines.sums(terms, backward=True) for terms in (gradient, scale))
+    _, eps, tiny = _precision(case)
+    return Expectation(device, gradient, 2 * case.depth * eps * scale + tiny)
+
+
+def _sums(device: Device, case: Case, x: Array, marks: Array | None = None) -> Expectation:
     lines = Lines(device, case, marks)
     x = device.widen(x)
     sums = lines.sums(x)

@@ -224,7 +224,8 @@ def _random_shape(generator: random.Random, size: int) -> Shape:
 
 def _gradient(selection: Selection) -> Iterator[Case]:
     for subject in selection.subjects("gradient"):
-        if FUNCTIONS[subject.function].gradient_reference:
+        # The gradient of a sum is a sum, which the grid has timed.
+        if FUNCTIONS[subject.function].gradient_reference and subject.function != "cumsum":
             for name in GRID:
                 yield replace(selection.on_grid(subject, name), method="gradient")
 
@@ -254,6 +255,22 @@ def _latency(selection: Selection) -> Iterator[Case]:
         for length in (100, 20_000, 10**6):
             name = f"line of {length}"
             yield replace(subject, name=name, shape=(length,), axis=axis, method="latency")
+
+
+def _calls(selection: Selection) -> Iterator[Case]:
+    for subject in selection.subjects("calls"):
+        if subject.dtype not in ("float32", "float64"):  # 24 sums would overflow float16
+            continue
+        plain = replace(subject, name="plain", shape=(8, 128), axis=1, method="latency")
+        backward = replace(plain, name="with backward", method="gradient")
+        if subject.function == "cumsum":
+            yield plain
+            yield replace(plain, name="where", variant="where")
+            yield replace(plain, name="initial and final", variant="initial and final")
+            yield backward
+            yield replace(backward, name="stack of 24, with backward", variant="stack of 24")
+        elif subject.function == "linear_recurrence":
+            yield from (plain, backward)
 
 
 def _lists(selection: Selection) -> Iterator[Case]:
@@ -301,6 +318,7 @@ SUITES = {
         _libraries, "scanforge on each library's arrays, beside its own function", _HOSTS, True
     ),
     "latency": Suite(_latency, "Small calls, the host's time included", ("numpy", "torch"), True),
+    "calls": Suite(_calls, "Calls on 8 x 128, with options and gradients", ("torch",), True),
     "lists": Suite(
         _lists, "A model's gradients in one call, the host's time included", ("torch",), True
     ),

@@ -197,13 +197,14 @@ def lost_cases(records: Records) -> Table:
     for record in records:
         if record["suite"] == "libraries":  # its shapes are the grid's, and it has its own table
             continue
-        is_small = record["suite"] in ("latency", "lists")
+        is_small = record["suite"] in ("latency", "calls", "lists")
         measure: Literal["copies", "seconds"] = "seconds" if is_small else "copies"
         timings, best = record["timings"], _fastest_peer(record, measure)
         if best is None or OURS not in timings:
             continue
         if (ratio := timings[OURS][measure] / timings[best][measure]) > 1:
-            case = [record["suite"], subject(record), tables.geometry(record)]
+            label = record["name"] if record["suite"] == "calls" else tables.geometry(record)
+            case = [record["suite"], subject(record), label]
             figures = [
                 tables.cell(timings[name], "us") + " us" if is_small else tables.cell(timings[name])
                 for name in (best, OURS)

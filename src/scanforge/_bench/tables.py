@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import statistics
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
@@ -133,12 +134,15 @@ def by_shape(title: str, records: Sequence[Record]) -> Table:
 
 
 def by_case(
-    title: str, records: Sequence[Record], unit: Literal["copies", "us", "ms"] = "copies"
+    title: str,
+    records: Sequence[Record],
+    unit: Literal["copies", "us", "ms"] = "copies",
+    label_of: Callable[[Record], str] = geometry,
 ) -> Table:
     """A row for each case; a column for each contender."""
     names = contenders(records)
     rows = [
-        [subject(record), geometry(record)]
+        [subject(record), label_of(record)]
         + [cell(record["timings"].get(name), unit) for name in names]
         for record in records
     ]
@@ -223,6 +227,8 @@ def tables(records: Sequence[Record]) -> Iterator[Table]:
             yield from _spread(title, group)
         elif suite in ("latency", "lists"):
             yield by_case(f"{summary}, in microseconds", group, "us")
+        elif suite == "calls":
+            yield by_case(f"{summary}, in microseconds", group, "us", operator.itemgetter("name"))
         elif suite == "startup":
             yield by_case(f"{summary}, in milliseconds", group, "ms")
         elif any(record["baseline"] for record in group):

@@ -22,6 +22,8 @@ def public_call(case: Case) -> Implementation:
     if case.variant == "300 arrays":
         return lambda *arrays: scanforge.all_finite(arrays)
     call = functools.partial(getattr(scanforge, case.function), **case.keywords)
+    if case.variant == "initial and final":
+        return lambda x, initial: call(x, initial=initial, return_final=True)
     if (option := case.marks) is None:
         return call
     return lambda *arrays: call(*arrays[:-1], **{option: arrays[-1]})

@@ -24,8 +24,12 @@ def spell(xp: Any, case: Case, **particular: Implementation) -> Implementation:
 
 
 def _with_marks(xp: Any, case: Case, scan: Implementation) -> Implementation:
+    def continued(x: Array, initial: Array) -> Array:
+        values = scan(x) + initial[..., None]
+        return values, values[..., -1]
+
     if case.marks is None:
-        return scan
+        return continued if case.variant == "initial and final" else scan
     if case.marks == "where" and case.function in _IDENTITIES:
         return lambda x, kept: scan(xp.where(kept, x, _IDENTITIES[case.function]))
     if not is_segmented_exclusive_sum(case):

@@ -28,7 +28,7 @@ class OnTensors(Contender):
             return result
         if isinstance(result, tuple):
             return tuple(map(self.hand_back, result))
-        raw = result.resolve_conj().reshape(-1).view(torch.uint8).numpy()
+        raw = result.resolve_conj().contiguous().reshape(-1).view(torch.uint8).numpy()
         return raw.view(str(result.dtype).removeprefix("torch.")).reshape(result.shape)
 
 
@@ -38,7 +38,10 @@ def differentiated(case: Case, forward: Implementation) -> Implementation:
 
     def forward_and_backward(*arrays: Array) -> Array:
         leaves = [array.detach().requires_grad_() for array in arrays[:-1]]
-        gradients = torch.autograd.grad(forward(*leaves), leaves, arrays[-1])
+        result = forward(*leaves)
+        for _ in range(case.depth - 1):
+            result = forward(result)
+        gradients = torch.autograd.grad(result, leaves, arrays[-1])
         return gradients if len(gradients) > 1 else gradients[0]
 
     return forward_and_backward
