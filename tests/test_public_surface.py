@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import pickle
 import subprocess
 import sys
 
@@ -74,6 +75,11 @@ def test_every_scan_and_nothing_else_runs_across_ranks():
     assert set(sf.distributed.__all__) == set(EVERY_SCAN)
     assert {name for name in dir(sf.distributed) if not name.startswith("_")} == set(EVERY_SCAN)
     assert all(getattr(sf.distributed, name).__doc__ for name in EVERY_SCAN)
+
+
+def test_functions_can_be_sent_to_other_processes():
+    functions = [getattr(sf, name) for name in SIGNATURES]
+    assert pickle.loads(pickle.dumps(functions)) == functions
 
 
 def test_every_function_is_documented():

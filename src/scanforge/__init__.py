@@ -2,7 +2,7 @@
 
 from scanforge import array_api, distributed, math
 from scanforge._api.accelerate import accelerate
-from scanforge._api.predicates import all_finite, isfinite, isinf, isnan
+from scanforge._api.elementwise import all_finite, isfinite, isinf, isnan, nextafter, ulp_distance
 from scanforge._api.scans import (
     associative_scan,
     cummax,
@@ -12,7 +12,6 @@ from scanforge._api.scans import (
     linear_recurrence,
     logcumsumexp,
 )
-from scanforge._api.spacing import nextafter, ulp_distance
 from scanforge._api.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"

@@ -2,10 +2,9 @@
 
 import typing as _typing
 
-from scanforge._api import predicates as _predicates
+from scanforge._api import elementwise as _elementwise
 from scanforge._api import scan_options as _scan_options
 from scanforge._api import scans as _scans
-from scanforge._api import spacing as _spacing
 from scanforge._api.arguments import type_name as _type_name
 from scanforge._frameworks import framework_of as _framework_of
 from scanforge._frameworks.paddle_static import left_alone as _left_alone
@@ -49,28 +48,28 @@ def cumulative_prod(
 @_left_alone
 def isnan(x: _Array, /) -> _Array:
     """Which elements are NaN. A complex number is if either part is."""
-    return _predicates.isnan(_checked(x))
+    return _elementwise.isnan(_checked(x))
 
 
 @_left_alone
 def isinf(x: _Array, /) -> _Array:
     """Which elements are infinite. A complex number is if either part is."""
-    return _predicates.isinf(_checked(x))
+    return _elementwise.isinf(_checked(x))
 
 
 @_left_alone
 def isfinite(x: _Array, /) -> _Array:
     """Which elements are neither NaN nor infinite."""
-    return _predicates.isfinite(_checked(x))
+    return _elementwise.isfinite(_checked(x))
 
 
 @_left_alone
 def nextafter(x1: _Array, x2: _Array, /) -> _Array:
     """The float next to `x1` in the direction of `x2`. One of them may be a Python number."""
     if type(x1) in (int, float):
-        return _spacing.nextafter(x1, _checked(x2, "x2"))
+        return _elementwise.nextafter(x1, _checked(x2, "x2"))
     toward = x2 if type(x2) in (int, float) else _checked(x2, "x2")
-    return _spacing.nextafter(_checked(x1, "x1"), toward)
+    return _elementwise.nextafter(_checked(x1, "x1"), toward)
 
 
 def _checked(x: _Array, name: str = "x") -> _Array:

@@ -57,6 +57,7 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
             return paddle_static.untraced(function, *args, **kwargs)
         return function(*args, **kwargs)
 
+    call.__module__ = "scanforge"  # where pickle finds it
     return paddle_static.with_source_kept(call)
 
 

@@ -1,4 +1,4 @@
-"""The public tests for NaN and infinity."""
+"""The tests for NaN and infinity."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home
-from scanforge._api.capture import capturable
 from scanforge._derivatives.discrete import AllFiniteRule, Elementwise
 from scanforge._dtypes import BOOL
 from scanforge._engine import elementwise
@@ -16,25 +15,21 @@ from scanforge._frameworks import framework_of
 from scanforge._operators.ieee import AllFinite, IsFinite, IsInf, IsNan, Predicate
 
 
-@capturable
 def isnan(x: Any, /, *, out: Any = None) -> Any:
     """Which elements are NaN, as a bool array. A complex number is if either part is."""
     return _test(IsNan, x, out)
 
 
-@capturable
 def isinf(x: Any, /, *, out: Any = None) -> Any:
     """Which elements are infinite, as a bool array. A complex number is if either part is."""
     return _test(IsInf, x, out)
 
 
-@capturable
 def isfinite(x: Any, /, *, out: Any = None) -> Any:
     """Which elements are neither NaN nor infinite, as a bool array."""
     return _test(IsFinite, x, out)
 
 
-@capturable
 def all_finite(arrays: Any, /) -> Any:
     """Whether every element of an array, or of a list or tuple of arrays, is finite.
 

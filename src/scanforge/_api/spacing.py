@@ -1,4 +1,4 @@
-"""The public functions that step along the floats."""
+"""The functions that step along the floats."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, integer
-from scanforge._api.capture import capturable
 from scanforge._derivatives.discrete import Elementwise
 from scanforge._derivatives.nextafter import NextAfterRule
 from scanforge._dtypes import FLOAT64, INT64, DType
@@ -23,7 +22,6 @@ from scanforge._layout import Shape
 from scanforge._operators.ieee import FloatPair, NextAfter, UlpDistance
 
 
-@capturable
 def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any:
     """The float next to `x` in the direction of `toward`, exact in every real float type.
 
@@ -54,7 +52,6 @@ def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any
     return elementwise.apply(NextAfter(dtype), dtype, arguments)
 
 
-@capturable
 def ulp_distance(x: Any, y: Any, /) -> Any:
     """How many `nextafter` steps lie between `x` and `y`, as a saturating int64 array.
 

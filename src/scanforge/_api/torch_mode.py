@@ -9,12 +9,15 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from scanforge._api.cache import function_of
 from scanforge._api.predicates import isfinite, isinf, isnan
-from scanforge._api.scans import cummax, cummin, cumprod, cumsum, logcumsumexp
 from scanforge._api.spacing import nextafter
+from scanforge._definitions.unary import CUMMAX, CUMMIN, CUMPROD, CUMSUM, LOGCUMSUMEXP
+from scanforge._frameworks.torch_autograd import _frame_tracer, untraced
 
 Function = Callable[..., Any]
 _internals: Any = torch._C
+_logcumsumexp = function_of(LOGCUMSUMEXP)
 
 
 def _accumulate(scan: Function, input: Any, dim: int, *, dtype: Any = None) -> Any:
@@ -33,12 +36,12 @@ def _accumulate(scan: Function, input: Any, dim: int, *, dtype: Any = None) -> A
 def _log_accumulate(input: Any, dim: int) -> Any:
     if not (input.is_floating_point() or input.is_complex()):
         raise TypeError("PyTorch refuses integers")
-    return logcumsumexp(input, _required(dim)).contiguous()
+    return _logcumsumexp(input, _required(dim)).contiguous()
 
 
-def _extreme(scan: Function, input: Any, dim: int) -> Any:
+def _extreme(name: str, scan: Function, input: Any, dim: int) -> Any:
     results = scan(input, _required(dim), return_indices=True)
-    return getattr(torch.return_types, scan.__name__)([part.contiguous() for part in results])
+    return getattr(torch.return_types, name)([part.contiguous() for part in results])
 
 
 def _test(predicate: Function, input: Any) -> Any:
@@ -65,8 +68,8 @@ def _required(dim: int | None) -> int:
 
 
 _BY_NAME: dict[str, Function] = {
-    **{scan.__name__: functools.partial(_accumulate, scan) for scan in (cumsum, cumprod)},
-    **{scan.__name__: functools.partial(_extreme, scan) for scan in (cummax, cummin)},
+    **{d.name: functools.partial(_accumulate, function_of(d)) for d in (CUMSUM, CUMPROD)},
+    **{d.name: functools.partial(_extreme, d.name, function_of(d)) for d in (CUMMAX, CUMMIN)},
     **{test.__name__: functools.partial(_test, test) for test in (isnan, isinf, isfinite)},
     "logcumsumexp": _log_accumulate,
     "nextafter": _step,
@@ -109,6 +112,8 @@ class Accelerate(TorchFunctionMode):
         leading = args or [named.get("input")]
         if len(named) == len(kwargs) and _can_run([*leading, *named.values()]):
             try:
+                if _frame_tracer():  # `torch.compile` gave up on the caller, but would trace ours
+                    return untraced(_OURS[func], *args, **named)
                 return _OURS[func](*args, **named)
             except (TypeError, ValueError):
                 pass  # nothing was written; PyTorch runs the call or raises its own error

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,9 +17,11 @@ from torch.autograd import forward_ad
 from torch.library import custom_op
 from torch.utils._python_dispatch import _disable_current_modes
 
+from scanforge._api import predicates
 from scanforge._api.cache import function_of
 from scanforge._api.call import DEFINITIONS
 from scanforge._api.restrictions import unpadded
+from scanforge._api.spacing import nextafter, ulp_distance
 from scanforge._frameworks.torch_autograd import is_inexact, skipping_scans
 from scanforge._tracing import sketch
 
@@ -32,10 +33,11 @@ _SCAN_ARGUMENTS = (
 ) + ", ".join(f"bool {flag}" for flag in FLAGS)
 # Under a dispatch mode PyTorch turns off the last three too, and then ignores a lazy conjugation.
 _AUTOGRAD_KEYS = ("AutogradFunctionality", "ADInplaceOrView", "Conjugate", "Negative", "ZeroTensor")
-
-
-def _public(name: str) -> Any:
-    return getattr(sys.modules["scanforge"], name).__wrapped__
+# Graphs name their functions.
+_PREDICATES: dict[str, Any] = {
+    f.__name__: f for f in (predicates.isnan, predicates.isinf, predicates.isfinite)
+}
+_SPACINGS: dict[str, Any] = {f.__name__: f for f in (nextafter, ulp_distance)}
 
 
 def _scan_function(name: str) -> Any:
@@ -345,7 +347,7 @@ associative_scan.register_autograd(_pull_custom, setup_context=_remember_custom)
 
 @custom_op("scanforge::predicate", mutates_args=(), schema="(str function, Tensor x) -> Tensor")
 def predicate(function: str, x: Tensor) -> Tensor:
-    return _arranged(_public(function)(x), x, ordered=True)
+    return _arranged(_PREDICATES[function](x), x, ordered=True)
 
 
 @predicate.register_fake
@@ -355,7 +357,7 @@ def _flags(function: str, x: Tensor) -> Tensor:
 
 @custom_op("scanforge::all_finite", mutates_args=(), schema="(Tensor[] tensors) -> Tensor")
 def all_finite(tensors: list[Tensor]) -> Any:
-    return _public("all_finite")(tensors)
+    return predicates.all_finite(tensors)
 
 
 @all_finite.register_fake
@@ -372,7 +374,7 @@ def _verdict(tensors: list[Tensor]) -> Tensor:
 def spacing(function: str, x: Any, x_number: Any, y: Any, y_number: Any, steps: int) -> Tensor:
     options, leader = {} if steps == 1 else {"steps": steps}, _either(x, y)
     with _without_gradients():
-        result = _public(function)(_either(x, x_number), _either(y, y_number), **options)
+        result = _SPACINGS[function](_either(x, x_number), _either(y, y_number), **options)
         return _arranged(result, leader, ordered=result.shape == leader.shape)
 
 
@@ -380,7 +382,7 @@ def spacing(function: str, x: Any, x_number: Any, y: Any, y_number: Any, steps: 
 def _steps(function: str, x: Any, x_number: Any, y: Any, y_number: Any, steps: int) -> Tensor:
     operands, leader = (_either(x, x_number), _either(y, y_number)), _either(x, y)
     with _disable_current_modes():
-        dtype = _public(function)(*map(_stand_in, operands)).dtype
+        dtype = _SPACINGS[function](*map(_stand_in, operands)).dtype
     shape = _broadcast_shape(operands)
     return _empty(leader, shape, dtype, ordered=_same_shape(shape, leader.shape))
 

@@ -31,4 +31,4 @@ def lazily(
         return as_configured(scans.scan(DEFINITIONS[name], given))
     if name == "all_finite":
         return ieee.all_finite(given["arrays"])
-    return as_configured(ieee.elementwise(name, given))
+    return as_configured(ieee.elementwise(function, given))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.array import core
 
-import scanforge
+from scanforge._api import predicates
 from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, integer
 from scanforge._dask import arrays
 from scanforge._dask.arrays import Lazy, is_lazy
@@ -19,8 +19,8 @@ from scanforge._dtypes import BOOL
 from scanforge._engine.arrays import Array
 
 
-def elementwise(name: str, given: Mapping[str, Any]) -> Lazy:
-    function = getattr(scanforge, name)
+def elementwise(function: Callable[..., Array], given: Mapping[str, Any]) -> Lazy:
+    name = function.__name__
     if "steps" in given:
         if is_lazy(given["steps"]):
             raise TypeError("steps must be an integer, not a Dask array; compute it first")
@@ -76,4 +76,4 @@ def all_finite(given: Any) -> Lazy:
 
 
 def _verdict(chunk: Array) -> Array:
-    return scanforge.all_finite(chunk).reshape((1,) * chunk.ndim)
+    return predicates.all_finite(chunk).reshape((1,) * chunk.ndim)

@@ -1,0 +1,11 @@
+"""The public IEEE functions."""
+
+from scanforge._api import predicates, spacing
+from scanforge._api.capture import capturable
+
+isnan = capturable(predicates.isnan)
+isinf = capturable(predicates.isinf)
+isfinite = capturable(predicates.isfinite)
+all_finite = capturable(predicates.all_finite)
+nextafter = capturable(spacing.nextafter)
+ulp_distance = capturable(spacing.ulp_distance)
