@@ -1,4 +1,4 @@
-"""A warm call repeats the launches of the first: with its own values, and the same refusals."""
+"""A warm call repeats earlier launches: with its own values, and with the same refusals."""
 
 import weakref
 
@@ -41,15 +41,23 @@ def _cold():
 @pytest.mark.parametrize(
     "scan", [pytest.param("cumsum", marks=pytest.mark.interpreted), "linear_recurrence"]
 )
-def test_options_are_bound_once(kernel_target, monkeypatch, scan, names):
-    for seed in range(3):
+def test_options_are_soon_bound_no_more(kernel_target, monkeypatch, scan, names):
+    for seed in range(4):
         operands, options = arguments(scan, names, seed)
         kernel_target.check(scan, *operands, axis=1, **options)
-        monkeypatch.setattr(cache, "bind", never)
+        if seed:
+            monkeypatch.setattr(cache, "bind", never)
 
 
-@pytest.mark.parametrize("names", ["", "initial return_final", "where"])
-@pytest.mark.parametrize("scan", FAMILY)
+@pytest.mark.parametrize(
+    ("scan", "names"),
+    [
+        *((scan, "") for scan in FAMILY),
+        ("linear_recurrence", "initial return_final"),
+        ("cumsum", "where initial"),
+        ("cumsum", "segments"),
+    ],
+)
 def test_warm_gradients_equal_cold_ones(torch_target, scan, names):
     def gradients(seed):
         operands, options = arguments(scan, names, seed)
@@ -84,19 +92,19 @@ def test_a_warm_gradient_can_be_differentiated():
 @pytest.mark.parametrize("records", [False, True])
 def test_one_array_twice_is_not_remembered_as_one(records):
     a, b = (torch.tensor(x, requires_grad=records) for x in ([2.0, 3.0], [5.0, 7.0]))
-    for gates, terms, last in [(a, a, 9), (a, a, 9), (a, b, 22), (a, b, 22), (b, b, 42)]:
+    for gates, terms, last in [*[(a, a, 9)] * 3, *[(a, b, 22)] * 3, (b, b, 42)]:
         assert sf.linear_recurrence(gates, terms)[1] == last
 
 
 def test_numbers_count_by_their_bits():
     x = np.array([-0.0])
-    for initial in (0.0, -0.0, np.float32(0), np.float32(-0.0)) * 2:
+    for initial in (0.0, -0.0, np.float32(0), np.float32(-0.0)) * 3:
         assert np.signbit(sf.cumsum(x, initial=initial)[0]) == np.signbit(initial)
 
 
 def test_an_array_as_the_axis_is_read_each_time():
     x = np.arange(4.0).reshape(2, 2)
-    for axis in (0, 0, 1):
+    for axis in (0, 0, 0, 1):
         np.testing.assert_array_equal(sf.cumsum(x, np.array(axis)), np.cumsum(x, axis))
 
 
@@ -136,7 +144,7 @@ def test_warm_calls_refuse_what_cold_ones_do(name, good, bad):
 
 
 def test_out_may_overlap_in_some_calls_only():
-    for shift in (1, 1, 50, 50, 1, 0, 50):
+    for shift in (1, 1, 50, 50, 1, 0, 50, 0):
         memory = np.arange(100.0)
         expected = np.cumsum(memory[:40])
         out = memory[shift : shift + 40]

@@ -169,6 +169,6 @@ def _is_inexact_array(value: object, name: str) -> bool:
 
 
 def flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if type(value) is not bool and not isinstance(value, np.bool_):
         raise TypeError(f"{name} must be True or False, not {type_name(value)} {value!r}")
     return bool(value)

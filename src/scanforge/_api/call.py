@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from scanforge._api import restrictions, scan_options
@@ -29,6 +30,7 @@ Given = Mapping[str, Any]
 
 FLAGS = ("reverse", "exclusive", "include_initial", "return_final")
 _OPTIONS = ("axis", "dim", "dtype", "initial", "where", "segments", "offsets", "out")
+_flags_of = itemgetter(*FLAGS)
 
 DEFINITIONS: dict[str, Definition] = {}
 
@@ -160,7 +162,7 @@ def bind(
     `stand_ins` are the ids of arrays whose values mean nothing.
     """
     axis = scan_options.given_axis(given["axis"], given["dim"])
-    reverse, exclusive, include_initial, return_final = (flag(given[key], key) for key in FLAGS)
+    reverse, exclusive, include_initial, return_final = map(flag, _flags_of(given), FLAGS)
     for key in definition.flags:
         flag(given[key], key)
     where, segments, offsets = given["where"], given["segments"], given["offsets"]

@@ -23,7 +23,7 @@ Replay = Callable[[Sequence[Array]], Any]
 class Entry:
     """What is known of the calls that have one key. `replay` stays None if they have none."""
 
-    is_tried = False
+    is_seen = is_tried = False
     replay: Replay | None = None
 
 

@@ -170,21 +170,18 @@ class _RepeatedStep(_Step):
         self._forward = replay.Entry()
         self._library: Any = ops.library
 
-    def forward(self, ctx: Any, inputs: Arrays) -> tuple[Array, ...]:
+    def forward(self, ctx: Any, inputs: Arrays) -> Any:
         if _skips_scans.get():
             return _Step.forward(self, ctx, inputs)
         entry, tensors = self._forward, [*itertools.compress(inputs, self._types)]
         ctx.step, ctx.materialize_grads = self, False
         if self._kept:
             ctx.save_for_backward(*map(inputs.__getitem__, self._kept))
-        outputs: tuple[Array, ...]
         if entry.replay:
-            outputs = entry.replay(tensors)
-        else:
-            outputs = replay.first_run(entry, self._library, tensors, partial(self._run, inputs))
-        return outputs
+            return entry.replay(tensors)
+        return replay.first_run(entry, self._library, tensors, partial(self._run, inputs))
 
-    def pull(self, ctx: Any, saved: Arrays, cotangents: Arrays) -> tuple[Array, ...]:
+    def pull(self, ctx: Any, saved: Arrays, cotangents: Arrays) -> Any:
         if torch.is_grad_enabled():  # this pass is to be differentiated too
             return _Step.pull(self, ctx, saved, cotangents)
         tensors: list[Array] = []
@@ -197,13 +194,10 @@ class _RepeatedStep(_Step):
                 key.append(part)
             else:
                 return _Step.pull(self, ctx, saved, cotangents)
-        gradients: tuple[Array, ...]
         if (entry := replay.entry(self, *key)).replay:
-            gradients = entry.replay(tensors)
-        else:
-            pull = partial(_Step.pull, self, ctx, saved, cotangents)
-            gradients = replay.first_run(entry, self._library, tensors, pull)
-        return gradients
+            return entry.replay(tensors)
+        pull = partial(_Step.pull, self, ctx, saved, cotangents)
+        return replay.first_run(entry, self._library, tensors, pull)
 
 
 class Scanforge(torch.autograd.Function):
