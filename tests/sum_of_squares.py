@@ -3,9 +3,9 @@
 from scanforge._api.capture import public_scan
 from scanforge._definitions.unary import UnaryScan
 from scanforge._derivatives.scan import SumRule
-from scanforge._distributed.call import scan as across_ranks
 from scanforge._dtypes import at_least_float32
 from scanforge._expr.graph import const
+from scanforge._libraries.ranks.call import scan as across_ranks
 from scanforge._operators.cumsum import Sum
 from scanforge._operators.scan import ScanOperator
 

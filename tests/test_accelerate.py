@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import scanforge as sf
 from scanforge._engine.devices import forget_plans
-from scanforge._frameworks.torch_tensors import TORCH
+from scanforge._libraries.torch.adapter import TORCH
 
 SCANS = ["cumsum", "logcumsumexp", "cumprod", "cummax", "cummin"]
 PREDICATES = ["isnan", "isinf", "isfinite"]

@@ -138,7 +138,8 @@ def lowered(mock_xla, mock, monkeypatch):
     """Lowers a function for GPUs 1 and 3. Returns its results' types and a way to run it."""
     import jax
 
-    from scanforge._frameworks import jax_ffi, jax_steps
+    from scanforge._libraries.jax import ffi as jax_ffi
+    from scanforge._libraries.jax import steps as jax_steps
 
     def forget():
         devices.backend_for.cache_clear()

@@ -13,8 +13,8 @@ from refusals import refused
 from targets import ROWS
 
 import scanforge as sf
+from scanforge._adapters import framework_of
 from scanforge._engine.arrays import Device
-from scanforge._frameworks import framework_of
 
 pytest.importorskip("paddle")
 

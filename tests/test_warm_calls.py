@@ -8,7 +8,7 @@ import torch
 from reference import FAMILY
 
 import scanforge as sf
-from scanforge._api import cache
+from scanforge._calls import cache
 from scanforge._derivatives.scan import ScanRule
 from scanforge._engine import replay
 from scanforge._engine.arrays import CACHE_SIZE

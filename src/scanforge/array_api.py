@@ -2,12 +2,12 @@
 
 import typing as _typing
 
+from scanforge._adapters import framework_of as _framework_of
 from scanforge._api import elementwise as _elementwise
-from scanforge._api import scan_options as _scan_options
 from scanforge._api import scans as _scans
-from scanforge._api.arguments import type_name as _type_name
-from scanforge._frameworks import framework_of as _framework_of
-from scanforge._frameworks.paddle_static import left_alone as _left_alone
+from scanforge._calls import scan_options as _scan_options
+from scanforge._calls.arguments import type_name as _type_name
+from scanforge._libraries.paddle.static import left_alone as _left_alone
 
 __all__ = ["cumulative_prod", "cumulative_sum", "isfinite", "isinf", "isnan", "nextafter"]
 

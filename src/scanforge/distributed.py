@@ -19,7 +19,7 @@ __all__ = [
 
 
 def _scan(name: str, given: dict[str, _Any]) -> _Any:
-    from scanforge._distributed.call import scan  # only now, since it imports PyTorch
+    from scanforge._libraries.ranks.call import scan  # only now, since it imports PyTorch
 
     return scan(name, given)
 

@@ -18,9 +18,9 @@ from reference import COMPLEXES, FLOATS, assert_identical, garbage
 from targets import NumPyTarget, TorchTarget
 
 import scanforge as sf
+from scanforge._adapters.numpy_arrays import NumPy
 from scanforge._backends.cpu.runtime import pool, system
-from scanforge._frameworks.numpy_arrays import NumPy
-from scanforge._frameworks.torch_tensors import Torch
+from scanforge._libraries.torch.adapter import Torch
 
 _MARGIN_BYTES = 4096
 

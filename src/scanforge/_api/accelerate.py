@@ -16,7 +16,7 @@ def accelerate() -> Iterator[None]:
     """
     if importlib.util.find_spec("torch") is None:
         raise ImportError("scanforge.accelerate needs PyTorch: pip install torch")
-    from scanforge._api.torch_mode import Accelerate
+    from scanforge._libraries.torch.mode import Accelerate
 
     with Accelerate():
         yield

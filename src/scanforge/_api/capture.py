@@ -7,16 +7,16 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
-from scanforge._api.cache import function_of
-from scanforge._api.call import Definition
-from scanforge._frameworks import paddle_static
+from scanforge._calls.cache import function_of
+from scanforge._calls.call import Definition
+from scanforge._libraries.paddle import static as paddle_static
 
 P = ParamSpec("P")
 R = TypeVar("R")
 _SEQUENCES = (list, tuple)
 
 if sys.modules.get("torch"):  # an exported program needs the operators before any call
-    import scanforge._api.torch_ops  # noqa: F401
+    import scanforge._libraries.torch.operators  # noqa: F401
 
 
 def public_scan(definition: Definition) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
@@ -39,7 +39,7 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
             or torch._C._len_torch_dispatch_stack()
             or torch._C._is_tracing()
         ):
-            from scanforge._api.torch_capture import record
+            from scanforge._libraries.torch.capture import record
 
             result: R = record(name, function, args, kwargs)
             return result
@@ -49,7 +49,7 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
             return result
         dask = sys.modules.get("dask.array.core")
         if dask is not None and _holds(_lazy_types(dask), (*args, *kwargs.values())):
-            from scanforge._dask import lazily
+            from scanforge._libraries.dask import lazily
 
             result = lazily(name, function, args, kwargs)
             return result

@@ -1,7 +1,7 @@
 """The public IEEE functions."""
 
-from scanforge._api import predicates, spacing
 from scanforge._api.capture import capturable
+from scanforge._calls import predicates, spacing
 
 isnan = capturable(predicates.isnan)
 isinf = capturable(predicates.isinf)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from scanforge._api.arguments import integer
 from scanforge._backends import cpu
+from scanforge._calls.arguments import integer
 
 
 def get_num_threads() -> int:

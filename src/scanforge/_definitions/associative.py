@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from scanforge import _first_use
-from scanforge._api import scan_options
-from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape, type_name
-from scanforge._api.call import Call, Definition, Given
-from scanforge._api.initial import checked_number
-from scanforge._api.scan_options import EVERY_KIND
+from scanforge._adapters import framework_of
+from scanforge._calls import scan_options
+from scanforge._calls.arguments import PYTHON_NUMBERS, Home, common_shape, type_name
+from scanforge._calls.call import Call, Definition, Given
+from scanforge._calls.initial import checked_number
+from scanforge._calls.scan_options import EVERY_KIND
 from scanforge._derivatives.rule import Arrays
 from scanforge._derivatives.scan import NoRule
 from scanforge._dtypes import DType
 from scanforge._engine.scalars import python_number
-from scanforge._frameworks import framework_of
 
 _NAME = "associative_scan"
 

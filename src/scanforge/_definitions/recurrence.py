@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from scanforge._api import scan_options
-from scanforge._api.arguments import PYTHON_NUMBERS, Home, common_shape
-from scanforge._api.call import Call, Definition, Given
-from scanforge._api.scan_options import INEXACT_KINDS
+from scanforge._adapters import NUMPY, framework_of
+from scanforge._adapters.base import Framework
+from scanforge._calls import scan_options
+from scanforge._calls.arguments import PYTHON_NUMBERS, Home, common_shape
+from scanforge._calls.call import Call, Definition, Given
+from scanforge._calls.scan_options import INEXACT_KINDS
 from scanforge._derivatives.recurrence import RecurrenceRule
 from scanforge._dtypes import COMPLEX64, COMPLEX128, FLOAT64, DType, at_least_float32
 from scanforge._engine.arrays import CACHE_SIZE, Spec
 from scanforge._engine.scalars import python_number, to_scalar
-from scanforge._frameworks import NUMPY, framework_of
-from scanforge._frameworks.base import Framework
 from scanforge._operators.recurrence import Recurrence
 
 _NAME = "linear_recurrence"

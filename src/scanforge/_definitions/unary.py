@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection
 
-from scanforge._api import scan_options
-from scanforge._api.arguments import Home
-from scanforge._api.call import Call, Definition, Given
-from scanforge._api.scan_options import EVERY_KIND, INEXACT_KINDS, REAL_KINDS
+from scanforge._adapters.base import Framework
+from scanforge._calls import scan_options
+from scanforge._calls.arguments import Home
+from scanforge._calls.call import Call, Definition, Given
+from scanforge._calls.scan_options import EVERY_KIND, INEXACT_KINDS, REAL_KINDS
 from scanforge._derivatives.extremes import ExtremeRule
 from scanforge._derivatives.logcumsumexp import LogSumExpRule
 from scanforge._derivatives.recurrence import RecurrenceRule
@@ -16,7 +17,6 @@ from scanforge._derivatives.scan import ScanRule, SumRule
 from scanforge._dtypes import INT32, INT64, DType, Kind
 from scanforge._engine.arrays import Array, Spec
 from scanforge._engine.scalars import to_scalar
-from scanforge._frameworks.base import Framework
 from scanforge._operators.cumprod import product
 from scanforge._operators.cumsum import Sum
 from scanforge._operators.extremes import Extreme, IndexedExtreme

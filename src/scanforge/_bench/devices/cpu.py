@@ -8,11 +8,11 @@ import time
 import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow floats)
 import numpy as np
 
+from scanforge._adapters import framework_of
 from scanforge._bench.cases import Array
 from scanforge._bench.devices.base import Call, Device, Stopwatch
 from scanforge._dtypes import BY_NAME, DType
 from scanforge._engine.elementwise import copy
-from scanforge._frameworks import framework_of
 
 _WIDEST = {"float": np.float64, "complex": np.complex128}
 # On all its threads.

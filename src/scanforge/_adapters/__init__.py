@@ -1,0 +1,44 @@
+"""Finds an array's adapter. NumPy's is here, since lists and numbers are read through it."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from scanforge import _first_use
+from scanforge._adapters.base import Framework
+from scanforge._adapters.numpy_arrays import NUMPY
+
+__all__ = ["NUMPY", "framework_of", "register"]
+
+_registered: list[tuple[str, Callable[[Any], Any], str]] = []
+_by_type: dict[type, Framework | None] = {np.ndarray: NUMPY}
+
+
+def register(library: str, array_types: Callable[[Any], Any], module: str) -> None:
+    """`module` holds the `ADAPTER` for the types that `array_types` finds in `library`."""
+    _registered.append((library, array_types, module))
+
+
+def framework_of(value: object) -> Framework | None:
+    """The adapter for this array, or None for anything else."""
+    try:
+        return _by_type[type(value)]
+    except KeyError:
+        return _by_type.setdefault(type(value), _find(type(value)))
+
+
+def _find(kind: type) -> Framework | None:
+    if issubclass(kind, np.ndarray):
+        return NUMPY
+    for library, array_types, module in _registered:
+        imported = sys.modules.get(library)
+        if imported and issubclass(kind, array_types(imported)):
+            with _first_use.lock:
+                adapter: Framework = importlib.import_module(module).ADAPTER
+            return adapter
+    return None

@@ -1,0 +1,172 @@
+"""A warm call builds a key, finds what an earlier call with that key did, and repeats it.
+
+A key holds all that the checks look at. Calls whose checks read an array's values, or whose
+arguments have no key, such as lists and pandas' objects, are bound every time.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from scanforge._adapters import framework_of
+from scanforge._calls.call import Call, Definition, Given, bind
+from scanforge._calls.eager import execute
+from scanforge._derivatives.rule import Arrays
+from scanforge._engine import replay
+from scanforge._engine.arrays import Array, Scalar
+from scanforge._engine.overlap import would_clobber
+from scanforge._engine.replay import Entry, Replay
+
+_EXACT = {type(None), bool, int}
+_bits = struct.Struct("dd").pack
+
+
+def function_of(
+    definition: Definition, signature: Callable[..., Given] | None = None
+) -> Callable[..., Any]:
+    """The scan as a function of whole arrays. `signature` names its arguments, or refuses them."""
+    named = signature or definition.named
+
+    def scan(*args: Any, **kwargs: Any) -> Any:
+        key: list[Any] = [definition, *kwargs]
+        arrays, library = [], None
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            if (kind := type(value)) in _EXACT:
+                key += kind, value
+            elif (own := framework_of(value)) and (part := own.key(value)):
+                library = own
+                key.append(part)
+                arrays.append(value)
+            elif library and value is kwargs.get("dtype") and (dtype := library.to_dtype(value)):
+                key.append(dtype)
+            elif part := _number_key(value):
+                key += kind, part
+            else:
+                library = None
+                break
+        if not library:
+            return execute(bind(definition, named(*args, **kwargs)))
+        entry = replay.entry(library.default_float(), *key)
+        if entry.replay:
+            return entry.replay(arrays)
+        given = named(*args, **kwargs)
+        call = bind(definition, given)
+        # Many keys come only once. But a library that compiles would then do so twice.
+        if not entry.is_tried and (entry.is_seen or library.ops.compiles):
+            names = (*definition.positional[: len(args)], *kwargs)
+            _prepare(entry, call, given, [name for name in names if framework_of(given[name])])
+        entry.is_seen = True
+        return entry.replay(arrays) if entry.replay else execute(call)
+
+    return scan
+
+
+def _number_key(value: object) -> bytes | None:
+    """Its bits, since -0.0 == 0.0."""
+    if isinstance(value, np.number | np.bool_):
+        return value.tobytes()
+    if type(value) is float or type(value) is complex:
+        return _bits(value.real, value.imag)
+    return None
+
+
+def _prepare(entry: Entry, call: Call, given: Given, names: Sequence[str]) -> None:
+    """`names` are those of the arguments that are arrays."""
+    entry.is_tried, library = True, call.home.framework
+    # An array that gives the offsets, or the axis, is read too.
+    known = {*call.definition.operands, "initial", "where", "segments", "out"}
+    if call.home.has_read or not known.issuperset(names):
+        return
+    blank = _with_arrays(call, names, [...] * len(names))
+    operands = (*blank.inputs, *blank.starts, blank.mask, blank.ids)
+    if not all(x is None or x is ... or type(x) is Scalar for x in operands):
+        return  # a number has become an array
+
+    def run(arrays: Sequence[Array]) -> Any:
+        return execute(_with_arrays(blank, names, arrays))
+
+    def run_and_note(arrays: Sequence[Array]) -> Any:
+        call = _with_arrays(blank, names, arrays)
+        if call.records:
+            entry.replay = _with_gradient(call, names) or run
+            return entry.replay(arrays)
+        own = Entry()
+        result = replay.first_run(own, library, arrays, lambda: execute(call))
+        if own.is_tried:
+            entry.replay = own.replay or run
+        return result
+
+    if call.outs:
+        entry.replay = _into(call, run, names.index("out"), [given[name] for name in names])
+    elif not library.ops.compiles:
+        entry.replay = run_and_note
+    # A compiled program would hold a number, so each new one would compile again.
+    elif all(given[n] is None or n in names for n in (*call.definition.operands, "initial")):
+        compiled = library.ops.compiled(lambda *arrays: run(arrays))
+        entry.replay = lambda arrays: compiled(*arrays)
+
+
+def _with_arrays(call: Call, names: Sequence[str], arrays: Sequence[Array]) -> Call:
+    new = dict(zip(names, arrays, strict=True))
+    return Call(
+        call.definition,
+        call.home,
+        call.request,
+        [new.get(name, x) for name, x in zip_longest(call.definition.operands, call.inputs)],
+        call.identities,
+        call.result,
+        [new["initial"]] if "initial" in new else call.starts,
+        None if call.mask is None else new.get("where", call.mask),
+        new.get("segments", call.ids),
+        call.offsets,
+        [(new["out"], spec) for _, spec in call.outs],
+    )
+
+
+def _with_gradient(call: Call, names: Sequence[str]) -> Replay | None:
+    """If the derivative rule takes the arrays just as they are given."""
+    request, ops = call.request, call.home.framework.ops
+    is_aligned = call.mask is None or len(call.mask.shape) == len(request.shape)
+    if request.axis is None or call.ids is not None or not is_aligned:
+        return None
+
+    def operands(call: Call) -> Arrays:
+        return *call.inputs, *(call.starts or [None]), call.mask, None
+
+    apply = ops.prepared(call.definition.rule.of(ops, request, operands(call)), operands(call))
+    # With each array's place standing for it.
+    places = operands(_with_arrays(call, names, range(len(names))))
+    pick = itemgetter(*(x if type(x) is int else len(names) + i for i, x in enumerate(places)))
+
+    def scan(arrays: Sequence[Array]) -> Any:
+        results = apply(*pick([*arrays, *places]))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return scan
+
+
+def _into(call: Call, run: Replay, place: int, arrays: Sequence[Array]) -> Replay:
+    """A key does not say whether `out`, at `place`, is writable, or apart from the inputs."""
+    home, library, own = call.home, call.home.framework, Entry()
+    specs = [library.describe(array, "array") for array in arrays]
+
+    def scan(arrays: Sequence[Array]) -> Any:
+        others = list(zip(arrays, specs, strict=True))
+        out, spec = others.pop(place)
+        if library.why_immutable(out):
+            home.output(out, spec.shape, spec.dtype)  # which says so
+        if would_clobber(out, spec, others, in_place=False):
+            return run(arrays)
+        if not own.replay:
+            return replay.first_run(own, library, arrays, lambda: run(arrays))
+        result = own.replay(arrays)
+        library.mark_written(out)
+        return result
+
+    return scan

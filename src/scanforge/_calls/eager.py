@@ -1,0 +1,68 @@
+"""Runs a checked call on arrays that are whole."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from scanforge._calls import restrictions
+from scanforge._calls.call import Call
+from scanforge._derivatives.rule import Arrays
+from scanforge._engine import scan as engine
+from scanforge._engine.arrays import Array, Scalar, Spec
+from scanforge._engine.scan_plan import ScanRequest, result_shape
+
+
+def execute(call: Call) -> Any:
+    """What the public function returns."""
+    home, request, inputs, starts = call.home, call.request, call.inputs, call.starts
+    ops, shape, axis, count = home.framework.ops, request.shape, request.axis, len(request.outputs)
+    outs, targets = call.outs, [array for array, _ in call.outs]
+
+    mask = None if call.mask is None else restrictions.aligned(ops, call.mask, shape, axis)
+    marks, collectors = None, []
+    if offsets := call.offsets:
+        marks = offsets.marks()
+        ends = zip(starts or call.identities, request.finals, strict=False)
+        collectors = [offsets.collector(*end, request.reverse) for end in ends]
+        starts = [offsets.spread(start, request.reverse) for start in starts]
+    elif call.ids is not None:
+        marks = restrictions.id_marks(ops, call.ids, shape, axis)
+        starts = starts if marks is None else call.starts_with_axis()
+
+    follows = call.records or ops.traces(*inputs, *starts, mask, marks)
+    # The engine flattens a lone array without a temporary one.
+    is_lone = mask is marks is None and len(inputs) == count == 1
+    flattens = axis is None and (follows or not is_lone)
+    if flattens:
+        request = call.flattened
+        inputs = [x if isinstance(x, Scalar) else ops.reshape(x, request.shape) for x in inputs]
+        outs = [x if x[1].shape else home.array(ops.reshape(x[0], (1,)), "out") for x in outs]
+    if follows:
+        results = call.definition.rule.apply(ops, request, *inputs, *starts or [None], mask, marks)
+    else:
+        results = _launch(call, request, inputs, starts, (mask, marks), outs)
+
+    values, finals = results[:count], results[count:]
+    if flattens and not shape:
+        values = [ops.reshape(y, result_shape(call.request, home.framework)) for y in values]
+    if collectors:
+        finals = [collect(final) for collect, final in zip(collectors, finals, strict=True)]
+    for array in targets:
+        home.framework.mark_written(array)
+    return call.result([*targets, *values[len(outs) :]], finals)
+
+
+def _launch(
+    call: Call,
+    request: ScanRequest,
+    inputs: Arrays,
+    starts: Arrays,
+    limits: Arrays,
+    outs: Sequence[tuple[Array, Spec]],
+) -> Arrays:
+    argument = call.home.framework.argument
+    mask, marks = (None if array is None else argument(array) for array in limits)
+    scan = engine.restricted(request, list(map(argument, inputs)), mask, marks)
+    initial = list(map(argument, starts))
+    return engine.scan_into(outs, *scan, initial) if outs else engine.scan(*scan, initial)

@@ -1,0 +1,64 @@
+"""Reads Python's numbers and lists as NumPy arrays, without losing anything that they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from scanforge._adapters import framework_of
+from scanforge._adapters.numpy_arrays import refuse_own_meaning
+from scanforge._calls import columns
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+_MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
+
+
+def as_ndarray(value: Any, name: str) -> npt.NDArray[Any]:
+    """`value` is a number, a list, a tuple or a range."""
+    if isinstance(value, list | tuple):
+        _check_arrays(list(_arrays_in(value)), name)
+    try:
+        values = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular list of numbers: {error}") from None
+    # NumPy makes floats of signed and unsigned 64-bit integers together, and objects of wider ones.
+    if values.dtype.char in "dO" and values.size and _holds_only_integers(value):
+        return columns.exact_integers(np.array(value, object), name)
+    return values
+
+
+def _arrays_in(values: Sequence[Any], depth: int = 0) -> Iterator[Any]:
+    """All but the numbers."""
+    if set(map(type, values)).issubset(PYTHON_NUMBERS) or depth > _MOST_DIMENSIONS:
+        return
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _arrays_in(value, depth + 1)
+        elif not isinstance(value, (*PYTHON_NUMBERS, np.generic)):
+            yield value
+
+
+def _check_arrays(arrays: Sequence[Any], name: str) -> None:
+    first_column = next(filter(columns.is_pandas, arrays), None)
+    for array in arrays:
+        framework = framework_of(array)
+        if framework and framework.ops.records(array):
+            raise ValueError(
+                f"{name} is a list of arrays that are traced or record a gradient, "
+                "which would be lost; stack them into one array"
+            )
+        if columns.is_pandas(array):
+            columns.check_member(array, first_column, name)
+        elif not framework or isinstance(array, np.ndarray):
+            refuse_own_meaning(array, f"an element of {name}")
+
+
+def _holds_only_integers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_holds_only_integers, value))
+    if isinstance(value, int | range):
+        return True
+    return not isinstance(value, float) and np.asarray(value).dtype.kind in "biu"

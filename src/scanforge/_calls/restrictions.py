@@ -1,0 +1,205 @@
+"""Checks `where`, `segments` and `offsets`, and brings them to the form that kernels take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from scanforge._adapters import framework_of
+from scanforge._calls.arguments import Home
+from scanforge._calls.columns import TRAILING
+from scanforge._derivatives.broadcast import broadcast_to
+from scanforge._derivatives.discrete import SAME_OFFSETS, IdMarks, OfOffsets
+from scanforge._derivatives.rule import Arrays, Calculus, Unbatched
+from scanforge._dtypes import BOOL, DType
+from scanforge._engine import elementwise, marks
+from scanforge._engine.arrays import Array, Scalar, Spec
+from scanforge._engine.scan_plan import ScanRequest
+from scanforge._layout import Shape, broadcasts_to, padded, resized
+from scanforge._operators.elementwise import Cast
+
+
+def checked_mask(home: Home, where: Any, shape: Shape, axis: int | None) -> Array:
+    """A bool array, or None if nothing is skipped."""
+    if where is None or where is True:
+        return None
+    array, spec = _limit_array(home, where, "where", shape, axis)
+    if spec.dtype is not BOOL and spec.size:
+        raise TypeError(f"where has dtype {spec.dtype}, but must be bool; pass `where != 0`")
+    _check_shape(spec.shape, "where", shape, axis)
+    return array if spec.size else None  # an empty list does not arrive as bools
+
+
+def check_missing(home: Home, mask: Array, inputs: Arrays, request: ScanRequest) -> None:
+    """That the mask skips what pandas has as missing, unless it stays a NaN."""
+    shape, axis = request.shape, request.axis
+    for name, (values, missing) in home.maskable.items():
+        typed = zip(inputs, request.outputs, strict=False)
+        if values.dtype.kind == "f" and any(x is values and not t.is_inexact for x, t in typed):
+            missing = np.isnan(values) if missing is None else missing | np.isnan(values)
+        if missing is None or not missing.any():
+            continue
+        if mask is not None and home.can_read(mask, "where"):
+            missing = missing if axis is not None else np.broadcast_to(missing, shape).ravel()
+            if not (missing & aligned(home.framework.ops, mask, shape, axis)).any():
+                continue
+        raise ValueError(
+            f"{name} has missing values, which an integer or a bool cannot hold; skip them all "
+            f"with where={name}.notna(), or pass {name}.fillna(value)"
+        )
+
+
+def checked_ids(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array:
+    array, spec = _limit_array(home, segments, "segments", shape, axis)
+    if not spec.dtype.is_integer and spec.size:
+        raise TypeError(
+            f"segments has dtype {spec.dtype}, but must hold integer ids, and equal ids must be "
+            "adjacent; the cumsum of flags that mark each start gives such ids"
+        )
+    _check_shape(spec.shape, "segments", shape, axis)
+    return array
+
+
+def _limit_array(
+    home: Home, limit: Any, name: str, shape: Shape, axis: int | None
+) -> tuple[Array, Spec]:
+    """`where` or `segments` as an array. A 1-D one lies along the axis."""
+    line = None if axis is None else axis - len(shape)
+    return home.array(limit, name, dims=(line,) if getattr(limit, "ndim", 1) == 1 else TRAILING)
+
+
+def _check_shape(own: Shape, name: str, shape: Shape, axis: int | None) -> None:
+    line = (math.prod(shape),) if axis is None else (shape[axis],)
+    if broadcasts_to(own, line) or (len(own) == len(shape) and broadcasts_to(own, shape)):
+        return
+    advice = f"; add dimensions with {name}[..., None]" if 0 < len(own) < len(shape) else ""
+    raise ValueError(
+        f"{name} has shape {own}, but must be a scalar, have shape {line} to lie along the axis, "
+        f"or have {len(shape)} dimensions and broadcast to {shape}{advice}"
+    )
+
+
+def aligned(ops: Calculus, limit: Array, shape: Shape, axis: int | None) -> Array:
+    """A checked `where` or `segments`, with the scan's rank."""
+    if len(limit.shape) <= 1:
+        rank = 1 if axis is None else len(shape)
+        return ops.reshape(limit, resized((1,) * rank, axis or 0, math.prod(limit.shape)))
+    return ops.reshape(ops.broadcast(limit, shape), (math.prod(shape),)) if axis is None else limit
+
+
+def id_marks(ops: Calculus, ids: Array, shape: Shape, axis: int | None) -> Array:
+    """Marks of the scan's rank, or None if no line has room for a boundary."""
+    ids = aligned(ops, ids, shape, axis)
+    if ids.shape[axis or 0] < 2 or 0 in shape:
+        return None
+    return ops.apply(IdMarks(axis or 0), ids)[0]
+
+
+def on_host(offsets: Any) -> Any:
+    framework = framework_of(offsets)
+    if not framework:
+        return offsets
+    may_be_padded = not framework.is_on_host(offsets, "offsets")
+    values = framework.as_numpy(offsets)
+    return unpadded(values) if may_be_padded else values
+
+
+def unpadded(offsets: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """With the last boundary in place of zeros at the end, which pad offsets to a fixed shape."""
+    if offsets.ndim != 1 or not offsets.size or offsets[-1] or not offsets.any():
+        return offsets
+    last = np.flatnonzero(offsets)[-1]
+    return np.pad(offsets[: last + 1], (0, len(offsets) - last - 1), "edge")
+
+
+class Offsets:
+    """The boundaries of the segments along `axis`, on the call's device."""
+
+    def __init__(self, home: Home, offsets: Any, shape: Shape, axis: int):
+        self._ops, self._shape = home.framework.ops, shape
+        self._axis, self._length = axis, shape[axis]
+        own_home = Home((("offsets", offsets),))
+        self._checked = not own_home.name or own_home.framework.is_on_host(offsets, "offsets")
+        array, spec = (own_home if self._checked else home).array(offsets, "offsets")
+        if len(spec.shape) != 1 or not spec.size:
+            raise ValueError(
+                f"offsets has shape {spec.shape}, but must be 1-D: [0, ..., {self._length}]"
+            )
+        if not spec.dtype.is_integer:
+            raise TypeError(f"offsets has dtype {spec.dtype}, but must hold integers")
+        if self._checked:
+
+            def checked(array: Array) -> Array:
+                values = own_home.framework.as_numpy(array)
+                self._check(values)
+                return home.framework.from_host(values.astype(np.int64), home.device, exact=True)
+
+            (array,) = self._ops.apply(Unbatched(checked, SAME_OFFSETS), array)
+        self.array = array
+        if not self._checked:
+            self.array = self._derive(marks.never_falling)
+        # Of initial and final values.
+        self.shape = resized(shape, axis, spec.size - 1)
+
+    def _check(self, values: Any) -> None:
+        if values[0] != 0 or values[-1] != self._length:
+            raise ValueError(
+                f"offsets run from {values[0]} to {values[-1]}, but must run from 0 to "
+                f"{self._length}, the length of the axis"
+            )
+        if (falls := values[1:] < values[:-1]).any():
+            at = int(falls.argmax())
+            raise ValueError(
+                f"offsets must not decrease, but offsets[{at}] is {values[at]} "
+                f"and offsets[{at + 1}] is {values[at + 1]}"
+            )
+
+    def marks(self) -> Array:
+        return self._along_axis(self._derive(marks.from_offsets, checked=self._checked))
+
+    def spread(self, initial: Array | Scalar, reverse: bool) -> Array | Scalar:
+        """Moves each segment's initial value to its first position."""
+        if isinstance(initial, Scalar):
+            return initial
+        ops, axis, length = self._ops, self._axis, self._length
+        initial = ops.reshape(initial, padded(tuple(initial.shape), len(self._shape)))
+        if initial.shape[axis] == 1:
+            return initial
+        firsts = self._derive(marks.segment_ends, highest=reverse, other=length)
+        return ops.without_last(ops.place(initial, firsts, axis, length + 1), axis)
+
+    def collector(
+        self, initial: Array | Scalar, dtype: DType, reverse: bool
+    ) -> Callable[[Array], Array]:
+        """Picks each segment's final value from its last position.
+
+        What it needs of the caller's arrays is copied now, since `out` may overwrite them.
+        """
+        ops, initial = self._ops, self._ops.array(initial, self.array)
+        if ops.follows(initial):
+            initial = ops.cast(initial, dtype)
+        else:
+            initial = elementwise.apply(Cast(dtype), dtype, [ops.library.argument(initial)])
+        lasts = self._derive(marks.segment_ends, highest=not reverse, other=-1)
+
+        def collect(finals: Array) -> Array:
+            is_filled, starts = lasts >= 0, broadcast_to(ops, initial, self.shape)
+            finals = (
+                ops.take(finals, ops.where(is_filled, lasts, 0), self._axis)
+                if self._length
+                else starts
+            )
+            return ops.where(self._along_axis(is_filled), finals, starts)
+
+        return collect
+
+    def _derive(self, function: Callable[..., Array], **options: int) -> Array:
+        rule = OfOffsets(function, self._length, tuple(options.items()))
+        return self._ops.apply(rule, self.array)[0]
+
+    def _along_axis(self, line: Array) -> Array:
+        return self._ops.reshape(line, resized((1,) * len(self._shape), self._axis, len(line)))

@@ -1,0 +1,1 @@
+"""JAX: its arrays, our primitives, and XLA's custom call."""

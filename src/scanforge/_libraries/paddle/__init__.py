@@ -1,0 +1,1 @@
+"""Paddle: its tensors and its autograd."""

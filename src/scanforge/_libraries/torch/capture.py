@@ -1,0 +1,230 @@
+"""Translates public calls into scanforge's PyTorch operators. `torch.compile` traces this code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import guard_scalar, statically_known_true
+
+from scanforge._calls.call import DEFINITIONS, FLAGS, Definition
+from scanforge._dtypes import BY_NAME
+from scanforge._libraries.torch import operators
+from scanforge._libraries.torch.autograd import untraced
+from scanforge._tracing import sketch
+
+_NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
+
+
+def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    options = dict(kwargs)
+    has_out = name not in ("all_finite", "ulp_distance")
+    out = options.pop("out", None) if has_out else None
+    # An operator would drop tangents in silence.
+    is_plain = forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
+    if is_plain and name == "associative_scan":
+        structured = _custom_scan(args, options, out)
+        if structured is not None:
+            return structured
+    results = _through_operator(name, args, options) if is_plain else None
+    if results is not None and out is not None:
+        results = [out.copy_(results[0]), *results[1:]] if _fits(out, results[0]) else None
+    if results is not None:
+        return results[0] if len(results) == 1 else tuple(results)
+    # The plain call runs behind a graph break, or says what is wrong.
+    if torch.compiler.is_dynamo_compiling():
+        return untraced(_plain_call, function, args, kwargs)
+    if _holds_tensor([*args, *kwargs.values()]) and _is_recording():
+        raise TypeError(
+            f"this call of {name} cannot be recorded in a graph: forward mode and torch.func never "
+            "can, and other calls need valid arguments, with tensors and Python's own numbers "
+            "in place of lists and NumPy's scalars"
+        )
+    return function(*args, **kwargs)
+
+
+def _plain_call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`torch.compile` turns NumPy's scalars into 0-d arrays, which do not mix with tensors."""
+
+    def restored(x: Any) -> Any:
+        return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
+
+    if _holds_tensor([*args, *kwargs.values()]):
+        args, kwargs = map(restored, args), {name: restored(x) for name, x in kwargs.items()}
+    return function(*args, **kwargs)
+
+
+def _is_recording() -> bool:
+    internals: Any = torch._C
+    proxy_mode = internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY)
+    return bool(proxy_mode is not None or internals._is_tracing())
+
+
+def _holds_tensor(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return any(map(_holds_tensor, values))
+    return isinstance(values, torch.Tensor)
+
+
+def _fits(out: Any, values: torch.Tensor) -> bool:
+    return (
+        isinstance(out, torch.Tensor)
+        and (out.shape, out.dtype, out.device) == (values.shape, values.dtype, values.device)
+        and not (torch.is_grad_enabled() and (out.requires_grad or values.requires_grad))
+    )
+
+
+def _through_operator(name: str, args: Any, options: dict[str, Any]) -> Any:
+    """A list of results, or None if no operator takes these arguments."""
+    if name in DEFINITIONS:
+        return _scan(DEFINITIONS[name], args, options)
+    if name in ("nextafter", "ulp_distance") and len(args) == 2 and _are_operands(args):
+        steps = options.pop("steps", 1) if name == "nextafter" else 1
+        if _is_integer(steps) and not options:
+            return [operators.spacing(name, *_split(args[0]), *_split(args[1]), steps)]
+    if len(args) != 1 or options:
+        return None
+    if name in ("isnan", "isinf", "isfinite") and isinstance(args[0], torch.Tensor):
+        return [operators.predicate(name, args[0])]
+    tensors = list(args[0]) if isinstance(args[0], list | tuple) else [args[0]]
+    if name == "all_finite" and tensors and all(isinstance(x, torch.Tensor) for x in tensors):
+        return [operators.all_finite(tensors)]
+    return None
+
+
+def _scan(definition: Definition, args: Any, options: dict[str, Any]) -> Any:
+    count = len(definition.operands)
+    if definition.leading or count > 2 or not count <= len(args) <= count + 1:
+        return None
+    a, b, axes = args[0] if count == 2 else None, args[count - 1], args[count:]
+    dtype, initial = _torch_dtype(options.pop("dtype", None)), options.pop("initial", None)
+    known = (*FLAGS, *definition.flags)
+    flags = [options.pop(flag, False) if flag in known else False for flag in operators.FLAGS]
+    if (
+        not _are_operands(args[:count])
+        or not (initial is None or _is_operand(initial))
+        or not (dtype is None or isinstance(dtype, torch.dtype))
+        or not all(isinstance(flag, bool) for flag in flags)
+    ):
+        return None
+    rest = _limits_and_axis(axes, options, b if isinstance(b, torch.Tensor) else a)
+    if rest is None:
+        return None
+    tensors, numbers = zip(_split(a), _split(b), _split(initial), strict=True)
+    return operators.scan(definition.name, *tensors, *rest[:3], *numbers, rest[3], dtype, *flags)
+
+
+def _torch_dtype(dtype: Any) -> Any:
+    return getattr(torch, dtype) if isinstance(dtype, str) and dtype in BY_NAME else dtype
+
+
+def _limits_and_axis(axes: Any, options: dict[str, Any], like: Any) -> Any:
+    """`where`, `segments`, `offsets` and the axis; None if one is unfit or an option is left."""
+    axes = [
+        x for x in (*axes, options.pop("axis", None), options.pop("dim", None)) if x is not None
+    ]
+    limits = [options.pop(limit, None) for limit in ("where", "segments", "offsets")]
+    if (
+        options
+        or len(axes) > 1
+        or not all(_is_integer(axis) for axis in axes)
+        or not all(x is None or isinstance(x, (torch.Tensor, list, tuple, int)) for x in limits)
+    ):
+        return None
+    limits = [
+        x if x is None or isinstance(x, torch.Tensor) else torch.tensor(x, device=place)
+        for x, place in zip(limits, (like.device, like.device, "cpu"), strict=True)
+    ]
+    return *limits, axes[0] if axes else None
+
+
+def _custom_scan(args: Any, given_options: dict[str, Any], out: Any) -> Any:
+    """What `associative_scan` returns, or None if the operator does not take these arguments."""
+    options = dict(given_options)
+    if not 2 <= len(args) <= 3 or "identity" not in options:
+        return None
+    combine, given = args[:2]
+    mirrored = [options.pop(name, None) for name in ("identity", "initial", "dtype")]
+    xs, identity, initial, dtypes, outs = (_members(x, given) for x in (given, *mirrored, out))
+    flags = [options.pop(flag, False) for flag in FLAGS]
+    assumed = options.pop("assume_associative", False)
+    dtypes = [_torch_dtype(dtype) for dtype in dtypes] if dtypes else [None] * len(xs)
+    if (
+        not (xs and identity and callable(combine))
+        or any(len(members) not in (0, len(xs)) for members in (identity, initial, dtypes, outs))
+        or not all(isinstance(x, torch.Tensor) for x in xs)
+        or not all(dtype is None or isinstance(dtype, torch.dtype) for dtype in dtypes)
+        or not all(isinstance(flag, bool) for flag in (*flags, assumed))
+    ):
+        return None
+    rest = _limits_and_axis(args[2:], options, xs[0])
+    if rest is None:
+        return None
+
+    def pack(members: Any) -> Any:
+        if not isinstance(given, tuple):
+            return members[0]
+        return type(given)(*members) if hasattr(given, "_fields") else tuple(members)
+
+    try:
+        text = (sketch.ASSUMED if assumed else "") + sketch.text_of(combine, len(xs), pack, _word)
+        identity_words = " ".join([_word(x) for x in identity])
+        initial_words = " ".join(
+            ["_" if isinstance(x, torch.Tensor) else _word(x) for x in initial]
+        )
+    except TypeError:
+        return None
+    names = " ".join(["_" if x is None else str(x).removeprefix("torch.") for x in dtypes])
+    tensors = [x for x in initial if isinstance(x, torch.Tensor)]
+    results = operators.associative_scan(
+        text, xs, identity_words, tensors, initial_words, names, *rest, *flags
+    )
+    values, finals = results[: len(xs)], results[len(xs) :]
+    if not all(_fits(*pair) for pair in zip(outs, values, strict=False)):
+        return None
+    values = [x.copy_(y) for x, y in zip(outs, values, strict=False)] or values
+    return (pack(values), pack(finals)) if finals else pack(values)
+
+
+def _members(value: Any, xs: Any) -> list[Any]:
+    """The parts of an argument that mirrors `xs`. If it does not, there are too many."""
+    if value is None:
+        return []
+    if not isinstance(xs, tuple):
+        return [value]
+    return list(value) if isinstance(value, tuple | list) and value else [value] * (len(xs) + 1)
+
+
+def _word(number: Any) -> str:
+    """A symbolic number is fixed here, so another value makes `torch.compile` trace again."""
+    if type(number) in (int, float, torch.SymInt, torch.SymFloat):
+        number = guard_scalar(number)
+    return sketch.word_of(number)
+
+
+def _are_operands(values: Any) -> bool:
+    """Tensors and numbers, but not numbers alone."""
+    tensors = [isinstance(x, torch.Tensor) for x in values]
+    return any(tensors) and all(_is_operand(x) for x in values)
+
+
+def _is_operand(x: Any) -> bool:
+    return isinstance(x, (*_NUMBERS, torch.Tensor)) and not _exceeds(x, 2**64 - 1)
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, int) and not isinstance(x, bool) and not _exceeds(x, 2**63 - 1)
+
+
+def _exceeds(x: Any, highest: int) -> bool:
+    """Whether this is an integer too wide for an operator's argument."""
+    return isinstance(x, int) and (
+        statically_known_true(x > highest) or statically_known_true(x < -(2**63))
+    )
+
+
+def _split(operand: Any) -> tuple[Any, Any]:
+    return (operand, None) if isinstance(operand, torch.Tensor) else (None, operand)
