@@ -13,7 +13,7 @@ from refusals import refused
 from targets import ROWS
 
 import scanforge as sf
-from scanforge._adapters import framework_of
+from scanforge._adapters import adapter_of
 from scanforge._engine.arrays import Device
 
 pytest.importorskip("paddle")
@@ -75,7 +75,7 @@ def test_an_exclusive_logcumsumexp_starts_at_minus_infinity():
 
 @pytest.mark.parametrize("shapes", [((2,), (2,)), ((2,), ()), ((), (2,)), ((), ())], ids=str)
 def test_two_tensors_promote_as_in_paddle(shapes):
-    adapter = framework_of(paddle.ones([]))
+    adapter = adapter_of(paddle.ones([]))
     for types in itertools.product([*INEXACT, "int64"], INEXACT):
         a, b = (PADDLE.array(np.ones(*pair)) for pair in zip(shapes, types, strict=True))
         try:
@@ -174,7 +174,7 @@ def test_autocast_is_off_while_values_are_moved(monkeypatch):
 
 def test_a_gpu_tensor_would_use_the_current_stream(monkeypatch):
     """As far as a CPU build can tell."""
-    adapter = framework_of(paddle.ones([]))
+    adapter = adapter_of(paddle.ones([]))
     monkeypatch.setattr(
         paddle.base.libpaddle, "_get_current_raw_stream", lambda number: 70 + number
     )

@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from scanforge._adapters import framework_of as _framework_of
+from scanforge._adapters import adapter_of as _adapter_of
 from scanforge._api import elementwise as _elementwise
 from scanforge._api import scans as _scans
 from scanforge._calls import scan_options as _scan_options
@@ -73,7 +73,7 @@ def nextafter(x1: _Array, x2: _Array, /) -> _Array:
 
 
 def _checked(x: _Array, name: str = "x") -> _Array:
-    if not (any(hasattr(x, mark) for mark in _ARRAY_MARKS) or _framework_of(x)):
+    if not (any(hasattr(x, mark) for mark in _ARRAY_MARKS) or _adapter_of(x)):
         raise TypeError(f"{name} must be an array, not {_type_name(x)}; convert it with asarray")
     return x
 

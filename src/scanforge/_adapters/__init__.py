@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from scanforge import _first_use
-from scanforge._adapters.base import Framework
+from scanforge._adapters.base import Adapter
 from scanforge._adapters.numpy_arrays import NUMPY
 
-__all__ = ["NUMPY", "framework_of", "register"]
+__all__ = ["NUMPY", "adapter_of", "register"]
 
 _registered: list[tuple[str, Callable[[Any], Any], str]] = []
-_by_type: dict[type, Framework | None] = {np.ndarray: NUMPY}
+_by_type: dict[type, Adapter | None] = {np.ndarray: NUMPY}
 
 
 def register(library: str, array_types: Callable[[Any], Any], module: str) -> None:
@@ -24,7 +24,7 @@ def register(library: str, array_types: Callable[[Any], Any], module: str) -> No
     _registered.append((library, array_types, module))
 
 
-def framework_of(value: object) -> Framework | None:
+def adapter_of(value: object) -> Adapter | None:
     """The adapter for this array, or None for anything else."""
     try:
         return _by_type[type(value)]
@@ -32,13 +32,13 @@ def framework_of(value: object) -> Framework | None:
         return _by_type.setdefault(type(value), _find(type(value)))
 
 
-def _find(kind: type) -> Framework | None:
+def _find(kind: type) -> Adapter | None:
     if issubclass(kind, np.ndarray):
         return NUMPY
     for library, array_types, module in _registered:
         imported = sys.modules.get(library)
         if imported and issubclass(kind, array_types(imported)):
             with _first_use.lock:
-                adapter: Framework = importlib.import_module(module).ADAPTER
+                adapter: Adapter = importlib.import_module(module).ADAPTER
             return adapter
     return None

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy.typing as npt
 
-from scanforge._derivatives.rule import Calculus
+from scanforge._derivatives.rule import ArrayOps
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import CPU, Array, Device, Library, Spans, Spec
 
 
-class Framework(Library):
-    ops: Calculus
+class Adapter(Library):
+    ops: ArrayOps
 
     def key(self, array: Array) -> Hashable:
         """All that a call's checks and launches depend on. None if the call cannot be cached."""

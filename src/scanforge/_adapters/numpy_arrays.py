@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from scanforge._adapters.base import Framework
-from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._adapters.base import Adapter
+from scanforge._derivatives.rule import ArrayOps, Arrays, Rule
 from scanforge._dtypes import BY_NAME, FLOAT64, INT64, UINT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._engine.scalars import numpy_dtype
@@ -71,7 +71,7 @@ def _spec(dtype: np.dtype[Any], shape: Shape, strides: Strides) -> Spec | None:
     return Spec(NUMPY, CPU, Encoding(ours, swapped=not dtype.isnative), shape, strides)
 
 
-class NumPyCalculus(Calculus):
+class NumPyArrayOps(ArrayOps):
     def records(self, *values: object) -> bool:
         return False
 
@@ -102,12 +102,12 @@ class NumPyCalculus(Calculus):
         return placed
 
 
-class NumPy(Framework):
+class NumPy(Adapter):
     name = "NumPy"
     scanned_scalar_shape = (1,)
 
     def __init__(self) -> None:
-        self.ops = NumPyCalculus(self)
+        self.ops = NumPyArrayOps(self)
 
     def describe(self, array: Array, name: str) -> Spec:
         if type(array) is not np.ndarray:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from scanforge._adapters import NUMPY, framework_of
-from scanforge._adapters.base import Framework
+from scanforge._adapters import NUMPY, adapter_of
+from scanforge._adapters.base import Adapter
 from scanforge._calls import columns, lists
 from scanforge._calls.lists import PYTHON_NUMBERS as PYTHON_NUMBERS
 from scanforge._dtypes import DType
@@ -18,10 +18,10 @@ from scanforge._engine.overlap import overlaps_itself
 from scanforge._layout import Shape, broadcast_shapes
 
 
-class Home:
+class Placement:
     """The library and device of a call: those of its first array, or else NumPy's."""
 
-    __slots__ = ("_labels", "_stand_ins", "device", "framework", "has_read", "maskable", "name")
+    __slots__ = ("_labels", "_stand_ins", "adapter", "device", "has_read", "maskable", "name")
 
     def __init__(self, arguments: Iterable[tuple[str, object]], stand_ins: Container[int] = ()):
         """`stand_ins` are the ids of arrays whose values mean nothing."""
@@ -29,16 +29,16 @@ class Home:
         self._labels: columns.Labels | None = None
         # The scan's inputs that came from pandas, by name.
         self.maskable: dict[str, columns.Column] = {}
-        self.framework: Framework = NUMPY
+        self.adapter: Adapter = NUMPY
         self.device: Device = CPU
         self.name = ""
         # Whether a check has looked at an array's values, which no cache may then skip.
         self.has_read = False
         for name, value in arguments:
-            framework = framework_of(value)
-            if framework:
-                self.framework, self.name = framework, name
-                self.device = framework.describe(value, name).device
+            adapter = adapter_of(value)
+            if adapter:
+                self.adapter, self.name = adapter, name
+                self.device = adapter.describe(value, name).device
                 break
 
     def array(
@@ -55,21 +55,21 @@ class Home:
         If it is `maskable`, the caller checks that `where` covers what pandas has as missing.
         `dims` says whose labels it must share.
         """
-        framework = framework_of(value)
-        if framework is None:
+        adapter = adapter_of(value)
+        if adapter is None:
             _refuse_foreign(value, name)
             if columns.is_pandas(value):
-                value, framework = self._column(value, name, maskable, dims), NUMPY
+                value, adapter = self._column(value, name, maskable, dims), NUMPY
             else:
-                value, framework = lists.as_ndarray(value, name), self.framework
+                value, adapter = lists.as_ndarray(value, name), self.adapter
                 NUMPY.describe(value, name)
-                value = framework.from_host(value, self.device, exact=exact)
-        if framework is not self.framework:
+                value = adapter.from_host(value, self.device, exact=exact)
+        if adapter is not self.adapter:
             raise TypeError(
-                f"{name} is a {framework.name} array but {self.name} is a {self.framework.name} "
+                f"{name} is a {adapter.name} array but {self.name} is a {self.adapter.name} "
                 "array; convert one of them"
             )
-        spec = framework.describe(value, name)
+        spec = adapter.describe(value, name)
         if spec.device != self.device and spec.device != UNPLACED:
             if self.device == UNPLACED:
                 self.device, self.name = spec.device, name
@@ -92,17 +92,17 @@ class Home:
     def can_read(self, array: Array, name: str) -> bool:
         """Whether its values are there to be checked, without waiting or computing."""
         self.has_read = True
-        return id(array) not in self._stand_ins and self.framework.is_on_host(array, name)
+        return id(array) not in self._stand_ins and self.adapter.is_on_host(array, name)
 
     def output(
         self, out: object, shape: Shape, dtype: DType, name: str = "out"
     ) -> tuple[Array, Spec]:
         """An `out` argument, checked."""
-        if framework_of(out) is None:
-            raise TypeError(f"{name} must be a {self.framework.name} array, not {type_name(out)}")
+        if adapter_of(out) is None:
+            raise TypeError(f"{name} must be a {self.adapter.name} array, not {type_name(out)}")
         out, spec = self.array(out, name)
-        reason = self.framework.why_immutable(out)
-        if self.framework.ops.traces(out):
+        reason = self.adapter.why_immutable(out)
+        if self.adapter.ops.traces(out):
             problem = f"is {reason}" if reason else "cannot be used inside a transform"
             raise ValueError(f"{name} {problem}; use the result instead")
         if spec.dtype is not dtype:
@@ -116,7 +116,7 @@ class Home:
         return out, spec
 
     def refuse_gradient_into_out(self, *values: object) -> None:
-        if self.framework.ops.records(*values):
+        if self.adapter.ops.records(*values):
             raise ValueError(
                 "out cannot be used while a gradient is being recorded; "
                 "drop out, or turn gradients off"
@@ -164,8 +164,8 @@ def integer(value: Any, name: str) -> int:
 
 def _is_inexact_array(value: object, name: str) -> bool:
     """Paddle would truncate one that is used as an index."""
-    framework = framework_of(value)
-    return framework is not None and framework.describe(value, name).dtype.is_inexact
+    adapter = adapter_of(value)
+    return adapter is not None and adapter.describe(value, name).dtype.is_inexact
 
 
 def flag(value: object, name: str) -> bool:

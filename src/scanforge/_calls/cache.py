@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from scanforge._adapters import framework_of
+from scanforge._adapters import adapter_of
 from scanforge._calls.call import Call, Definition, Given, bind
 from scanforge._calls.eager import execute
 from scanforge._derivatives.rule import Arrays
@@ -39,7 +39,7 @@ def function_of(
         for value in (*args, *kwargs.values()) if kwargs else args:
             if (kind := type(value)) in _EXACT:
                 key += kind, value
-            elif (own := framework_of(value)) and (part := own.key(value)):
+            elif (own := adapter_of(value)) and (part := own.key(value)):
                 library = own
                 key.append(part)
                 arrays.append(value)
@@ -60,7 +60,7 @@ def function_of(
         # Many keys come only once. But a library that compiles would then do so twice.
         if not entry.is_tried and (entry.is_seen or library.ops.compiles):
             names = (*definition.positional[: len(args)], *kwargs)
-            _prepare(entry, call, given, [name for name in names if framework_of(given[name])])
+            _prepare(entry, call, given, [name for name in names if adapter_of(given[name])])
         entry.is_seen = True
         return entry.replay(arrays) if entry.replay else execute(call)
 
@@ -78,10 +78,10 @@ def _number_key(value: object) -> bytes | None:
 
 def _prepare(entry: Entry, call: Call, given: Given, names: Sequence[str]) -> None:
     """`names` are those of the arguments that are arrays."""
-    entry.is_tried, library = True, call.home.framework
+    entry.is_tried, library = True, call.placement.adapter
     # An array that gives the offsets, or the axis, is read too.
     known = {*call.definition.operands, "initial", "where", "segments", "out"}
-    if call.home.has_read or not known.issuperset(names):
+    if call.placement.has_read or not known.issuperset(names):
         return
     blank = _with_arrays(call, names, [...] * len(names))
     operands = (*blank.inputs, *blank.starts, blank.mask, blank.ids)
@@ -116,7 +116,7 @@ def _with_arrays(call: Call, names: Sequence[str], arrays: Sequence[Array]) -> C
     new = dict(zip(names, arrays, strict=True))
     return Call(
         call.definition,
-        call.home,
+        call.placement,
         call.request,
         [new.get(name, x) for name, x in zip_longest(call.definition.operands, call.inputs)],
         call.identities,
@@ -131,7 +131,7 @@ def _with_arrays(call: Call, names: Sequence[str], arrays: Sequence[Array]) -> C
 
 def _with_gradient(call: Call, names: Sequence[str]) -> Replay | None:
     """If the derivative rule takes the arrays just as they are given."""
-    request, ops = call.request, call.home.framework.ops
+    request, ops = call.request, call.placement.adapter.ops
     is_aligned = call.mask is None or len(call.mask.shape) == len(request.shape)
     if request.axis is None or call.ids is not None or not is_aligned:
         return None
@@ -153,14 +153,14 @@ def _with_gradient(call: Call, names: Sequence[str]) -> Replay | None:
 
 def _into(call: Call, run: Replay, place: int, arrays: Sequence[Array]) -> Replay:
     """A key does not say whether `out`, at `place`, is writable, or apart from the inputs."""
-    home, library, own = call.home, call.home.framework, Entry()
+    placement, library, own = call.placement, call.placement.adapter, Entry()
     specs = [library.describe(array, "array") for array in arrays]
 
     def scan(arrays: Sequence[Array]) -> Any:
         others = list(zip(arrays, specs, strict=True))
         out, spec = others.pop(place)
         if library.why_immutable(out):
-            home.output(out, spec.shape, spec.dtype)  # which says so
+            placement.output(out, spec.shape, spec.dtype)  # which says so
         if would_clobber(out, spec, others, in_place=False):
             return run(arrays)
         if not own.replay:

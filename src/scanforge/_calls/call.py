@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any
 
 from scanforge._calls import restrictions, scan_options
-from scanforge._calls.arguments import Home, flag
+from scanforge._calls.arguments import Placement, flag
 from scanforge._calls.initial import checked_initial
 from scanforge._calls.restrictions import Offsets
 from scanforge._derivatives.rule import Arrays
@@ -51,7 +51,7 @@ class Definition(ABC):
         DEFINITIONS[name] = self
 
     @abstractmethod
-    def read(self, home: Home, given: Given, axis: int | None) -> Call:
+    def read(self, placement: Placement, given: Given, axis: int | None) -> Call:
         """Checks the operands and chooses the types. `bind` then adds the common options."""
 
     def members(self, given: Given, name: str) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _lone_or_tuple(values: Arrays, finals: Arrays) -> Any:
 @dataclass(slots=True)
 class Call:
     definition: Definition
-    home: Home
+    placement: Placement
     request: ScanRequest
     # Arrays that broadcast to the request's shape, and Scalars.
     inputs: Arrays
@@ -95,7 +95,7 @@ class Call:
     def of(
         cls,
         definition: Definition,
-        home: Home,
+        placement: Placement,
         operator: ScanOperator,
         inputs: Arrays,
         shape: Shape,
@@ -107,7 +107,7 @@ class Call:
         axis = scan_options.axis_within(definition.name, axis, shape)
         request = ScanRequest(operator, shape, axis, False, False, outputs)
         identities = list(map(to_scalar, identity, operator.initial_types))
-        return cls(definition, home, request, inputs, identities)
+        return cls(definition, placement, request, inputs, identities)
 
     @property
     def flattened(self) -> ScanRequest:
@@ -120,12 +120,12 @@ class Call:
     @property
     def records(self) -> bool:
         """Whether its derivatives may be asked for."""
-        records = self.home.framework.ops.records(*self.inputs, *self.starts)
+        records = self.placement.adapter.ops.records(*self.inputs, *self.starts)
         return records and any(dtype.is_inexact for dtype in self.request.outputs)
 
     def starts_with_axis(self) -> Arrays:
         """With the scan's rank, as segments need them."""
-        line, reshape = self.flattened, self.home.framework.ops.reshape
+        line, reshape = self.flattened, self.placement.adapter.ops.reshape
         rank, axis = len(line.shape) - 1, line.axis or 0
         return [
             x
@@ -137,22 +137,22 @@ class Call:
     def checked_outs(self, given: Given, request: ScanRequest) -> list[tuple[Array, Spec]]:
         if given["out"] is None:
             return []
-        home, shape = self.home, result_shape(request, self.home.framework)
+        placement, shape = self.placement, result_shape(request, self.placement.adapter)
         members = self.definition.members(given, "out")
         named = zip(members.items(), request.outputs, strict=False)
-        outs = {name: home.output(array, shape, dtype, name) for (name, array), dtype in named}
+        outs = {name: placement.output(array, shape, dtype, name) for (name, array), dtype in named}
         for first, second in itertools.combinations(outs, 2):
             if share_elements(outs[first], outs[second]):
                 raise ValueError(f"{first} and {second} overlap; pass separate arrays")
         if any(dtype.is_inexact for dtype in request.outputs):
-            home.refuse_gradient_into_out(*self.inputs, *self.starts, *members.values())
+            placement.refuse_gradient_into_out(*self.inputs, *self.starts, *members.values())
         return list(outs.values())
 
 
 def bind(
     definition: Definition,
     given: Given,
-    whole_length: Callable[[Home, int], int] | None = None,
+    whole_length: Callable[[Placement, int], int] | None = None,
     stand_ins: Container[int] = (),
 ) -> Call:
     """Checks a call.
@@ -173,25 +173,25 @@ def bind(
         {} if given[key] is None else definition.members(given, key) for key in ("initial", "out")
     )
     limits = ("where", where), ("segments", segments)
-    home = Home((*operands, *initial.items(), *outs.items(), *limits), stand_ins)
-    call = definition.read(home, given, axis)
+    placement = Placement((*operands, *initial.items(), *outs.items(), *limits), stand_ins)
+    call = definition.read(placement, given, axis)
     operator, shape, axis, _, _, outputs, *_ = call.request
     finals = operator.initial_types if return_final else ()
     call.request = ScanRequest(
         operator, shape, axis, reverse, exclusive, outputs, finals, include_initial
     )
 
-    call.mask = restrictions.checked_mask(home, where, shape, axis)
-    restrictions.check_missing(home, call.mask, call.inputs, call.request)
+    call.mask = restrictions.checked_mask(placement, where, shape, axis)
+    restrictions.check_missing(placement, call.mask, call.inputs, call.request)
     if segments is not None:
-        call.ids = restrictions.checked_ids(home, segments, shape, axis)
+        call.ids = restrictions.checked_ids(placement, segments, shape, axis)
     line = call.flattened
     shape, axis = line.shape, line.axis or 0
     if offsets is not None and whole_length:
-        whole = resized(shape, axis, whole_length(home, shape[axis]))
-        call.offsets = Offsets(Home(()), restrictions.on_host(offsets), whole, axis)
+        whole = resized(shape, axis, whole_length(placement, shape[axis]))
+        call.offsets = Offsets(Placement(()), restrictions.on_host(offsets), whole, axis)
     elif offsets is not None:
-        call.offsets = Offsets(home, offsets, shape, axis)
+        call.offsets = Offsets(placement, offsets, shape, axis)
 
     shows_identity = call.mask is not None or exclusive or include_initial or 0 in shape
     if initial:
@@ -212,6 +212,6 @@ def _checked_starts(call: Call, initial: Given, shape: Shape, axis: int) -> Arra
     if call.offsets:
         shape, meaning = call.offsets.shape, "the input's shape with one entry for each segment"
     return [
-        checked_initial(call.home, x, name, dtype, highest, shape, meaning, dims)
+        checked_initial(call.placement, x, name, dtype, highest, shape, meaning, dims)
         for (name, x), dtype in zip(initial.items(), operator.initial_types, strict=False)
     ]

@@ -15,8 +15,13 @@ from scanforge._engine.scan_plan import ScanRequest, result_shape
 
 def execute(call: Call) -> Any:
     """What the public function returns."""
-    home, request, inputs, starts = call.home, call.request, call.inputs, call.starts
-    ops, shape, axis, count = home.framework.ops, request.shape, request.axis, len(request.outputs)
+    placement, request, inputs, starts = call.placement, call.request, call.inputs, call.starts
+    ops, shape, axis, count = (
+        placement.adapter.ops,
+        request.shape,
+        request.axis,
+        len(request.outputs),
+    )
     outs, targets = call.outs, [array for array, _ in call.outs]
 
     mask = None if call.mask is None else restrictions.aligned(ops, call.mask, shape, axis)
@@ -37,7 +42,7 @@ def execute(call: Call) -> Any:
     if flattens:
         request = call.flattened
         inputs = [x if isinstance(x, Scalar) else ops.reshape(x, request.shape) for x in inputs]
-        outs = [x if x[1].shape else home.array(ops.reshape(x[0], (1,)), "out") for x in outs]
+        outs = [x if x[1].shape else placement.array(ops.reshape(x[0], (1,)), "out") for x in outs]
     if follows:
         results = call.definition.rule.apply(ops, request, *inputs, *starts or [None], mask, marks)
     else:
@@ -45,11 +50,11 @@ def execute(call: Call) -> Any:
 
     values, finals = results[:count], results[count:]
     if flattens and not shape:
-        values = [ops.reshape(y, result_shape(call.request, home.framework)) for y in values]
+        values = [ops.reshape(y, result_shape(call.request, placement.adapter)) for y in values]
     if collectors:
         finals = [collect(final) for collect, final in zip(collectors, finals, strict=True)]
     for array in targets:
-        home.framework.mark_written(array)
+        placement.adapter.mark_written(array)
     return call.result([*targets, *values[len(outs) :]], finals)
 
 
@@ -61,7 +66,7 @@ def _launch(
     limits: Arrays,
     outs: Sequence[tuple[Array, Spec]],
 ) -> Arrays:
-    argument = call.home.framework.argument
+    argument = call.placement.adapter.argument
     mask, marks = (None if array is None else argument(array) for array in limits)
     scan = engine.restricted(request, list(map(argument, inputs)), mask, marks)
     initial = list(map(argument, starts))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from scanforge._adapters import framework_of
-from scanforge._calls.arguments import PYTHON_NUMBERS, Home
+from scanforge._adapters import adapter_of
+from scanforge._calls.arguments import PYTHON_NUMBERS, Placement
 from scanforge._calls.columns import Dims, is_pandas
 from scanforge._derivatives.rule import Unbatched
 from scanforge._dtypes import BOOL, DType
@@ -25,7 +25,7 @@ def checked_number(number: complex, name: str, dtype: DType, highest: bool | Non
 
 
 def checked_initial(
-    home: Home,
+    placement: Placement,
     initial: Any,
     name: str,
     dtype: DType,
@@ -39,8 +39,8 @@ def checked_initial(
     if isinstance(initial, PYTHON_NUMBERS):
         return checked_number(initial, name, dtype, highest)
     # The integers of a list are checked before they go to a device.
-    is_placed = dtype.is_inexact or framework_of(initial) or is_pandas(initial)
-    source = home if is_placed else Home(())
+    is_placed = dtype.is_inexact or adapter_of(initial) or is_pandas(initial)
+    source = placement if is_placed else Placement(())
     array, spec = source.array(initial, name, exact=True, dims=dims)
     _refuse_complex(spec.dtype.kind == "complex", name, dtype)
     if spec.dtype.is_float8:
@@ -53,7 +53,9 @@ def checked_initial(
         array = _fitted_array(source, array, spec, name, dtype, highest)
     if is_placed:
         return array
-    return home.framework.from_host(array.astype(numpy_dtype(dtype)), home.device, exact=True)
+    return placement.adapter.from_host(
+        array.astype(numpy_dtype(dtype)), placement.device, exact=True
+    )
 
 
 def _fitted(number: float, subject: str, dtype: DType, highest: bool | None) -> int:
@@ -72,9 +74,9 @@ def _fitted(number: float, subject: str, dtype: DType, highest: bool | None) -> 
 
 
 def _fitted_array(
-    home: Home, array: Array, spec: Spec, name: str, dtype: DType, highest: bool | None
+    placement: Placement, array: Array, spec: Spec, name: str, dtype: DType, highest: bool | None
 ) -> Array:
-    own, framework = spec.dtype, home.framework
+    own, adapter = spec.dtype, placement.adapter
     if own.is_inexact or (dtype is BOOL and own is not BOOL):
         raise TypeError(
             f"{name} has dtype {own}, but the scan is in {dtype}; "
@@ -86,18 +88,18 @@ def _fitted_array(
         f"{name} has dtype {own}, which may not fit the scan's {dtype}, and its values cannot be "
         f"checked on a GPU, in a transform or in a Dask array; cast it to {dtype}, or pass dtype"
     )
-    if not home.can_read(array, name):
+    if not placement.can_read(array, name):
         raise TypeError(refusal)
 
     def fit(array: Array) -> Array:
-        values = framework.as_numpy(array)
+        values = adapter.as_numpy(array)
         ends = [int(values.min()), int(values.max())]
         low, high = (_fitted(end, f"{name} holds", dtype, highest) for end in ends)
         if [low, high] == ends:
             return array
-        return framework.from_host(np.asarray(values.clip(low, high)), home.device, exact=True)
+        return adapter.from_host(np.asarray(values.clip(low, high)), placement.device, exact=True)
 
-    return framework.ops.apply(Unbatched(fit, refusal), array)[0]
+    return adapter.ops.apply(Unbatched(fit, refusal), array)[0]
 
 
 def _refuse_complex(is_complex: bool, name: str, dtype: DType) -> None:

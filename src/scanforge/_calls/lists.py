@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from scanforge._adapters import framework_of
+from scanforge._adapters import adapter_of
 from scanforge._adapters.numpy_arrays import refuse_own_meaning
 from scanforge._calls import columns
 
@@ -44,15 +44,15 @@ def _arrays_in(values: Sequence[Any], depth: int = 0) -> Iterator[Any]:
 def _check_arrays(arrays: Sequence[Any], name: str) -> None:
     first_column = next(filter(columns.is_pandas, arrays), None)
     for array in arrays:
-        framework = framework_of(array)
-        if framework and framework.ops.records(array):
+        adapter = adapter_of(array)
+        if adapter and adapter.ops.records(array):
             raise ValueError(
                 f"{name} is a list of arrays that are traced or record a gradient, "
                 "which would be lost; stack them into one array"
             )
         if columns.is_pandas(array):
             columns.check_member(array, first_column, name)
-        elif not framework or isinstance(array, np.ndarray):
+        elif not adapter or isinstance(array, np.ndarray):
             refuse_own_meaning(array, f"an element of {name}")
 
 

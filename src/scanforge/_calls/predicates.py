@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from scanforge._adapters import framework_of
-from scanforge._calls.arguments import PYTHON_NUMBERS, Home
+from scanforge._adapters import adapter_of
+from scanforge._calls.arguments import PYTHON_NUMBERS, Placement
 from scanforge._derivatives.discrete import AllFiniteRule, Elementwise
 from scanforge._dtypes import BOOL
 from scanforge._engine import elementwise
@@ -35,10 +35,10 @@ def all_finite(arrays: Any, /) -> Any:
 
     The answer is a 0-d bool array on the arrays' device, so the call never waits for a GPU.
     """
-    framework = framework_of(arrays)
-    if framework and not framework.ops.traces(arrays):
-        spec = framework.describe(arrays, "arrays")
-        return elementwise.holds_everywhere(AllFinite, ((arrays, spec),), framework, spec.device)
+    adapter = adapter_of(arrays)
+    if adapter and not adapter.ops.traces(arrays):
+        spec = adapter.describe(arrays, "arrays")
+        return elementwise.holds_everywhere(AllFinite, ((arrays, spec),), adapter, spec.device)
     if (
         isinstance(arrays, list | tuple)
         and arrays
@@ -49,38 +49,40 @@ def all_finite(arrays: Any, /) -> Any:
         named = [(f"arrays[{index}]", array) for index, array in enumerate(arrays)]
     else:
         named = [("arrays", arrays)]
-    home = Home(named)
-    checked = [home.array(array, name, exact=True, dims=()) for name, array in named]
-    ops = home.framework.ops
+    placement = Placement(named)
+    checked = [placement.array(array, name, exact=True, dims=()) for name, array in named]
+    ops = placement.adapter.ops
     if ops.traces(*(array for array, _ in checked)):
         return ops.apply_fused(AllFiniteRule(), *(array for array, _ in checked))[0]
-    return elementwise.holds_everywhere(AllFinite, checked, home.framework, home.device)
+    return elementwise.holds_everywhere(AllFinite, checked, placement.adapter, placement.device)
 
 
 def _of_plain_list(arrays: Sequence[Any]) -> Array | None:
     """None where the list needs a closer look, or an error that names one of its arrays."""
-    framework = framework_of(arrays[0])
-    if not framework or framework.ops.traces(arrays[0]) or not (found := framework.spans(arrays)):
+    adapter = adapter_of(arrays[0])
+    if not adapter or adapter.ops.traces(arrays[0]) or not (found := adapter.spans(arrays)):
         return None
     spans, others = found
-    device = framework.describe(arrays[0], "arrays[0]").device
-    described = [(array, framework.describe(array, "arrays")) for array in others]
-    return elementwise.holds_everywhere(AllFinite, described, framework, device, spans)
+    device = adapter.describe(arrays[0], "arrays[0]").device
+    described = [(array, adapter.describe(array, "arrays")) for array in others]
+    return elementwise.holds_everywhere(AllFinite, described, adapter, device, spans)
 
 
 def _test(predicate: type[Predicate], x: Any, out: Any) -> Any:
-    framework = framework_of(x)
-    if framework and out is None:
-        spec = framework.describe(x, "x")
-        if framework.ops.traces(x):
-            return framework.ops.apply(Elementwise(predicate(spec.dtype), BOOL), x)[0]
+    adapter = adapter_of(x)
+    if adapter and out is None:
+        spec = adapter.describe(x, "x")
+        if adapter.ops.traces(x):
+            return adapter.ops.apply(Elementwise(predicate(spec.dtype), BOOL), x)[0]
         return _tester(predicate, spec)(x)
-    home = Home((("x", x), ("out", out)))
-    x, spec = home.array(x, "x", exact=True)
+    placement = Placement((("x", x), ("out", out)))
+    x, spec = placement.array(x, "x", exact=True)
     if out is None:
         return _tester(predicate, spec)(x)
-    elementwise.apply_into(*home.output(out, spec.shape, BOOL), predicate(spec.dtype), ((x, spec),))
-    home.framework.mark_written(out)
+    elementwise.apply_into(
+        *placement.output(out, spec.shape, BOOL), predicate(spec.dtype), ((x, spec),)
+    )
+    placement.adapter.mark_written(out)
     return out
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from scanforge._adapters import framework_of
-from scanforge._calls.arguments import Home
+from scanforge._adapters import adapter_of
+from scanforge._calls.arguments import Placement
 from scanforge._calls.columns import TRAILING
 from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.discrete import SAME_OFFSETS, IdMarks, OfOffsets
-from scanforge._derivatives.rule import Arrays, Calculus, Unbatched
+from scanforge._derivatives.rule import ArrayOps, Arrays, Unbatched
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import Array, Scalar, Spec
@@ -23,29 +23,29 @@ from scanforge._layout import Shape, broadcasts_to, padded, resized
 from scanforge._operators.elementwise import Cast
 
 
-def checked_mask(home: Home, where: Any, shape: Shape, axis: int | None) -> Array:
+def checked_mask(placement: Placement, where: Any, shape: Shape, axis: int | None) -> Array:
     """A bool array, or None if nothing is skipped."""
     if where is None or where is True:
         return None
-    array, spec = _limit_array(home, where, "where", shape, axis)
+    array, spec = _limit_array(placement, where, "where", shape, axis)
     if spec.dtype is not BOOL and spec.size:
         raise TypeError(f"where has dtype {spec.dtype}, but must be bool; pass `where != 0`")
     _check_shape(spec.shape, "where", shape, axis)
     return array if spec.size else None  # an empty list does not arrive as bools
 
 
-def check_missing(home: Home, mask: Array, inputs: Arrays, request: ScanRequest) -> None:
+def check_missing(placement: Placement, mask: Array, inputs: Arrays, request: ScanRequest) -> None:
     """That the mask skips what pandas has as missing, unless it stays a NaN."""
     shape, axis = request.shape, request.axis
-    for name, (values, missing) in home.maskable.items():
+    for name, (values, missing) in placement.maskable.items():
         typed = zip(inputs, request.outputs, strict=False)
         if values.dtype.kind == "f" and any(x is values and not t.is_inexact for x, t in typed):
             missing = np.isnan(values) if missing is None else missing | np.isnan(values)
         if missing is None or not missing.any():
             continue
-        if mask is not None and home.can_read(mask, "where"):
+        if mask is not None and placement.can_read(mask, "where"):
             missing = missing if axis is not None else np.broadcast_to(missing, shape).ravel()
-            if not (missing & aligned(home.framework.ops, mask, shape, axis)).any():
+            if not (missing & aligned(placement.adapter.ops, mask, shape, axis)).any():
                 continue
         raise ValueError(
             f"{name} has missing values, which an integer or a bool cannot hold; skip them all "
@@ -53,8 +53,8 @@ def check_missing(home: Home, mask: Array, inputs: Arrays, request: ScanRequest)
         )
 
 
-def checked_ids(home: Home, segments: Any, shape: Shape, axis: int | None) -> Array:
-    array, spec = _limit_array(home, segments, "segments", shape, axis)
+def checked_ids(placement: Placement, segments: Any, shape: Shape, axis: int | None) -> Array:
+    array, spec = _limit_array(placement, segments, "segments", shape, axis)
     if not spec.dtype.is_integer and spec.size:
         raise TypeError(
             f"segments has dtype {spec.dtype}, but must hold integer ids, and equal ids must be "
@@ -65,11 +65,13 @@ def checked_ids(home: Home, segments: Any, shape: Shape, axis: int | None) -> Ar
 
 
 def _limit_array(
-    home: Home, limit: Any, name: str, shape: Shape, axis: int | None
+    placement: Placement, limit: Any, name: str, shape: Shape, axis: int | None
 ) -> tuple[Array, Spec]:
     """`where` or `segments` as an array. A 1-D one lies along the axis."""
     line = None if axis is None else axis - len(shape)
-    return home.array(limit, name, dims=(line,) if getattr(limit, "ndim", 1) == 1 else TRAILING)
+    return placement.array(
+        limit, name, dims=(line,) if getattr(limit, "ndim", 1) == 1 else TRAILING
+    )
 
 
 def _check_shape(own: Shape, name: str, shape: Shape, axis: int | None) -> None:
@@ -83,7 +85,7 @@ def _check_shape(own: Shape, name: str, shape: Shape, axis: int | None) -> None:
     )
 
 
-def aligned(ops: Calculus, limit: Array, shape: Shape, axis: int | None) -> Array:
+def aligned(ops: ArrayOps, limit: Array, shape: Shape, axis: int | None) -> Array:
     """A checked `where` or `segments`, with the scan's rank."""
     if len(limit.shape) <= 1:
         rank = 1 if axis is None else len(shape)
@@ -91,7 +93,7 @@ def aligned(ops: Calculus, limit: Array, shape: Shape, axis: int | None) -> Arra
     return ops.reshape(ops.broadcast(limit, shape), (math.prod(shape),)) if axis is None else limit
 
 
-def id_marks(ops: Calculus, ids: Array, shape: Shape, axis: int | None) -> Array:
+def id_marks(ops: ArrayOps, ids: Array, shape: Shape, axis: int | None) -> Array:
     """Marks of the scan's rank, or None if no line has room for a boundary."""
     ids = aligned(ops, ids, shape, axis)
     if ids.shape[axis or 0] < 2 or 0 in shape:
@@ -100,11 +102,11 @@ def id_marks(ops: Calculus, ids: Array, shape: Shape, axis: int | None) -> Array
 
 
 def on_host(offsets: Any) -> Any:
-    framework = framework_of(offsets)
-    if not framework:
+    adapter = adapter_of(offsets)
+    if not adapter:
         return offsets
-    may_be_padded = not framework.is_on_host(offsets, "offsets")
-    values = framework.as_numpy(offsets)
+    may_be_padded = not adapter.is_on_host(offsets, "offsets")
+    values = adapter.as_numpy(offsets)
     return unpadded(values) if may_be_padded else values
 
 
@@ -119,12 +121,14 @@ def unpadded(offsets: npt.NDArray[Any]) -> npt.NDArray[Any]:
 class Offsets:
     """The boundaries of the segments along `axis`, on the call's device."""
 
-    def __init__(self, home: Home, offsets: Any, shape: Shape, axis: int):
-        self._ops, self._shape = home.framework.ops, shape
+    def __init__(self, placement: Placement, offsets: Any, shape: Shape, axis: int):
+        self._ops, self._shape = placement.adapter.ops, shape
         self._axis, self._length = axis, shape[axis]
-        own_home = Home((("offsets", offsets),))
-        self._checked = not own_home.name or own_home.framework.is_on_host(offsets, "offsets")
-        array, spec = (own_home if self._checked else home).array(offsets, "offsets")
+        own_placement = Placement((("offsets", offsets),))
+        self._checked = not own_placement.name or own_placement.adapter.is_on_host(
+            offsets, "offsets"
+        )
+        array, spec = (own_placement if self._checked else placement).array(offsets, "offsets")
         if len(spec.shape) != 1 or not spec.size:
             raise ValueError(
                 f"offsets has shape {spec.shape}, but must be 1-D: [0, ..., {self._length}]"
@@ -134,9 +138,11 @@ class Offsets:
         if self._checked:
 
             def checked(array: Array) -> Array:
-                values = own_home.framework.as_numpy(array)
+                values = own_placement.adapter.as_numpy(array)
                 self._check(values)
-                return home.framework.from_host(values.astype(np.int64), home.device, exact=True)
+                return placement.adapter.from_host(
+                    values.astype(np.int64), placement.device, exact=True
+                )
 
             (array,) = self._ops.apply(Unbatched(checked, SAME_OFFSETS), array)
         self.array = array

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from scanforge._adapters.base import Framework
+from scanforge._adapters.base import Adapter
 from scanforge._calls.arguments import integer
 from scanforge._dtypes import BY_NAME, DType, Kind
 from scanforge._layout import Shape
@@ -65,11 +65,11 @@ def check_combination(
         )
 
 
-def named_type(function: str, framework: Framework, dtype: object) -> DType:
-    chosen = framework.to_dtype(dtype)
+def named_type(function: str, adapter: Adapter, dtype: object) -> DType:
+    chosen = adapter.to_dtype(dtype)
     if chosen is None:
         raise TypeError(
-            f"dtype must be a {framework.name} dtype or its name, such as 'float32', "
+            f"dtype must be a {adapter.name} dtype or its name, such as 'float32', "
             f"that {function} supports, not {dtype!r}"
         )
     return chosen

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from scanforge._adapters import NUMPY, framework_of
-from scanforge._adapters.base import Framework
-from scanforge._calls.arguments import PYTHON_NUMBERS, Home, common_shape, integer
+from scanforge._adapters import NUMPY, adapter_of
+from scanforge._adapters.base import Adapter
+from scanforge._calls.arguments import PYTHON_NUMBERS, Placement, common_shape, integer
 from scanforge._derivatives.discrete import Elementwise
 from scanforge._derivatives.nextafter import NextAfterRule
 from scanforge._dtypes import FLOAT64, INT64, DType
@@ -35,20 +35,20 @@ def nextafter(x: Any, toward: Any, /, *, steps: int = 1, out: Any = None) -> Any
     steps = integer(steps, "steps")
     if steps < 0:
         raise ValueError(f"steps must be 0 or more, not {steps}; `toward` sets the direction")
-    home = Home((("x", x), ("toward", toward), ("out", out)))
-    arguments, dtype, shape = _float_pair(home, {"x": x, "toward": toward})
+    placement = Placement((("x", x), ("toward", toward), ("out", out)))
+    arguments, dtype, shape = _float_pair(placement, {"x": x, "toward": toward})
     if steps != 1:
         count = Scalar(dtype.unsigned, (min(steps, (1 << dtype.bits) - 1),))
         arguments.append((count, count.dtype))
     if out is not None:
-        target = home.output(out, shape, dtype)
-        home.refuse_gradient_into_out(x, toward, out)
+        target = placement.output(out, shape, dtype)
+        placement.refuse_gradient_into_out(x, toward, out)
         elementwise.apply_into(*target, NextAfter(dtype), arguments)
-        home.framework.mark_written(out)
+        placement.adapter.mark_written(out)
         return out
-    if home.framework.ops.follows(x, toward):
+    if placement.adapter.ops.follows(x, toward):
         rule = NextAfterRule(dtype, (_shape(arguments[0][1]), _shape(arguments[1][1]), shape))
-        return home.framework.ops.apply(rule, *(value for value, _ in arguments))[0]
+        return placement.adapter.ops.apply(rule, *(value for value, _ in arguments))[0]
     return elementwise.apply(NextAfter(dtype), dtype, arguments)
 
 
@@ -60,23 +60,23 @@ def ulp_distance(x: Any, y: Any, /) -> Any:
     result = _plain(UlpDistance, x, y)
     if result is not None:
         return result
-    home = Home((("x", x), ("y", y)))
-    arguments, dtype, _ = _float_pair(home, {"x": x, "y": y})
-    if home.framework.ops.traces(x, y):
-        rule = Elementwise(UlpDistance(dtype), home.framework.available(INT64))
-        return home.framework.ops.apply(rule, *(value for value, _ in arguments))[0]
+    placement = Placement((("x", x), ("y", y)))
+    arguments, dtype, _ = _float_pair(placement, {"x": x, "y": y})
+    if placement.adapter.ops.traces(x, y):
+        rule = Elementwise(UlpDistance(dtype), placement.adapter.available(INT64))
+        return placement.adapter.ops.apply(rule, *(value for value, _ in arguments))[0]
     return elementwise.apply(UlpDistance(dtype), INT64, arguments)
 
 
 def _plain(function: type[FloatPair], x: Any, y: Any) -> Array | None:
     """The result of the commonest calls, which a small one gets sooner here; else None."""
-    framework = framework_of(x)
+    adapter = adapter_of(x)
     is_number = type(y) in (float, int)
-    if not framework or not (is_number or type(y) is type(x)) or framework.ops.follows(x, y):
+    if not adapter or not (is_number or type(y) is type(x)) or adapter.ops.follows(x, y):
         return None
-    first = framework.describe(x, "x")
+    first = adapter.describe(x, "x")
     name = "toward" if function is NextAfter else "y"
-    run = _plain_plan(function, first, None if is_number else framework.describe(y, name))
+    run = _plain_plan(function, first, None if is_number else adapter.describe(y, name))
     return run and run(x, to_scalar(y, first.dtype) if is_number else y)
 
 
@@ -91,26 +91,28 @@ def _plain_plan(
     return elementwise.mapper(function(x.dtype), result, x, y or x.dtype)
 
 
-def _float_pair(home: Home, values: dict[str, Any]) -> tuple[list[Argument], DType, Shape]:
+def _float_pair(
+    placement: Placement, values: dict[str, Any]
+) -> tuple[list[Argument], DType, Shape]:
     """The two arguments, their common type and their common shape."""
     arrays, numbers = {}, {}
     for name, value in values.items():
-        if isinstance(value, np.generic) and home.framework is not NUMPY:
+        if isinstance(value, np.generic) and placement.adapter is not NUMPY:
             value = python_number(value)
         if not isinstance(value, PYTHON_NUMBERS) or isinstance(value, np.generic):
-            arrays[name] = home.array(value, name)
+            arrays[name] = placement.array(value, name)
         elif isinstance(value, complex):
             raise TypeError(f"{name} must be a real float, not the complex number {value}")
         else:
             numbers[name] = value
     if not arrays:
         bits = np.array(to_scalar(numbers.pop("x"), FLOAT64).words[0], np.uint64)
-        arrays["x"] = home.array(bits.view(np.float64)[()], "x")
-    dtype, shape = _common(home.framework, *((name, spec) for name, (_, spec) in arrays.items()))
+        arrays["x"] = placement.array(bits.view(np.float64)[()], "x")
+    dtype, shape = _common(placement.adapter, *((name, spec) for name, (_, spec) in arrays.items()))
     for name, (_, spec) in arrays.items():
         # A list counts as the library's default type, but is not rounded to it.
         if spec.dtype is not dtype and isinstance(values[name], list | tuple):
-            arrays[name] = home.array(values[name], name, exact=True)
+            arrays[name] = placement.array(values[name], name, exact=True)
     arguments: list[Argument] = [
         arrays.get(name) or (to_scalar(numbers[name], dtype), dtype) for name in values
     ]
@@ -118,14 +120,14 @@ def _float_pair(home: Home, values: dict[str, Any]) -> tuple[list[Argument], DTy
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _common(framework: Framework, *arrays: tuple[str, Spec]) -> tuple[DType, Shape]:
+def _common(adapter: Adapter, *arrays: tuple[str, Spec]) -> tuple[DType, Shape]:
     first, last = arrays[0][1], arrays[-1][1]
     types = " and ".join(f"{name} has dtype {spec.dtype}" for name, spec in arrays)
     dtype: DType | None = first.dtype
     if first.dtype is not last.dtype:
         if first.dtype.is_float8 or last.dtype.is_float8:
             raise TypeError(f"{types}; float8 types must match, so cast one of them")
-        dtype = framework.promote(first, last)
+        dtype = adapter.promote(first, last)
     if dtype is None or dtype.kind != "float":
         raise TypeError(f"{types}, but real floats are needed; cast to one such as float32")
     return dtype, common_shape({name: spec.shape for name, spec in arrays})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from scanforge._calls.arguments import Home
+from scanforge._calls.arguments import Placement
 from scanforge._calls.restrictions import Offsets
 from scanforge._derivatives.rule import Arrays
 from scanforge._dtypes import UINT8
@@ -38,9 +38,9 @@ def aligned(limit: Any, rank: int, axis: int) -> Any:
     return line[(*[None] * axis, slice(None), *[None] * (rank - axis - 1))]
 
 
-def open_marks(home: Home, ids: Array, axis: int) -> Array:
+def open_marks(placement: Placement, ids: Array, axis: int) -> Array:
     """The marks of a block whose first and last segments both go on in its neighbours."""
-    library, spec = home.framework, home.framework.describe(ids, "segments")
+    library, spec = placement.adapter, placement.adapter.describe(ids, "segments")
     if spec.shape[axis] < 2 or not spec.size:
         return elementwise.full(spec.shape, Scalar(UINT8, (0,)), library, spec.device)[0]
     found = marks.from_ids(ids, spec, axis)
@@ -71,12 +71,16 @@ class Stretch(NamedTuple):
     is_cut: tuple[bool, bool]
 
     def place(
-        self, home: Home, request: ScanRequest, starts: Arrays, identities: Sequence[Scalar]
+        self,
+        placement: Placement,
+        request: ScanRequest,
+        starts: Arrays,
+        identities: Sequence[Scalar],
     ) -> tuple[Array, Arrays, Callable[[Arrays], Arrays]]:
         """The marks, the initial values by position, and what picks out the final values."""
         shape, axis, reverse = request.shape, request.axis or 0, request.reverse
-        offsets = Offsets(home, self.offsets, shape, axis)
-        starts = [self._own(home, start, len(shape), axis) for start in starts]
+        offsets = Offsets(placement, self.offsets, shape, axis)
+        starts = [self._own(placement, start, len(shape), axis) for start in starts]
         found = offsets.marks()
         for highest in (False, True):
             if self.is_cut[highest]:
@@ -91,10 +95,10 @@ class Stretch(NamedTuple):
 
         return found, [offsets.spread(start, reverse) for start in starts], collect
 
-    def _own(self, home: Home, start: Any, rank: int, axis: int) -> Any:
+    def _own(self, placement: Placement, start: Any, rank: int, axis: int) -> Any:
         if isinstance(start, Scalar):
             return start
-        start = home.framework.ops.reshape(start, padded(tuple(start.shape), rank))
+        start = placement.adapter.ops.reshape(start, padded(tuple(start.shape), rank))
         return start if start.shape[axis] == 1 else start[along(axis, self.segments)]
 
 

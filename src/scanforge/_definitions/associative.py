@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from scanforge import _first_use
-from scanforge._adapters import framework_of
+from scanforge._adapters import adapter_of
 from scanforge._calls import scan_options
-from scanforge._calls.arguments import PYTHON_NUMBERS, Home, common_shape, type_name
+from scanforge._calls.arguments import PYTHON_NUMBERS, Placement, common_shape, type_name
 from scanforge._calls.call import Call, Definition, Given
 from scanforge._calls.initial import checked_number
 from scanforge._calls.scan_options import EVERY_KIND
@@ -38,7 +38,7 @@ class _AssociativeScan(Definition):
             raise ValueError(f"{name} has {len(value)} entries, but xs has {len(xs)}")
         return {f"{name}[{index}]": member for index, member in enumerate(value)}
 
-    def read(self, home: Home, given: Given, axis: int | None) -> Call:
+    def read(self, placement: Placement, given: Given, axis: int | None) -> Call:
         with _first_use.lock:
             from scanforge._tracing import custom_operator
 
@@ -49,11 +49,11 @@ class _AssociativeScan(Definition):
         if given["dtype"] is not None:
             dtypes = list(self.members(given, "dtype").values())
         arrays = {
-            name: home.array(x, name, exact=wanted is not None, maskable=True)
+            name: placement.array(x, name, exact=wanted is not None, maskable=True)
             for (name, x), wanted in zip(members.items(), dtypes, strict=True)
         }
         results = tuple(
-            _result_type(home, name, spec.dtype, wanted)
+            _result_type(placement, name, spec.dtype, wanted)
             for (name, (_, spec)), wanted in zip(arrays.items(), dtypes, strict=True)
         )
         shape = common_shape({name: spec.shape for name, (_, spec) in arrays.items()})
@@ -70,7 +70,7 @@ class _AssociativeScan(Definition):
             packed = [pack(group) if pack else group[0] for group in groups if group]
             return tuple(packed) if len(packed) > 1 else packed[0]
 
-        call = Call.of(self, home, operator, inputs, shape, axis, results, numbers)
+        call = Call.of(self, placement, operator, inputs, shape, axis, results, numbers)
         call.result = result
         return call
 
@@ -88,16 +88,16 @@ def _check_operands(combine: object, xs: object, identity: object) -> None:
         )
 
 
-def _result_type(home: Home, name: str, own: DType, wanted: Any) -> DType:
-    result = own if wanted is None else scan_options.named_type(_NAME, home.framework, wanted)
+def _result_type(placement: Placement, name: str, own: DType, wanted: Any) -> DType:
+    result = own if wanted is None else scan_options.named_type(_NAME, placement.adapter, wanted)
     scan_options.check_types(_NAME, EVERY_KIND, name, own, result)
     return result
 
 
 def _identity(value: Any, name: str, dtype: DType) -> complex:
-    framework = framework_of(value)
-    is_on_host = framework and framework.is_on_host(value, name)
-    if framework and is_on_host and framework.ops.records(value):
+    adapter = adapter_of(value)
+    is_on_host = adapter and adapter.is_on_host(value, name)
+    if adapter and is_on_host and adapter.ops.records(value):
         raise TypeError(f"{name} asks for a gradient, but {_NAME} has none; detach it")
     value = value.item() if is_on_host and not tuple(value.shape) else python_number(value)
     if not isinstance(value, PYTHON_NUMBERS):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection
 
-from scanforge._adapters.base import Framework
+from scanforge._adapters.base import Adapter
 from scanforge._calls import scan_options
-from scanforge._calls.arguments import Home
+from scanforge._calls.arguments import Placement
 from scanforge._calls.call import Call, Definition, Given
 from scanforge._calls.scan_options import EVERY_KIND, INEXACT_KINDS, REAL_KINDS
 from scanforge._derivatives.extremes import ExtremeRule
@@ -29,21 +29,19 @@ class _OfOneArray(Definition):
     # Of its results.
     kinds: Collection[Kind]
 
-    def for_integers(self, framework: Framework, dtype: DType) -> DType:
+    def for_integers(self, adapter: Adapter, dtype: DType) -> DType:
         """The result's type for a bool or integer input."""
-        return (
-            framework.integer_sum_type(dtype) if "int" in self.kinds else framework.default_float()
-        )
+        return adapter.integer_sum_type(dtype) if "int" in self.kinds else adapter.default_float()
 
-    def operand(self, home: Home, given: Given) -> tuple[Array, Spec, DType]:
+    def operand(self, placement: Placement, given: Given) -> tuple[Array, Spec, DType]:
         """With the result's type."""
         wanted = given["dtype"]
-        x, spec = home.array(given["x"], "x", exact=wanted is not None, maskable=True)
+        x, spec = placement.array(given["x"], "x", exact=wanted is not None, maskable=True)
         dtype = spec.dtype
         if wanted is not None:
-            dtype = scan_options.named_type(self.name, home.framework, wanted)
+            dtype = scan_options.named_type(self.name, placement.adapter, wanted)
         elif not dtype.is_inexact:
-            dtype = self.for_integers(home.framework, dtype)
+            dtype = self.for_integers(placement.adapter, dtype)
         scan_options.check_types(self.name, self.kinds, "x", spec.dtype, dtype)
         return x, spec, dtype
 
@@ -61,10 +59,12 @@ class UnaryScan(_OfOneArray):
         self.operator, self.kinds, self.identity = operator, kinds, identity
         self.hides_identity = identity == 0
 
-    def read(self, home: Home, given: Given, axis: int | None) -> Call:
-        x, spec, dtype = self.operand(home, given)
+    def read(self, placement: Placement, given: Given, axis: int | None) -> Call:
+        x, spec, dtype = self.operand(placement, given)
         operator = self.operator(dtype)
-        return Call.of(self, home, operator, (x,), spec.shape, axis, (dtype,), (self.identity,))
+        return Call.of(
+            self, placement, operator, (x,), spec.shape, axis, (dtype,), (self.identity,)
+        )
 
 
 class _ExtremeScan(_OfOneArray):
@@ -75,13 +75,15 @@ class _ExtremeScan(_OfOneArray):
         super().__init__(name, ExtremeRule)
         self.highest = highest
 
-    def for_integers(self, framework: Framework, dtype: DType) -> DType:
+    def for_integers(self, adapter: Adapter, dtype: DType) -> DType:
         return dtype
 
-    def read(self, home: Home, given: Given, axis: int | None) -> Call:
-        x, spec, dtype = self.operand(home, given)
+    def read(self, placement: Placement, given: Given, axis: int | None) -> Call:
+        x, spec, dtype = self.operand(placement, given)
         operator = Extreme(dtype, self.highest)
-        call = Call.of(self, home, operator, (x,), spec.shape, axis, (dtype,), (operator.weakest,))
+        call = Call.of(
+            self, placement, operator, (x,), spec.shape, axis, (dtype,), (operator.weakest,)
+        )
         if given["return_indices"]:
             line, reverse = call.flattened, bool(given["reverse"])
             length = line.shape[line.axis or 0]
@@ -89,7 +91,7 @@ class _ExtremeScan(_OfOneArray):
             call.inputs = (x, *[to_scalar(length - 1, index_type)] * reverse)
             call.request = call.request._replace(
                 operator=IndexedExtreme(dtype, self.highest, index_type, reverse),
-                outputs=(dtype, home.framework.available(INT64)),
+                outputs=(dtype, placement.adapter.available(INT64)),
             )
         return call
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from scanforge._derivatives.rule import Arrays, Calculus, Discrete, Frame, Fused, Shapes
+from scanforge._derivatives.rule import ArrayOps, Arrays, Discrete, Frame, Fused, Shapes
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import Array, Library
@@ -25,7 +25,7 @@ class Elementwise(Discrete):
     def run(self, library: Library, inputs: Arrays) -> Arrays:
         return (elementwise.apply(self.function, self.result, list(map(library.argument, inputs))),)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(self, *ops.aligned(inputs))
 
     def takes_array(self, place: int) -> bool:
@@ -42,7 +42,7 @@ class IdMarks(Discrete):
     def run(self, library: Library, inputs: Arrays) -> Arrays:
         return (marks.from_ids(inputs[0], library.describe(inputs[0], "segments"), self.axis),)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(IdMarks(self.axis + 1), *inputs)
 
     def frame(self, shapes: Shapes) -> Frame:
@@ -65,7 +65,7 @@ class OfOffsets(Discrete):
         spec = library.describe(inputs[0], "offsets")
         return (self.function(inputs[0], spec, self.length, **dict(self.options)),)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         raise ValueError(SAME_OFFSETS)
 
 
@@ -75,14 +75,14 @@ class AllFiniteRule(Fused):
         arrays = [(array, library.describe(array, "array")) for array in inputs]
         return (elementwise.holds_everywhere(AllFinite, arrays, library, arrays[0][1].device),)
 
-    def spelled_out(self, ops: Calculus, inputs: Arrays) -> Arrays:
+    def spelled_out(self, ops: ArrayOps, inputs: Arrays) -> Arrays:
         return (functools.reduce(operator.and_, (_finite(ops, x).all() for x in inputs)),)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         each = (_finite(ops, x).all(tuple(range(1, len(x.shape)))) for x in inputs)
         return (functools.reduce(operator.and_, each),)
 
 
-def _finite(ops: Calculus, array: Array) -> Array:
+def _finite(ops: ArrayOps, array: Array) -> Array:
     dtype = ops.library.describe(array, "array").dtype
     return ops.apply(Elementwise(IsFinite(dtype), BOOL), array)[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from scanforge._derivatives.recurrence import RecurrenceRule
-from scanforge._derivatives.rule import Arrays, Calculus
+from scanforge._derivatives.rule import ArrayOps, Arrays
 from scanforge._derivatives.scan import Extended, NoRule, Point, ScanRule
 from scanforge._dtypes import BOOL, at_least_float32
 from scanforge._engine.arrays import Array
@@ -22,13 +22,13 @@ class ExtremeRule(ScanRule):
         assert isinstance(self.request.operator, Extreme)
         return self.request.operator
 
-    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+    def push(self, ops: ArrayOps, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
         rule, holds = self._recurrence(core), self._holds(ops, core, at)
         dx = None if tangents[0] is None else ops.where(~holds, tangents[0], 0)
         at = Point((holds, None), None, None, at.marks)
         return rule.push(ops, rule.request, at, (None, dx, tangents[-1]))
 
-    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+    def pull(self, ops: ArrayOps, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
         rule, holds = self._recurrence(core), self._holds(ops, core, at)
         at = Point((holds, cotangent.values), None, None, at.marks)
         _, dx, initial = rule.pull(ops, rule.request, at, cotangent)
@@ -39,7 +39,7 @@ class ExtremeRule(ScanRule):
         request = core._replace(operator=Recurrence(wide, wide), finals=(wide,) * len(core.finals))
         return RecurrenceRule(request, (None, self.shapes[0], self.shapes[-1]))
 
-    def _holds(self, ops: Calculus, core: ScanRequest, at: Point) -> Array:
+    def _holds(self, ops: ArrayOps, core: ScanRequest, at: Point) -> Array:
         """Where the extreme stays what it was."""
         operator = Holds(self._extreme.dtype, self._extreme.highest)
         request = core._replace(operator=operator, exclusive=True, outputs=(BOOL,), finals=())

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from scanforge._derivatives.broadcast import broadcast_to
-from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
+from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._derivatives.scan import (
     Extended,
     Point,
@@ -33,19 +33,19 @@ from scanforge._operators.softmax_weights import ScaledSum, WeightedMean, Weight
 class LogSumExpRule(ScanRule):
     neutral = (-math.inf,)
 
-    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+    def push(self, ops: ArrayOps, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
         tangent = Extended(tangents[0], _per_line(ops, core, tangents[1], at))
         return Mean(core).times(ops, _place(ops, core, at), tangent)
 
-    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+    def pull(self, ops: ArrayOps, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
         return Share(core).times(ops, _place(ops, core, at), cotangent)
 
 
-def _place(ops: Calculus, core: ScanRequest, at: Point) -> Arrays:
+def _place(ops: ArrayOps, core: ScanRequest, at: Point) -> Arrays:
     return at.values[0], _per_line(ops, core, at.initial, at), at.marks
 
 
-def _per_line(ops: Calculus, core: ScanRequest, initial: Array, at: Point) -> Array:
+def _per_line(ops: ArrayOps, core: ScanRequest, initial: Array, at: Point) -> Array:
     if initial is None or isinstance(initial, Scalar):
         return initial
     return broadcast_to(ops, initial, line_shape(core, at.marks))
@@ -59,7 +59,7 @@ class Weights(Rule):
     needed_inputs = slice(None)
     needs_outputs = True
 
-    def times(self, ops: Calculus, at: Arrays, vector: Extended) -> Extended:
+    def times(self, ops: ArrayOps, at: Arrays, vector: Extended) -> Extended:
         if vector.values is None:
             if vector.extra is None:
                 return vector
@@ -67,7 +67,7 @@ class Weights(Rule):
             vector = Extended(zeros, vector.extra)
         return extended(ops.apply(self, *at, *vector))
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         scan, marks = batched(self.scan, size), inputs[2]
         whole, line = scan.shape, line_shape(scan, marks)
 
@@ -102,13 +102,13 @@ class Mean(Weights):
         starts = [library.argument(self.initial_or_identity(initial)), library.argument(initial_v)]
         return engine.scan(*with_marks(library, request, (x, v), marks), starts)
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         at, share = inputs[:3], Share(self.scan)
         v, mean, h = map(extended, (inputs[3:], outputs, cotangents))
         pulled = share.times(ops, at, h)
         return *_minus(_times(v, pulled), share.times(ops, at, _times(h, mean))), None, *pulled
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         at = inputs[:3]
         v, mean, dx, dv = map(extended, (inputs[3:], outputs, tangents[:2], tangents[3:]))
         moved = self.times(ops, at, _plus(dv, _times(v, dx)))
@@ -135,13 +135,13 @@ class Share(Weights):
             starts += map(library.argument, (*finals, final_g))
         return engine.round_trip(outward, *with_marks(library, back, (x, g), marks), starts)
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         at = inputs[:3]
         g, share, h = map(extended, (inputs[3:], outputs, cotangents))
         pushed = Mean(self.scan).times(ops, at, h)
         return *_minus(_times(h, share), self.times(ops, at, _times(g, pushed))), None, *pushed
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         at = inputs[:3]
         g, share, dx, dg = map(extended, (inputs[3:], outputs, tangents[:2], tangents[3:]))
         moved = _minus(dg, _times(g, Mean(self.scan).times(ops, at, dx)))

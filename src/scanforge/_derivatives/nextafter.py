@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
-from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
+from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Library, Scalar
@@ -24,20 +24,20 @@ class NextAfterRule(Rule):
         arguments = [library.argument(value) for value in inputs]
         return (elementwise.apply(NextAfter(self.dtype), self.dtype, arguments),)
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         (g,) = cotangents
         if self.shapes[0] != self.shapes[2]:
             wide = at_least_float32(self.dtype)
             g = sum_to(ops, ops.cast(g, wide), self.shapes[0], wide)
         return (g, ops.zeros(self.shapes[1], self.dtype, g), None)[: len(inputs)]
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         dx, dtoward = tangents[:2]
         if dx is None:
             return (ops.zeros(self.shapes[2], self.dtype, dtoward),)
         return (broadcast_to(ops, dx, self.shapes[2]),)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         inputs = ops.aligned(inputs)
         x, toward = (() if isinstance(a, Scalar) else tuple(a.shape) for a in inputs[:2])
         return ops.apply(NextAfterRule(self.dtype, (x, toward, (size, *self.shapes[2]))), *inputs)

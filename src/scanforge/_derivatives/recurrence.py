@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
-from scanforge._derivatives.rule import Arrays, Calculus, Frame, Fused, Rule, Shapes
+from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Fused, Rule, Shapes
 from scanforge._derivatives.scan import (
     Extended,
     Point,
@@ -51,7 +51,7 @@ class RecurrenceRule(ScanRule):
             return Recurrence(state_type, operator.gate_type, operator.log_gates, absorbs=True)
         return Recurrence(state_type, state_type, absorbs=True)
 
-    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+    def push(self, ops: ArrayOps, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
         da, db, initial = tangents if self._has_terms else (tangents[0], None, tangents[1])
         if da is not None:
             moved = self._times(ops, self._slope(ops, core, at), da)
@@ -60,7 +60,7 @@ class RecurrenceRule(ScanRule):
         terms = self._gates(ops, at), or_zeros(ops, core, db, initial)
         return extended(RecurrenceRule.apply(ops, request, *terms, initial, None, at.marks))
 
-    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+    def pull(self, ops: ArrayOps, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
         linear = self._linear
         types = zip(at.values, self.shapes, (linear.gate_type, linear.dtype), strict=False)
         rule = _Pull(self, core, tuple(self._gradient_type(ops.library, *entry) for entry in types))
@@ -80,16 +80,16 @@ class RecurrenceRule(ScanRule):
             return kind.dtype
         return wide
 
-    def _gates(self, ops: Calculus, at: Point) -> Array:
+    def _gates(self, ops: ArrayOps, at: Point) -> Array:
         return (
             at.values[0] if self._has_terms else ops.cast(at.values[0], self.request.operator.dtype)
         )
 
-    def _factors(self, ops: Calculus, gates: Array, like: Array) -> Array:
+    def _factors(self, ops: ArrayOps, gates: Array, like: Array) -> Array:
         linear, gates = self._linear, ops.array(gates, like)
         return ops.apply(_Exponential(linear.gate_type), gates)[0] if linear.log_gates else gates
 
-    def _slope(self, ops: Calculus, core: ScanRequest, at: Point) -> Array:
+    def _slope(self, ops: ArrayOps, core: ScanRequest, at: Point) -> Array:
         """Of each state by its gate."""
         request = core._replace(exclusive=True, outputs=(self.state_type,), finals=())
         (before,) = RecurrenceRule.apply(ops, request, *at.values, at.initial, None, at.marks)
@@ -97,7 +97,7 @@ class RecurrenceRule(ScanRule):
             return before
         return self._times(ops, before, self._factors(ops, at.values[0], before))
 
-    def _times(self, ops: Calculus, a: Array, b: Array) -> Array:
+    def _times(self, ops: ArrayOps, a: Array, b: Array) -> Array:
         return ops.apply(_Product(self.state_type), a, b)[0]
 
 
@@ -135,7 +135,7 @@ class _Pull(Fused):
         pulled = engine.round_trip(outward, *with_marks(library, back, (*values, g), marks), starts)
         return list(itertools.compress(pulled, self.given))
 
-    def spelled_out(self, ops: Calculus, inputs: Arrays) -> Arrays:
+    def spelled_out(self, ops: ArrayOps, inputs: Arrays) -> Arrays:
         *values, initial, marks, g, final = inputs
         scan, core, at = self.scan, self.core, Point(values, initial, None, marks)
         back, gates = self._back(scan._linear, (scan.state_type,)), scan._gates(ops, at)
@@ -146,7 +146,7 @@ class _Pull(Fused):
         pulled = (da, db, passed.extra) if scan._has_terms else (da, passed.extra)
         return list(itertools.compress(pulled, self.given))
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         rank, line_rank = len(self.core.shape), len(line_shape(self.core, inputs[-3]))
         *values, marks, g = ops.aligned([*inputs[:-4], *inputs[-3:-1]], rank)
         initial, final = ops.aligned([inputs[-4], inputs[-1]], line_rank)
@@ -180,18 +180,18 @@ class _Product(Rule):
         arguments = list(map(library.argument, inputs))
         return (elementwise.apply(AbsorbingProduct(self.dtype), self.dtype, arguments),)
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         return [
             sum_to(ops, ops.apply(self, other, *cotangents)[0], tuple(own.shape), self.dtype)
             for own, other in (inputs, inputs[::-1])
         ]
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         pairs = zip(inputs[::-1], tangents, strict=True)
         first, *rest = (ops.apply(self, other, d)[0] for other, d in pairs if d is not None)
         return (sum(rest, first),)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(self, *ops.aligned(inputs))
 
     def is_linear(self, inputs: Collection[int]) -> bool:
@@ -210,13 +210,13 @@ class _Exponential(Rule):
         argument = library.argument(inputs[0])
         return (elementwise.apply(Exponential(self.dtype), self.dtype, [argument]),)
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         return ops.apply(_Product(self.dtype), *outputs, *cotangents)
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         return ops.apply(_Product(self.dtype), *outputs, *tangents)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(self, *inputs)
 
     def frame(self, shapes: Shapes) -> Frame:

@@ -50,13 +50,13 @@ class Rule(ABC):
     def run(self, library: Library, inputs: Arrays) -> Arrays: ...
 
     @abstractmethod
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays: ...
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays: ...
 
     @abstractmethod
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays: ...
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays: ...
 
     @abstractmethod
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         """Many calls at once. Each array has a further, first dimension, of `size` or of 1."""
 
     # The rest is for libraries that transform a rule after it was applied.
@@ -86,7 +86,7 @@ class Fused(Rule):
     """Does in fewer kernels what other rules can. It is differentiated through those."""
 
     @abstractmethod
-    def spelled_out(self, ops: Calculus, inputs: Arrays) -> Arrays: ...
+    def spelled_out(self, ops: ArrayOps, inputs: Arrays) -> Arrays: ...
 
     def vjp(self, *_: object, **__: object) -> NoReturn:
         raise AssertionError("a fused rule is spelled out before it is differentiated")
@@ -97,10 +97,10 @@ class Fused(Rule):
 class Discrete(Rule):
     """A step with one result and no derivative."""
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         return (None,) * len(inputs)
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         return (None,)
 
 
@@ -115,11 +115,11 @@ class Unbatched(Discrete):
     def run(self, library: Library, inputs: Arrays) -> Arrays:
         return (self.function(*inputs),)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         raise ValueError(self.refusal)
 
 
-class Calculus(ABC):
+class ArrayOps(ABC):
     """Differentiable operations, beyond the arrays' own arithmetic and indexing."""
 
     # Whether kernels always run inside programs that the library compiles.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
-from scanforge._derivatives.rule import Arrays, Calculus, Frame, Rule, Shapes
+from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._dtypes import DType
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Argument, Array, Library
@@ -42,19 +42,19 @@ class ScanRule(Rule):
     needed_inputs = slice(None)
 
     @classmethod
-    def of(cls, ops: Calculus, request: ScanRequest, inputs: Arrays) -> ScanRule:
+    def of(cls, ops: ArrayOps, request: ScanRequest, inputs: Arrays) -> ScanRule:
         return cls(request, tuple(tuple(x.shape) if ops.records(x) else None for x in inputs[:-2]))
 
     @classmethod
-    def apply(cls, ops: Calculus, request: ScanRequest, *inputs: Array) -> Arrays:
+    def apply(cls, ops: ArrayOps, request: ScanRequest, *inputs: Array) -> Arrays:
         return ops.apply(cls.of(ops, request, inputs), *inputs)
 
     @abstractmethod
-    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+    def push(self, ops: ArrayOps, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
         """The Jacobian of `core` times the tangents of the values and `initial`."""
 
     @abstractmethod
-    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+    def pull(self, ops: ArrayOps, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
         """Its transpose times `cotangent`: unsummed gradients of the values and `initial`."""
 
     @property
@@ -83,7 +83,7 @@ class ScanRule(Rule):
         finals = map(library.available, request.finals)
         return [(whole, t) for t in request.outputs] + [(line, t) for t in finals]
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         request, at = self.request, self._point(ops, inputs)
         values, final = cotangents[0], cotangents[-1] if request.finals else None
         if values is None:
@@ -100,7 +100,7 @@ class ScanRule(Rule):
         )
         return (*summed, None, None)
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
         request, at = self.request, self._point(ops, inputs)
         values, final = self.push(ops, self._core, at, self._masked(ops, at, tangents[:-2]))
         if request.include_initial:
@@ -109,7 +109,7 @@ class ScanRule(Rule):
             values = ops.concatenate(pieces[::-1] if request.reverse else pieces, self._axis)
         return (values, *[None] * (len(request.outputs) - 1), *[final] * len(request.finals))
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         request, count = self.request, len(self.request.operator.input_types)
         rank, line_rank = len(request.shape), len(line_shape(request, inputs[-1]))
         values, limits = (ops.aligned(part, rank) for part in (inputs[:count], inputs[-2:]))
@@ -145,14 +145,14 @@ class ScanRule(Rule):
             include_initial=False,
         )
 
-    def _point(self, ops: Calculus, inputs: Arrays) -> Point:
+    def _point(self, ops: ArrayOps, inputs: Arrays) -> Point:
         *values, initial, mask, marks = inputs
         if mask is not None:
             typed = zip(values, self.request.operator.input_types, self.neutral, strict=False)
             values = [_kept(ops, mask, ops.cast(ops.array(x, mask), t), n) for x, t, n in typed]
         return Point(values, initial, mask, marks)
 
-    def _masked(self, ops: Calculus, at: Point, derivatives: Arrays) -> Arrays:
+    def _masked(self, ops: ArrayOps, at: Point, derivatives: Arrays) -> Arrays:
         if at.mask is None:
             return derivatives
         *values, initial = derivatives
@@ -163,7 +163,7 @@ class ScanRule(Rule):
         return () if self.shapes[-1] is None else (self.state_type,)
 
 
-def _kept(ops: Calculus, mask: Array, array: Array, other: float) -> Array:
+def _kept(ops: ArrayOps, mask: Array, array: Array, other: float) -> Array:
     shape = broadcast_shapes(mask.shape, array.shape)
     return ops.where(mask, broadcast_to(ops, array, shape), other)
 
@@ -195,7 +195,7 @@ def line_shape(request: ScanRequest, marks: Array) -> Shape:
     return without_item(request.shape, request.axis or 0) if marks is None else request.shape
 
 
-def or_zeros(ops: Calculus, core: ScanRequest, derivative: Array, like: Array) -> Array:
+def or_zeros(ops: ArrayOps, core: ScanRequest, derivative: Array, like: Array) -> Array:
     return ops.zeros(core.shape, core.operator.dtype, like) if derivative is None else derivative
 
 
@@ -207,12 +207,12 @@ class SumRule(ScanRule):
     def is_linear(self, inputs: Collection[int]) -> bool:
         return True
 
-    def push(self, ops: Calculus, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
+    def push(self, ops: ArrayOps, core: ScanRequest, at: Point, tangents: Arrays) -> Extended:
         x, initial = tangents
         x = or_zeros(ops, core, x, initial)
         return extended(SumRule.apply(ops, core, x, initial, None, at.marks))
 
-    def pull(self, ops: Calculus, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
+    def pull(self, ops: ArrayOps, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
         back = core._replace(reverse=not core.reverse, finals=self.finals_for_initial())
         return extended(SumRule.apply(ops, back, *cotangent, None, at.marks))
 

@@ -105,7 +105,7 @@ def mapper(function: Function, result: DType, *kinds: Spec | DType) -> Callable[
 
 
 def copy(array: Array, spec: Spec) -> Array:
-    """A dense copy. `spec` is `framework_of(array).describe(array, name)`."""
+    """A dense copy. `spec` is `adapter_of(array).describe(array, name)`."""
     return apply(Cast(spec.dtype), spec.dtype, [(array, spec)])
 
 

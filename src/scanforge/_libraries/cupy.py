@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 import numpy.typing as npt
 
-from scanforge._adapters.numpy_arrays import NumPy, NumPyCalculus
+from scanforge._adapters.numpy_arrays import NumPy, NumPyArrayOps
 from scanforge._dtypes import BY_NAME, DType
 from scanforge._engine.arrays import CACHE_SIZE, Array, Device, Spec
 from scanforge._engine.scalars import numpy_dtype
@@ -39,7 +39,7 @@ def _float8_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
     return cupy.ndarray(shape, dtype, cupy.cuda.alloc(math.prod(shape)))
 
 
-class CuPyCalculus(NumPyCalculus):
+class CuPyArrayOps(NumPyArrayOps):
     def reshape(self, array: Array, shape: Shape) -> Array:
         return array.reshape(shape)
 
@@ -62,7 +62,7 @@ class CuPy(NumPy):
     name = "CuPy"
 
     def __init__(self) -> None:
-        self.ops = CuPyCalculus(self)
+        self.ops = CuPyArrayOps(self)
 
     def describe(self, array: Array, name: str) -> Spec:
         memory = array.data

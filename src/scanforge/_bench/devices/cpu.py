@@ -8,7 +8,7 @@ import time
 import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow floats)
 import numpy as np
 
-from scanforge._adapters import framework_of
+from scanforge._adapters import adapter_of
 from scanforge._bench.cases import Array
 from scanforge._bench.devices.base import Call, Device, Stopwatch
 from scanforge._dtypes import BY_NAME, DType
@@ -61,7 +61,7 @@ class Cpu(Device):
     def copier(self, size: int) -> Call:
         # Not zeros: all their pages would be one page, which stays in the cache.
         source = np.ones(-(-size // 4), np.float32)
-        framework = framework_of(source)
+        framework = adapter_of(source)
         assert framework is not None
         return lambda: copy(source, framework.describe(source, "source"))
 

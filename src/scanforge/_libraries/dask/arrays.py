@@ -9,8 +9,8 @@ from typing import Any
 
 from dask.array import core, creation
 
-from scanforge._adapters import framework_of
-from scanforge._calls.arguments import Home, type_name
+from scanforge._adapters import adapter_of
+from scanforge._calls.arguments import Placement, type_name
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import Array
 from scanforge._layout import Shape, padded
@@ -35,21 +35,21 @@ def model(value: Any, name: str) -> Any:
     """For a Dask array, an array of its chunks' library and type; other operands as they are."""
     refuse_lazy_members(value, name)
     if not is_lazy(value):
-        framework = framework_of(value)
-        if framework and framework.name not in _CHUNK_LIBRARIES:
+        adapter = adapter_of(value)
+        if adapter and adapter.name not in _CHUNK_LIBRARIES:
             raise TypeError(
-                f"{name} is a {framework.name} array, which does not mix with Dask arrays; "
+                f"{name} is a {adapter.name} array, which does not mix with Dask arrays; "
                 "convert it to NumPy or CuPy"
             )
         return value
-    framework = framework_of(value._meta)
+    adapter = adapter_of(value._meta)
     # The model of a 0-d array may be a scalar.
-    is_supported = framework.name in _CHUNK_LIBRARIES if framework else not value.ndim
+    is_supported = adapter.name in _CHUNK_LIBRARIES if adapter else not value.ndim
     if not is_supported:
         raise TypeError(
             f"{name} has chunks of type {type_name(value._meta)}; pass NumPy or CuPy chunks"
         )
-    return Home([(name, value._meta)]).array(value._meta, name)[0]
+    return Placement([(name, value._meta)]).array(value._meta, name)[0]
 
 
 def require_known_sizes(value: Any, name: str) -> None:
@@ -60,15 +60,15 @@ def require_known_sizes(value: Any, name: str) -> None:
         )
 
 
-def blank(home: Home, shape: Shape, dtype: DType) -> Array:
+def blank(placement: Placement, shape: Shape, dtype: DType) -> Array:
     """An array that takes no memory, whose values mean nothing."""
-    element = home.framework.allocator((), (), dtype, home.device)()
-    return home.framework.ops.broadcast(element, shape)
+    element = placement.adapter.allocator((), (), dtype, placement.device)()
+    return placement.adapter.ops.broadcast(element, shape)
 
 
-def meta(home: Home, rank: int, dtype: DType) -> Array:
+def meta(placement: Placement, rank: int, dtype: DType) -> Array:
     """What tells Dask the library and type of a result's chunks."""
-    return home.framework.allocator((0,) * rank, range(rank), dtype, home.device)()
+    return placement.adapter.allocator((0,) * rank, range(rank), dtype, placement.device)()
 
 
 def common_chunks(arrays: Iterable[Any], shape: Shape) -> Chunks:

@@ -21,7 +21,7 @@ from dask.array import core
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from scanforge._calls.arguments import Home
+from scanforge._calls.arguments import Placement
 from scanforge._calls.split_segments import stretches
 from scanforge._engine.arrays import Scalar
 from scanforge._engine.blocks import Monoid
@@ -73,7 +73,7 @@ class ScanGraph:
             self._stretches = stretches(offsets, chunks[axis], request.reverse)
         self._in_scan_order = range(len(chunks[axis]))[:: -1 if request.reverse else 1]
 
-    def results(self, home: Home) -> tuple[list[Lazy], list[Lazy]]:
+    def results(self, placement: Placement) -> tuple[list[Lazy], list[Lazy]]:
         """The outputs and the finals."""
         request, axis = self._request, self._axis
         layer: dict[Key, Any] = {}
@@ -86,15 +86,15 @@ class ScanGraph:
         sizes[self._in_scan_order[0]] += request.include_initial
         chunks = _replaced(self._chunks, axis, sizes)
         if len(request.outputs + request.finals) == 1:
-            meta = arrays.meta(home, len(chunks), request.outputs[0])
+            meta = arrays.meta(placement, len(chunks), request.outputs[0])
             return [core.Array(graph, self._label(), chunks, meta=meta)], []
-        outputs = [self._picked(home, graph, i, chunks) for i in range(len(request.outputs))]
+        outputs = [self._picked(placement, graph, i, chunks) for i in range(len(request.outputs))]
         chunks = _without(self._chunks, axis)
         if self._stretches:
             counts = [part.finished.stop - part.finished.start for part in self._stretches]
             chunks = _replaced(self._chunks, axis, counts)
         places = range(len(outputs), len(outputs) + len(request.finals))
-        return outputs, [self._picked(home, graph, place, chunks) for place in places]
+        return outputs, [self._picked(placement, graph, place, chunks) for place in places]
 
     def _label(self, step: str = "") -> str:
         return f"{self._name}{step}-{self._token}"
@@ -154,7 +154,9 @@ class ScanGraph:
         is_bare = len(self._request.outputs + self._request.finals) == 1
         return BlockTask(request, shapes, inputs, starts, self._identities, stretch, is_bare)
 
-    def _picked(self, home: Home, graph: HighLevelGraph, place: int, chunks: Chunks) -> Lazy:
+    def _picked(
+        self, placement: Placement, graph: HighLevelGraph, place: int, chunks: Chunks
+    ) -> Lazy:
         """One of the several results that each block's scan has."""
         name, layer = self._label(f"_result{place}"), {}
         for index in itertools.product(*(range(len(sizes)) for sizes in chunks)):
@@ -166,7 +168,7 @@ class ScanGraph:
             {**graph.layers, name: layer}, {**graph.dependencies, name: {self._label()}}
         )
         dtype = (self._request.outputs + self._request.finals)[place]
-        return core.Array(whole, name, chunks, meta=arrays.meta(home, len(chunks), dtype))
+        return core.Array(whole, name, chunks, meta=arrays.meta(placement, len(chunks), dtype))
 
 
 def _without(chunks: Chunks, axis: int) -> Chunks:

@@ -11,7 +11,7 @@ import numpy as np
 from dask.array import core
 
 from scanforge._calls import predicates
-from scanforge._calls.arguments import PYTHON_NUMBERS, Home, common_shape, integer
+from scanforge._calls.arguments import PYTHON_NUMBERS, Placement, common_shape, integer
 from scanforge._dtypes import BOOL
 from scanforge._engine.arrays import Array
 from scanforge._libraries.dask import arrays
@@ -27,13 +27,13 @@ def elementwise(function: Callable[..., Array], given: Mapping[str, Any]) -> Laz
         function = functools.partial(function, steps=integer(given["steps"], "steps"))
     operands = {key: value for key, value in given.items() if key not in ("steps", "out")}
     models = {key: arrays.model(value, key) for key, value in operands.items()}
-    home, shaped = Home(models.items()), {}
+    placement, shaped = Placement(models.items()), {}
     for key, value in operands.items():
         if not isinstance(value, (*PYTHON_NUMBERS, np.generic)):
-            array, spec = home.array(models[key], key)
+            array, spec = placement.array(models[key], key)
             shaped[key] = value if is_lazy(value) else array
-            models[key] = arrays.meta(home, 1, spec.dtype)
-    dtype = home.framework.describe(function(*models.values()), "result").dtype
+            models[key] = arrays.meta(placement, 1, spec.dtype)
+    dtype = placement.adapter.describe(function(*models.values()), "result").dtype
 
     if len(shaped) > 1:
         for key, value in shaped.items():
@@ -52,7 +52,7 @@ def elementwise(function: Callable[..., Array], given: Mapping[str, Any]) -> Laz
         token=name,
         align_arrays=False,
         adjust_chunks=dict(enumerate(chunks)),
-        meta=arrays.meta(home, len(dims), dtype),
+        meta=arrays.meta(placement, len(dims), dtype),
     )
 
 
@@ -61,15 +61,15 @@ def all_finite(given: Any) -> Lazy:
     if not is_lazy(given):
         named = {f"arrays[{index}]": array for index, array in enumerate(given)}
     models = {name: arrays.model(value, name) for name, value in named.items()}
-    home, verdicts = Home(models.items()), []
+    placement, verdicts = Placement(models.items()), []
     for name, value in named.items():
-        array, _ = home.array(models[name], name, exact=True)
+        array, _ = placement.array(models[name], name, exact=True)
         lazy = value if is_lazy(value) else core.from_array(array, -1, asarray=False)
         each = lazy.map_blocks(
             _verdict,
             token="all_finite",
             chunks=(1,) * lazy.ndim,
-            meta=arrays.meta(home, lazy.ndim, BOOL),
+            meta=arrays.meta(placement, lazy.ndim, BOOL),
         )
         verdicts.append(as_configured(each).all())
     return verdicts[0] if len(verdicts) == 1 else da.stack(verdicts).all()

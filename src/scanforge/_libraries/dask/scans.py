@@ -10,7 +10,7 @@ from dask.array import core, creation
 
 from scanforge._adapters import NUMPY
 from scanforge._calls import split_segments
-from scanforge._calls.arguments import Home
+from scanforge._calls.arguments import Placement
 from scanforge._calls.call import Definition, Given, bind
 from scanforge._engine.arrays import Array, Scalar
 from scanforge._layout import Shape, padded
@@ -45,7 +45,7 @@ def scan(definition: Definition, given: Given) -> Any:
         call.offsets.array if call.offsets else None,
     )
     graph = ScanGraph(definition.name, request, call.identities, operands, chunks)
-    return call.result(*graph.results(call.home))
+    return call.result(*graph.results(call.placement))
 
 
 class _StandIns:
@@ -78,8 +78,8 @@ class _StandIns:
             return np.asarray(value)  # a matrix could not be cut or reshaped
         if not is_lazy(value):
             return value
-        home = Home([(name, model)])
-        blank = arrays.blank(home, tuple(value.shape), home.array(model, name)[1].dtype)
+        placement = Placement([(name, model)])
+        blank = arrays.blank(placement, tuple(value.shape), placement.array(model, name)[1].dtype)
         self._originals[id(blank)] = blank, value
         return blank
 

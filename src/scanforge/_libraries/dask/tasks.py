@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from scanforge._adapters import framework_of
+from scanforge._adapters import adapter_of
 from scanforge._calls import split_segments
-from scanforge._calls.arguments import Home
+from scanforge._calls.arguments import Placement
 from scanforge._calls.split_segments import Stretch
 from scanforge._derivatives.rule import Arrays
 from scanforge._dtypes import BY_NAME, DType
@@ -71,8 +71,8 @@ class BlockTask:
 
     def _block(self, chunks: Arrays) -> tuple[Block, Callable[[Arrays], Arrays]]:
         request, axis = self.request, self.request.axis or 0
-        home = Home(("a chunk", chunk) for chunk in chunks)
-        dense = (None if x is None else _dense(home, x) for x in chunks)
+        placement = Placement(("a chunk", chunk) for chunk in chunks)
+        dense = (None if x is None else _dense(placement, x) for x in chunks)
         *arrays, mask, ids, earlier_ids = dense
         self._check_shapes([*arrays, mask, ids])
         taken = iter(arrays)
@@ -83,25 +83,25 @@ class BlockTask:
         marks = None
         collect: Callable[[Arrays], Arrays] = list
         if self.stretch:
-            marks, starts, collect = self.stretch.place(home, request, starts, self.identities)
+            marks, starts, collect = self.stretch.place(placement, request, starts, self.identities)
         elif ids is not None:
-            marks = split_segments.open_marks(home, ids, axis)
+            marks = split_segments.open_marks(placement, ids, axis)
             first = ids[split_segments.edge(axis, request.reverse)]
             begins = True if earlier_ids is None else first != earlier_ids
             split_segments.close(marks, axis, request.reverse, begins)
         if marks is None:
-            starts = [self._per_line(home, start) for start in starts]
+            starts = [self._per_line(placement, start) for start in starts]
 
-        argument = home.framework.argument
+        argument = placement.adapter.argument
         limits = (None if x is None else argument(x) for x in (mask, marks))
         call = engine.restricted(request, list(map(argument, inputs)), *limits)
         return Block(*call, list(map(argument, starts))), collect
 
-    def _per_line(self, home: Home, start: Array | Scalar) -> Array | Scalar:
+    def _per_line(self, placement: Placement, start: Array | Scalar) -> Array | Scalar:
         if isinstance(start, Scalar):
             return start
         shape = without_item(tuple(start.shape), self.request.axis or 0)
-        return home.framework.ops.reshape(start, shape)
+        return placement.adapter.ops.reshape(start, shape)
 
     def _check_shapes(self, chunks: Arrays) -> None:
         """Dask takes a graph's word for its chunks' shapes. A kernel must not."""
@@ -113,29 +113,29 @@ class BlockTask:
                 )
 
 
-def _dense(home: Home, chunk: Any) -> Array:
+def _dense(placement: Placement, chunk: Any) -> Array:
     """In C order. The bits depend on the layout, which a trip between workers may change."""
-    array, spec = home.array(chunk, "a chunk", exact=True)
+    array, spec = placement.array(chunk, "a chunk", exact=True)
     order = range(len(spec.shape))
     wanted = dense_strides(spec.shape, order, spec.dtype.itemsize)
     if all(n == 1 or a == b for n, a, b in zip(spec.shape, spec.strides, wanted, strict=True)):
         return array
-    copy = home.framework.allocator(spec.shape, order, spec.dtype, spec.device)()
-    target = home.framework.describe(copy, "a chunk")
+    copy = placement.adapter.allocator(spec.shape, order, spec.dtype, spec.device)()
+    target = placement.adapter.describe(copy, "a chunk")
     elementwise.apply_into(copy, target, Cast(spec.dtype), [(array, spec)])
     return copy
 
 
 def join(monoid: Monoid, totals: Arrays, _awaited: object) -> Array:
     """From the last, which makes a balanced tree of spans that halve in size."""
-    library = framework_of(totals[0])
+    library = adapter_of(totals[0])
     assert library
     return functools.reduce(lambda later, one: monoid.join(library, one, later), totals[::-1])
 
 
 def state_after(monoid: Monoid, spans: Arrays, before: Array | None, total: Array) -> Array:
     """From a line's start and its spans so far, in order with any state `before` the block."""
-    library = framework_of(total)
+    library = adapter_of(total)
     assert library
     state = functools.reduce(functools.partial(monoid.join, library), spans)
     return state if before is None else monoid.after(library, before, state, total)

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
-from scanforge._adapters.base import Framework
+from scanforge._adapters.base import Adapter
 from scanforge._adapters.numpy_arrays import NUMPY
 from scanforge._dtypes import BY_NAME, FLOAT64, DType, narrowed
 from scanforge._engine.arrays import CACHE_SIZE, UNPLACED, Array, Device, Spec
 from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._layout import dense_strides
-from scanforge._libraries.jax.primitives import JaxCalculus, has_wide_types
+from scanforge._libraries.jax.primitives import JaxArrayOps, has_wide_types
 from scanforge._operators.encoding import Encoding
 
 _Tracer = jax.core.Tracer
@@ -48,12 +48,12 @@ def _spec(type: Any, sharding: Any, wide: bool) -> Spec | str:
     )
 
 
-class Jax(Framework):
+class Jax(Adapter):
     name = "JAX"
     scanned_scalar_shape = (1,)
 
     def __init__(self) -> None:
-        self.ops = JaxCalculus(self)
+        self.ops = JaxArrayOps(self)
 
     def describe(self, array: Array, name: str) -> Spec:
         is_placed = not isinstance(array, _Tracer) and array.committed
@@ -70,7 +70,7 @@ class Jax(Framework):
             return None
 
     def address(self, *_: object, **__: object) -> NoReturn:
-        raise AssertionError("kernels reach JAX's arrays only through `Calculus.apply`")
+        raise AssertionError("kernels reach JAX's arrays only through `ArrayOps.apply`")
 
     allocator = address
 

@@ -21,7 +21,7 @@ from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from scanforge._derivatives.rule import Arrays, Calculus, Fused, Rule, Unbatched
+from scanforge._derivatives.rule import ArrayOps, Arrays, Fused, Rule, Unbatched
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
 from scanforge._engine.scalars import converted, numpy_dtype, python_number, to_scalar
@@ -36,7 +36,7 @@ def has_wide_types() -> bool:
     return bool(jax.enable_x64.value)
 
 
-class JaxCalculus(Calculus):
+class JaxArrayOps(ArrayOps):
     compiles = True
 
     def __repr__(self) -> str:
@@ -119,7 +119,7 @@ def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _compiled(ops: Calculus, step: Step) -> Callable[..., Arrays]:
+def _compiled(ops: ArrayOps, step: Step) -> Callable[..., Arrays]:
     def bind(*arrays: Array) -> Arrays:
         axes = frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in arrays))
         return tuple(_step_p.bind(*(_varying(x, axes) for x in arrays), ops=ops, step=step))
@@ -197,12 +197,12 @@ def _differentiated(
 # A step.
 
 
-def _step_impl(*arrays: Array, ops: Calculus, step: Step) -> Arrays:
+def _step_impl(*arrays: Array, ops: ArrayOps, step: Step) -> Arrays:
     with jax.disable_jit(False):
         return _compiled(ops, step)(*arrays)
 
 
-def _step_types(*types: Any, ops: Calculus, step: Step) -> list[Any]:
+def _step_types(*types: Any, ops: ArrayOps, step: Step) -> list[Any]:
     shardings = Division(step, types).result_shardings([type.sharding for type in types])
     return [
         types[0].update(shape=shape, dtype=numpy_dtype(dtype), weak_type=False, sharding=sharding)
@@ -210,13 +210,13 @@ def _step_types(*types: Any, ops: Calculus, step: Step) -> list[Any]:
     ]
 
 
-def _spelled_out(ops: Calculus, step: Step, *arrays: Array) -> Arrays:
+def _spelled_out(ops: ArrayOps, step: Step, *arrays: Array) -> Arrays:
     assert isinstance(step.rule, Fused)
     types = _step_types(*map(jax.typeof, arrays), ops=ops, step=step)
     return list(map(_as_type, step.rule.spelled_out(ops, step.filled(_as_arrays(arrays))), types))
 
 
-def _lower_step(platform: str, context: Any, *values: Any, ops: Calculus, step: Step) -> Any:
+def _lower_step(platform: str, context: Any, *values: Any, ops: ArrayOps, step: Step) -> Any:
     shared = shared_context(context)
     if shared is None:
         return mlir.lower_fun(functools.partial(step.launch, platform))(context, *values)
@@ -239,7 +239,7 @@ def _refuse_platform(context: Any, *_: Any, **__: Any) -> Any:
     )
 
 
-def _batch_step(arrays: Arrays, dims: Sequence[int | None], *, ops: Calculus, step: Step) -> Any:
+def _batch_step(arrays: Arrays, dims: Sequence[int | None], *, ops: ArrayOps, step: Step) -> Any:
     pairs = list(zip(_as_arrays(arrays), dims, strict=True))
     size = next(x.shape[d] for x, d in pairs if d is not None)
     leading = (x[None] if d is None else jnp.moveaxis(x, d, 0) for x, d in pairs)
@@ -247,7 +247,7 @@ def _batch_step(arrays: Arrays, dims: Sequence[int | None], *, ops: Calculus, st
     return results, [0] * len(results)
 
 
-def _step_jvp(arrays: Arrays, tangents: Arrays, *, ops: Calculus, step: Step) -> Any:
+def _step_jvp(arrays: Arrays, tangents: Arrays, *, ops: ArrayOps, step: Step) -> Any:
     results = _step_p.bind(*arrays, ops=ops, step=step)
     moving, inexact = [not _is_zero(t) for t in tangents], list(map(_is_inexact, results))
     if not (any(moving) and any(inexact)):
@@ -263,7 +263,7 @@ def _step_jvp(arrays: Arrays, tangents: Arrays, *, ops: Calculus, step: Step) ->
     return results, _merged(inexact, pushed, list(map(_zero, results)))
 
 
-def _transpose_step(cotangents: Arrays, *arrays: Array, ops: Calculus, step: Step) -> Arrays:
+def _transpose_step(cotangents: Arrays, *arrays: Array, ops: ArrayOps, step: Step) -> Arrays:
     linear = list(map(ad.is_undefined_primal, arrays))
     if not step.rule.is_linear(list(itertools.compress(step.places, linear))):
         raise TypeError("only cumsum, and linear_recurrence in b and initial, can be transposed")
@@ -309,7 +309,7 @@ class _Derivative:
     def types(self) -> list[Any]:
         return [type.to_tangent_aval() for type in self.results if _is_inexact(type)]
 
-    def push(self, ops: Calculus, *arrays: Array) -> Arrays:
+    def push(self, ops: ArrayOps, *arrays: Array) -> Arrays:
         count = sum(self.seen)
         tangents = _merged(self.moving, _as_arrays(arrays[count:]), [None] * len(self.moving))
         pushed = self.step.rule.jvp(
@@ -317,7 +317,7 @@ class _Derivative:
         )
         return list(map(_as_type, itertools.compress(pushed, self.inexact), self.types))
 
-    def pull(self, ops: Calculus, seen: Arrays, cotangents: Arrays) -> Arrays:
+    def pull(self, ops: ArrayOps, seen: Arrays, cotangents: Arrays) -> Arrays:
         given = _as_arrays([None if _is_zero(g) else g for g in cotangents])
         if all(g is None for g in given):
             return [None] * sum(self.moving)
@@ -331,7 +331,7 @@ class _Derivative:
         return self.step.filled(arrays[:count]), arrays[count:]
 
 
-def _push(*arrays: Array, ops: Calculus, derivative: _Derivative) -> Arrays:
+def _push(*arrays: Array, ops: ArrayOps, derivative: _Derivative) -> Arrays:
     return derivative.push(ops, *arrays)
 
 
@@ -345,7 +345,7 @@ def _tangent_jvp(arrays: Arrays, tangents: Arrays, **parameters: Any) -> Any:
 
 
 def _transpose_tangent(
-    cotangents: Arrays, *arrays: Array, ops: Calculus, derivative: _Derivative
+    cotangents: Arrays, *arrays: Array, ops: ArrayOps, derivative: _Derivative
 ) -> Arrays:
     count = sum(derivative.seen)
     if any(map(ad.is_undefined_primal, arrays[:count])):

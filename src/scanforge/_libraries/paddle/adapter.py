@@ -10,14 +10,14 @@ from typing import Any
 import numpy.typing as npt
 import paddle
 
-from scanforge._adapters.base import Framework
+from scanforge._adapters.base import Adapter
 from scanforge._adapters.numpy_arrays import NUMPY
 from scanforge._dtypes import BY_NAME, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._engine.pages import on_huge_pages
 from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._layout import Shape, dense_strides
-from scanforge._libraries.paddle.autograd import PaddleCalculus
+from scanforge._libraries.paddle.autograd import PaddleArrayOps
 from scanforge._libraries.paddle.views import OURS, SIGNED, THEIRS, reinterpreted, restrided
 from scanforge._operators.encoding import Encoding
 
@@ -43,12 +43,12 @@ def _spec(dtype: Any, place: Any, shape: Shape, strides: Shape) -> Spec | str:
     return Spec(PADDLE, device, Encoding(ours), shape, tuple(s * ours.itemsize for s in strides))
 
 
-class Paddle(Framework):
+class Paddle(Adapter):
     name = "Paddle"
     scanned_scalar_shape = (1,)
 
     def __init__(self) -> None:
-        self.ops = PaddleCalculus(self)
+        self.ops = PaddleArrayOps(self)
 
     def describe(self, array: Array, name: str) -> Spec:
         if not (isinstance(array, paddle.Tensor) and paddle.in_dynamic_mode()):

@@ -10,7 +10,7 @@ from typing import Any
 
 import paddle
 
-from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._derivatives.rule import ArrayOps, Arrays, Rule
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array
@@ -32,7 +32,7 @@ def _without_autocast() -> Iterator[None]:
         state._amp_level = level
 
 
-class PaddleCalculus(Calculus):
+class PaddleArrayOps(ArrayOps):
     def records(self, *values: object) -> bool:
         for value in values:
             if isinstance(value, paddle.Tensor) and not value.stop_gradient and _is_inexact(value):
@@ -90,7 +90,7 @@ class PaddleCalculus(Calculus):
         return self.where(is_filled, self.take(array, (counts - 1).clip(0), axis), 0)
 
     def without_last(self, array: Array, axis: int) -> Array:
-        return _moved(lambda x: Calculus.without_last(self, x, axis), array)
+        return _moved(lambda x: ArrayOps.without_last(self, x, axis), array)
 
 
 def _is_inexact(tensor: Array) -> bool:
@@ -125,7 +125,7 @@ def _moved(move: Callable[..., Array], *arrays: Array) -> Array:
 class _Step:
     """One recorded call of a rule. Only its node in Paddle's graph keeps it alive."""
 
-    def __init__(self, ops: PaddleCalculus, rule: Rule, inputs: Arrays, recorded: list[int]):
+    def __init__(self, ops: PaddleArrayOps, rule: Rule, inputs: Arrays, recorded: list[int]):
         self._ops, self._rule, self._inputs, self._recorded = ops, rule, inputs, recorded
         self._models = [ops.library.describe(inputs[index], "array") for index in recorded]
         # A saved output would keep its own node alive for good, so outputs are made again.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scanforge._derivatives.logcumsumexp import Mean, Share
-from scanforge._derivatives.rule import Arrays, Calculus, Fused, Rule
+from scanforge._derivatives.rule import ArrayOps, Arrays, Fused, Rule
 from scanforge._derivatives.scan import ScanRule
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array, Library, Scalar
@@ -15,7 +15,7 @@ from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._libraries.ranks.relay import Carries, Relay
 from scanforge._libraries.torch.adapter import TORCH
-from scanforge._libraries.torch.autograd import TorchCalculus
+from scanforge._libraries.torch.autograd import TorchArrayOps
 from scanforge._operators.cumprod import ScaledOperator
 from scanforge._operators.extremes import Extreme, IndexedExtreme
 from scanforge._operators.logcumsumexp import ExponentialOperator
@@ -52,7 +52,7 @@ def block_of(request: ScanRequest, values: Arrays, starts: Arrays, *limits: Arra
     return Block(*call, [TORCH.argument(x) for x in starts if x is not None])
 
 
-class ShardedCalculus(TorchCalculus):
+class ShardedArrayOps(TorchArrayOps):
     def __init__(self, relay: Relay, known: Known):
         super().__init__(TORCH)
         self._relay, self._known = relay, known
@@ -91,14 +91,14 @@ class _Sharded(Rule):
         is_known = request.reverse == self.relay.reverse
         return self.relay.scan(block, self.known.next if is_known else None)
 
-    def vjp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
-        sharded = ShardedCalculus(self.relay, Known(next=self.known.rebuilding))
+    def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
+        sharded = ShardedArrayOps(self.relay, Known(next=self.known.rebuilding))
         return self.rule.vjp(sharded, inputs, outputs, cotangents)
 
-    def jvp(self, ops: Calculus, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
-        return self.rule.jvp(ShardedCalculus(self.relay, Known()), inputs, outputs, tangents)
+    def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
+        return self.rule.jvp(ShardedArrayOps(self.relay, Known()), inputs, outputs, tangents)
 
-    def batch(self, ops: Calculus, size: int, inputs: Arrays) -> Arrays:
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         raise TypeError("scanforge.distributed cannot run inside torch.func; use torch.autograd")
 
     def _mean(self, rule: Mean, x: Array, initial: Array, marks: Array, *v: Array) -> Arrays:

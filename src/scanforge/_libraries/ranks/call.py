@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from scanforge._calls import scan_options, split_segments
-from scanforge._calls.arguments import Home, type_name
+from scanforge._calls.arguments import Placement, type_name
 from scanforge._calls.call import DEFINITIONS, Call, Definition, Given, bind
 from scanforge._definitions.unary import CUMSUM
 from scanforge._derivatives.rule import Arrays
@@ -21,7 +21,7 @@ from scanforge._layout import resized, without_item
 from scanforge._libraries.ranks.agreement import Agreement, assert_same
 from scanforge._libraries.ranks.autograd import (
     Known,
-    ShardedCalculus,
+    ShardedArrayOps,
     block_of,
     rebuilding_operator,
 )
@@ -49,9 +49,9 @@ def _scan(definition: Definition, given: Given) -> Any:
     ranks, lengths = Ranks(given["group"]), []
     agreement = Agreement(ranks, _checked_shard(definition, given).is_cpu)
 
-    def whole_length(home: Home, own: int) -> int:
+    def whole_length(placement: Placement, own: int) -> int:
         agreement.compare(_HAS_OFFSETS)
-        (gathered,) = ranks.gather([_numbers(home, own)])
+        (gathered,) = ranks.gather([_numbers(placement, own)])
         lengths.extend(gathered[:, 0].tolist())
         return sum(lengths)
 
@@ -93,7 +93,7 @@ class _Shard:
 
     def __init__(self, call: Call, given: Given, ranks: Ranks, lengths: Sequence[int]):
         """`lengths` are those of all shards, and known only with offsets."""
-        self._call, self._home, self._ranks = call, call.home, ranks
+        self._call, self._placement, self._ranks = call, call.placement, ranks
         _check_associative(call)
         _widen_indices(call)
         request = call.request
@@ -112,12 +112,12 @@ class _Shard:
             stretches = split_segments.stretches(call.offsets.array, lengths, request.reverse)
             self._stretch = stretches[ranks.rank]
             self._marks, starts, self._collect = self._stretch.place(
-                call.home, self._request, starts, call.identities
+                call.placement, self._request, starts, call.identities
             )
         elif call.ids is not None:
             ids = split_segments.aligned(call.ids, rank, axis)
             self._ids = ids.expand(resized(tuple(ids.shape), axis, request.shape[axis]))
-            self._marks = split_segments.open_marks(call.home, self._ids, axis)
+            self._marks = split_segments.open_marks(call.placement, self._ids, axis)
             starts = call.starts_with_axis()
         self._records = call.records
         self._inputs, self._starts = (list(map(self._conjugable, x)) for x in (call.inputs, starts))
@@ -129,7 +129,7 @@ class _Shard:
         if isinstance(request.operator, IndexedExtreme) and request.operator.mirrored:
             self._inputs[-1] = length - 1
         operands = (*self._inputs, *(self._starts or [None]), self._mask, self._marks)
-        results = rule.apply(ShardedCalculus(self._relay, known), request, *operands)
+        results = rule.apply(ShardedArrayOps(self._relay, known), request, *operands)
         values, finals = list(results[: len(request.outputs)]), results[len(request.outputs) :]
         if self._grows:
             order = slice(None, None, -1 if request.reverse else 1)
@@ -150,7 +150,7 @@ class _Shard:
         messages = [relay.message(blocks[0])]
         for block in blocks[1:]:
             messages.append(relay.message(block) if self._records else block.start()[None])
-        header = _numbers(self._home, self.fingerprint(), request.shape[axis])
+        header = _numbers(self._placement, self.fingerprint(), request.shape[axis])
         edges = [] if self._ids is None else [edge_ids(self._ids, axis)]
         headers, *gathered = self._ranks.gather([header, *messages, *edges])
         assert_same(headers[:, 0])
@@ -224,9 +224,9 @@ def _widen_indices(call: Call) -> None:
         call.inputs = (call.inputs[0], *[Scalar(INT64, (0,))] * operator.mirrored)
 
 
-def _numbers(home: Home, *numbers: int) -> Array:
+def _numbers(placement: Placement, *numbers: int) -> Array:
     """Filled in on the device: a copy from the host would wait for it."""
-    tensor = TORCH.allocator((len(numbers),), (0,), INT64, home.device)()
+    tensor = TORCH.allocator((len(numbers),), (0,), INT64, placement.device)()
     for index, number in enumerate(numbers):
         tensor[index].fill_(number)
     return tensor

@@ -13,13 +13,13 @@ import numpy.typing as npt
 import torch
 from torch.autograd import forward_ad
 
-from scanforge._adapters.base import Framework
+from scanforge._adapters.base import Adapter
 from scanforge._dtypes import BY_NAME, FLOAT32, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spans, Spec
 from scanforge._engine.pages import on_huge_pages
 from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._layout import Shape, dense_strides
-from scanforge._libraries.torch.autograd import TorchCalculus, _is_transforming, _is_wrapped
+from scanforge._libraries.torch.autograd import TorchArrayOps, _is_transforming, _is_wrapped
 from scanforge._operators.encoding import Encoding
 
 _OURS: dict[object, DType] = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
@@ -59,12 +59,12 @@ def _spec(
     return Spec(TORCH, place, encoding, tuple(shape), tuple(s * ours.itemsize for s in strides))
 
 
-class Torch(Framework):
+class Torch(Adapter):
     name = "PyTorch"
     scanned_scalar_shape = ()
 
     def __init__(self) -> None:
-        self.ops = TorchCalculus(self)
+        self.ops = TorchArrayOps(self)
 
     def describe(self, array: Array, name: str) -> Spec:
         if array.layout is not torch.strided or array.is_nested:

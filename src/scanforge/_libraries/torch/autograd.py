@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from scanforge._derivatives.rule import Arrays, Calculus, Rule
+from scanforge._derivatives.rule import ArrayOps, Arrays, Rule
 from scanforge._derivatives.scan import ScanRule
 from scanforge._dtypes import DType
 from scanforge._engine import replay
@@ -27,7 +27,7 @@ _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _skips_scans = ContextVar("skips_scans", default=False)
 
 
-class TorchCalculus(Calculus):
+class TorchArrayOps(ArrayOps):
     def records(self, *values: object) -> bool:
         for value in values:
             if isinstance(value, torch.Tensor) and (
@@ -101,7 +101,7 @@ def _moved(move: Callable[..., Array], *arrays: Array) -> Array:
 class _Step:
     """What a rule's derivatives need to know of its inputs, but for the tensors."""
 
-    def __init__(self, ops: TorchCalculus, rule: Rule, inputs: Arrays):
+    def __init__(self, ops: TorchArrayOps, rule: Rule, inputs: Arrays):
         self.ops, self.rule = ops, rule
         self._types = [x.dtype if isinstance(x, torch.Tensor) else None for x in inputs]
         self._scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
@@ -164,7 +164,7 @@ class _RepeatedStep(_Step):
     Forward mode has no key, so it never comes here.
     """
 
-    def __init__(self, ops: TorchCalculus, rule: Rule, inputs: Arrays):
+    def __init__(self, ops: TorchArrayOps, rule: Rule, inputs: Arrays):
         super().__init__(ops, rule, inputs)
         assert not rule.needs_outputs
         self._forward = replay.Entry()
@@ -265,7 +265,7 @@ def skipping_scans() -> Iterator[None]:
         _skips_scans.reset(token)
 
 
-def _blank_results(ops: TorchCalculus, rule: ScanRule, inputs: Arrays) -> tuple[Array, ...]:
+def _blank_results(ops: TorchArrayOps, rule: ScanRule, inputs: Arrays) -> tuple[Array, ...]:
     """With the results' shapes and types, and one element of memory each."""
     like = next(x for x in inputs if isinstance(x, torch.Tensor))
     return tuple(
