@@ -16,7 +16,7 @@ ROCM := $(VENV)/rocm
 help:
 	@echo "make demo            run the examples"
 	@echo "make test            run the tests"
-	@echo "make lint            check style and types"
+	@echo "make lint            check style, types and imports"
 	@echo "make format          fix the style"
 	@echo "make bench           time scanforge beside its peers"
 	@echo "make benchmark-page  rebuild docs/benchmarks.md from the saved results"
@@ -38,6 +38,7 @@ test: $(VENV)/.has-test
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 format: $(VENV)/.has-lint
