@@ -7,7 +7,7 @@
 `library_target` every library that is installed; `--library` gives one of them to `target`
 
 Two marks, on a test or on one of its parameter sets, keep the cost down. Without a GPU, only what
-is marked `interpreted` runs the GPU kernels, in Triton's interpreter, at up to a second a call.
+is marked `emulated` runs the GPU kernels, on the host, at a second for each new one.
 With one, `cpu_only` keeps off it what would compile more kernels than it could find faults in.
 """
 
@@ -24,7 +24,7 @@ pytest.register_assert_rewrite("plain_loop", "reference", "refusals", "targets")
 from targets import NumPyTarget, TorchTarget  # noqa: E402
 
 HAS_GPU = torch.cuda.is_available()
-GPU = "cuda" if HAS_GPU else "interpreter"
+GPU = "cuda" if HAS_GPU else "emulator"
 # Each target's module, whose generator `targets(name)` yields it.
 OTHER_LIBRARIES = {
     "jax": "jax_target",
@@ -51,7 +51,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "interpreted: also runs in Triton's interpreter")
+    config.addinivalue_line("markers", "emulated: also runs the GPU kernels on the host")
     config.addinivalue_line("markers", "cpu_only: does not run on CUDA")
 
 
@@ -59,8 +59,8 @@ def pytest_collection_modifyitems(items):
     def is_wanted(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         targets = [value for name, value in parameters.items() if name.endswith("target")]
-        if "interpreter" in targets:
-            return item.get_closest_marker("interpreted")
+        if "emulator" in targets:
+            return item.get_closest_marker("emulated")
         on_gpu = any("cuda" in str(name) for name in targets)
         return not (on_gpu and item.get_closest_marker("cpu_only"))
 
@@ -86,7 +86,7 @@ def _target_fixture(name, targets):
         elif request.param in OTHER_LIBRARIES:
             module = importlib.import_module(OTHER_LIBRARIES[request.param])
             yield from module.targets(request.param)
-        elif request.param == "interpreter":
+        elif request.param == "emulator":
             import gpu_emulator
 
             with gpu_emulator.emulating():

@@ -24,7 +24,7 @@ _CONTEXT = multiprocessing.get_context("spawn")
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda", "interpreter"], default="cpu")
+    parser.add_argument("--device", choices=["cpu", "cuda", "emulator"], default="cpu")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--processes", type=int, default=1)
     amount = parser.add_mutually_exclusive_group()

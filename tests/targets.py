@@ -25,9 +25,9 @@ ROUTES = {
 _ALIGNMENT = 16
 
 
-def interpreted(*values):
-    """A parameter set that also runs in Triton's interpreter."""
-    return pytest.param(*values, marks=pytest.mark.interpreted)
+def emulated(*values):
+    """A parameter set that also runs the GPU kernels on the host."""
+    return pytest.param(*values, marks=pytest.mark.emulated)
 
 
 def cpu_only(*values):

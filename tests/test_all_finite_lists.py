@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from refusals import refused
-from targets import interpreted
+from targets import emulated
 
 import scanforge as sf
 from scanforge._backends.base import Launch
@@ -28,7 +28,7 @@ def between_nans(count, dtype, skew):
 
 
 @pytest.mark.parametrize(
-    "dtype", [interpreted("float32"), "bfloat16", interpreted("float8_e5m2"), "complex128"]
+    "dtype", [emulated("float32"), "bfloat16", emulated("float8_e5m2"), "complex128"]
 )
 def test_each_end_of_each_array_counts(target, dtype):
     counts = [1, 2, 3, 17, 64, 1001, 70_003]
@@ -41,7 +41,7 @@ def test_each_end_of_each_array_counts(target, dtype):
             array[end] = 1
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_hundreds_of_neighbours_in_one_buffer(torch_target):
     counts = np.arange(700) % 37 + 1
     starts = np.cumsum(counts + 1) - counts - 1
@@ -56,7 +56,7 @@ def test_hundreds_of_neighbours_in_one_buffer(torch_target):
         arrays[index][-1] = 1
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_mixed_types_and_layouts(target):
     arrays = [
         np.ones((4, 6), np.float32),

@@ -1,14 +1,11 @@
 """`associative_scan` from end to end."""
 
-import os
 import re
-import subprocess
-import sys
 from collections import namedtuple
 from fractions import Fraction
 from pathlib import Path
 
-import gpu_emulator
+import gpu_samples
 import ml_dtypes
 import numpy as np
 import pytest
@@ -17,11 +14,12 @@ import torch
 from combines import log_add_exp, run, runs_in_order
 from plain_loop import Walk
 from reference import assert_identical, sample
-from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, emulated
 from torch.autograd import forward_ad
 
 import scanforge as sf
 from scanforge._backends.cpu.runtime import compiler as cpu_compiler
+from scanforge._backends.gpu import compiler
 
 MANUAL = Path(__file__).parents[1] / "docs" / "custom-operators.md"
 
@@ -81,13 +79,13 @@ OFFSETS = np.array([0, 0, 1, 20, 20, LENGTH])
 @pytest.mark.parametrize(
     "options",
     [
-        interpreted({}),
+        emulated({}),
         cpu_only({"exclusive": True, "initial": (3, 4)}),
-        interpreted({"include_initial": True, "reverse": True, "initial": (5, maps((3,))[1])}),
-        interpreted({"where": KEPT, "exclusive": True}),
+        emulated({"include_initial": True, "reverse": True, "initial": (5, maps((3,))[1])}),
+        emulated({"where": KEPT, "exclusive": True}),
         cpu_only({"segments": np.arange(LENGTH) // 5, "where": KEPT[0], "initial": (3, 4)}),
         cpu_only({"segments": np.cumsum(KEPT, 1), "exclusive": True, "reverse": True}),
-        interpreted({"offsets": OFFSETS, "initial": maps((3, 5), 1), "reverse": True}),
+        emulated({"offsets": OFFSETS, "initial": maps((3, 5), 1), "reverse": True}),
         cpu_only({"offsets": OFFSETS}),
     ],
     ids=describe,
@@ -110,7 +108,7 @@ def test_arrays_broadcast(target, shapes):
     check_maps(target, (maps(shapes[0])[0], maps(shapes[1])[1]), 1)
 
 
-@pytest.mark.parametrize("shape", [interpreted(COLUMNS), cpu_only((LONG,))], ids=describe)
+@pytest.mark.parametrize("shape", [emulated(COLUMNS), cpu_only((LONG,))], ids=describe)
 def test_the_identity_only_fills_outputs_that_have_seen_nothing(kernel_target, shape):
     x, kept = np.ones(shape, np.float32), np.arange(shape[0]) % 30 > 2
     result = run(kernel_target, add, x, 0, identity=np.nan, where=kept, exclusive=True)
@@ -137,7 +135,7 @@ def mixed(earlier, later):
     return top, place, earlier[2] + later[2], earlier[3] | later[3]
 
 
-@pytest.mark.parametrize("length", [interpreted(LENGTH), LONG])
+@pytest.mark.parametrize("length", [emulated(LENGTH), LONG])
 def test_each_array_keeps_its_type(kernel_target, length):
     x, places = sample(length, "float16"), np.arange(length)
     steps, flags = (places % 3 - 1j).astype(np.complex64), places == length - 9
@@ -304,7 +302,7 @@ def test_the_biquad_of_the_manual_is_as_accurate_as_scipy_in_float32(manual, kin
     assert ours <= 1.25 * scipys
 
 
-@pytest.mark.parametrize("shape", [interpreted((48_000,)), (48_000, 9)], ids=describe)
+@pytest.mark.parametrize("shape", [emulated((48_000,)), (48_000, 9)], ids=describe)
 def test_products_of_float32_matrices_are_rounded_once(manual, kernel_target, shape):
     _, a1, a2 = denominator = scipy.signal.butter(2, 5, fs=48_000)[1].astype(np.float32)
     x = sample(shape, "float32")
@@ -350,21 +348,10 @@ def every_kind_of_step(earlier, later):
     return real, whole, sf.math.exp(sf.math.log(z) / w) * abs(w), (flag < other) ^ (z == w) | True
 
 
-@pytest.mark.parametrize("name", ["sm_90", "gfx942"])
-def test_traced_kernels_compile_for_gpus(name):
-    # In a process of its own: one that has imported Triton for its interpreter cannot compile.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, __file__, name]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-3000:]
-    assert result.stdout.count("compiled") >= 2
-
-
-if __name__ == "__main__":
-    from test_gpu_compiles import TARGETS, Compiling
-
-    with gpu_emulator.running_on(Compiling(TARGETS[sys.argv[1]])):
-        types = torch.float32, torch.int8, torch.complex64, torch.bool
-        xs = tuple(torch.empty(2, 64, dtype=dtype) for dtype in types)
-        sf.associative_scan(every_kind_of_step, xs, 0, identity=(0, 0, 0, False))
-        sf.associative_scan(add, torch.empty(2**16, dtype=torch.float64), identity=0)
+def test_every_kind_of_step_compiles_for_a_gpu():
+    types = torch.float32, torch.int8, torch.complex64, torch.bool
+    xs = tuple(torch.empty(2, 64, dtype=dtype) for dtype in types)
+    (kernel,) = gpu_samples.kernels_of(
+        lambda: sf.associative_scan(every_kind_of_step, xs, 0, identity=(0, 0, 0, False))
+    )
+    assert compiler.compile_kernel(kernel, compiler.Target("cuda", "sm_90")).startswith(b"\x7fELF")

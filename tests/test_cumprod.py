@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from inputs import exact_operands_for, operands_for
 from reference import INEXACT, INTEGERS, assert_equal, assert_identical
-from targets import LONG, ROUTES, ROWS, cpu_only, interpreted
+from targets import LONG, ROUTES, ROWS, cpu_only, emulated
 
 import scanforge as sf
 
 
-@pytest.mark.parametrize("route", ["rows", interpreted("columns"), "long rows", "long columns"])
+@pytest.mark.parametrize("route", ["rows", emulated("columns"), "long rows", "long columns"])
 def test_powers_of_two_come_out_exactly(kernel_target, route):
     shape, axis = ROUTES[route]
     kernel_target.check("cumprod", *exact_operands_for("cumprod", shape), axis=axis, exactly=True)

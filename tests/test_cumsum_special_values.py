@@ -6,14 +6,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 from reference import FLOAT16, assert_identical, every_value, quietly
-from targets import interpreted
+from targets import emulated
 
 import scanforge as sf
 
 ROUTES = [
     ("float16", "row"),
-    interpreted("bfloat16", "column"),
-    interpreted("float32", "reversed row"),
+    emulated("bfloat16", "column"),
+    emulated("float32", "reversed row"),
     ("float64", "row"),
     ("float32", "spread row"),
     ("float64", "spread column"),
@@ -42,7 +42,7 @@ def test_two_distant_infs_give_no_nan(kernel_target):
 @pytest.mark.parametrize(
     ("dtype", "arrangement"),
     [
-        interpreted("float16", "row"),
+        emulated("float16", "row"),
         ("float16", "spread column"),
         ("float32", "spread row"),
         ("float32", "column"),

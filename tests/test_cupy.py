@@ -67,5 +67,5 @@ sys.modules["torch"] = None
 import cupy, scanforge as sf
 print(sf.cumsum(cupy.ones(100_000, "float32"), offsets=[0, 1, 100_000])[-1])
 """
-    # With an empty cache, so that Triton has to compile without PyTorch too.
+    # With an empty cache, so that NVRTC has to be found without PyTorch too.
     assert run_python(program, SCANFORGE_CACHE_DIR=str(tmp_path)).strip() == "99999.0"

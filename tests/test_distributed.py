@@ -284,7 +284,7 @@ def on_rank_gpu(device, operands, ids, weights, sizes):
 
 
 @pytest.mark.parametrize(
-    "device", ["cuda" if torch.cuda.is_available() else pytest.param("interpreter", marks=slow)]
+    "device", ["cuda" if torch.cuda.is_available() else pytest.param("emulator", marks=slow)]
 )
 def test_the_gpu_kernels(group, device):
     """All ranks share one GPU, which gloo allows and NCCL does not."""
@@ -325,7 +325,7 @@ def on_rank_ordered(device, scan, x, sizes, options):
         return value[:, start : start + sizes[dist.get_rank()]].copy() if is_whole else value
 
     options = {name: own(value) for name, value in options.items()}
-    with gpu_emulator.emulating() if device == "interpreter" else contextlib.nullcontext():
+    with gpu_emulator.emulating() if device == "emulator" else contextlib.nullcontext():
         return as_tuple(target.run(getattr(sf.distributed, scan), own(x), 1, **options))
 
 

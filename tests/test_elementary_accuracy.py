@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 from reference import COMPLEXES, sample
-from targets import interpreted
+from targets import emulated
 
 import scanforge as sf
 
@@ -27,12 +27,12 @@ def assert_second_result_is_log1p_exp(target, terms):
     np.testing.assert_array_less(errors / np.finfo(terms.dtype).eps, 16 + np.abs(terms))
 
 
-@pytest.mark.parametrize("dtype", [interpreted("float32"), interpreted("float64")])
+@pytest.mark.parametrize("dtype", [emulated("float32"), emulated("float64")])
 def test_a_small_real_term_keeps_its_relative_accuracy(kernel_target, dtype):
     assert_second_result_is_log1p_exp(kernel_target, gaps(dtype).astype(dtype))
 
 
-@pytest.mark.parametrize("dtype", [interpreted("complex64"), "complex128"])
+@pytest.mark.parametrize("dtype", [emulated("complex64"), "complex128"])
 def test_a_small_complex_term_keeps_its_relative_accuracy(kernel_target, dtype):
     terms = gaps(dtype) - 0.5 + 3j * sample(COUNT, "float64")
     assert_second_result_is_log1p_exp(kernel_target, terms.astype(dtype))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from inputs import operands_for, whole_numbers
 from reference import EXTREMES, FLOATS, INTEGERS, assert_equal, assert_identical, sample
-from targets import ROUTES, ROWS, cpu_only, describe, interpreted
+from targets import ROUTES, ROWS, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -70,7 +70,7 @@ def test_telling_patterns(kernel_target, route, return_indices):
         kernel_target.check(scan, x, axis=axis, return_indices=return_indices)
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_a_nan_stays_and_a_further_one_takes_the_index(target):
     x = np.array([4, nan, -1, nan, -7], "float32")
     values, indices = target.run(sf.cummin, x, return_indices=True)
@@ -87,7 +87,7 @@ def test_a_nan_stays_and_a_further_one_takes_the_index(target):
         cpu_only({"initial": 4}, [4, 4, 4, 5, 5, 5], [-1, -1, -1, 3, 4, 4]),
         cpu_only({"initial": 2}, [2, 2, 2, 5, 5, 5], [0, 1, 1, 3, 4, 4]),
         cpu_only({"initial": nan}, [nan] * 6, [-1] * 6),
-        interpreted(
+        emulated(
             {"include_initial": True, "reverse": True},
             [5, 5, 5, 5, 5, 3, -inf],
             [3, 3, 3, 3, 4, 5, -1],

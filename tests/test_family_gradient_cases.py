@@ -8,7 +8,7 @@ import pytest
 import torch
 from inputs import operands_for
 from reference import FAMILY, assert_close, assert_equal, assert_identical
-from targets import cpu_only, interpreted
+from targets import cpu_only, emulated
 
 import scanforge as sf
 
@@ -27,10 +27,10 @@ def gradients(target, scan, operands, cotangent=None, **options):
 @pytest.mark.parametrize(
     ("scan", "x", "expected"),
     [
-        interpreted("cumprod", [2, 0, 3, 0, 5], [1, 8, 0, 0, 0]),
+        emulated("cumprod", [2, 0, 3, 0, 5], [1, 8, 0, 0, 0]),
         ("cumprod", [0, 2, 3, 4, 5], [153, 0, 0, 0, 0]),
         ("cumprod", [2.0**-100, 2.0**-100, 1, 1, 1], [1, 2.0**-98, 0, 0, 0]),
-        interpreted("cummax", [2, 2, 1, 5], [1, 2, 0, 1]),
+        emulated("cummax", [2, 2, 1, 5], [1, 2, 0, 1]),
         ("cummax", [-inf, -inf, inf, 0], [1, 1, 2, 0]),
         cpu_only("cummin", [4, nan, -1, nan, -7], [1, 2, 0, 2, 0]),
     ],

@@ -6,7 +6,7 @@ import torch
 from inputs import CROSSINGS, exact_operands_for, gates, operands_for, options_for, whole_numbers
 from plain_loop import Walk, derivatives, identity
 from reference import EXTREMES, sample
-from targets import ROUTES, cpu_only, describe, interpreted
+from targets import ROUTES, cpu_only, describe, emulated
 from torch.autograd import forward_ad
 
 import scanforge as sf
@@ -66,7 +66,7 @@ PLAIN = [
 @pytest.mark.parametrize(
     ("scan", "route", "names"),
     [
-        *(interpreted(*c) if c[:2] == ("linear_recurrence", "columns") else c for c in CROSSINGS),
+        *(emulated(*c) if c[:2] == ("linear_recurrence", "columns") else c for c in CROSSINGS),
         *PLAIN,
     ],
 )

@@ -22,8 +22,8 @@ def test_a_short_run_on_the_cpu():
 
 
 @pytest.mark.slow
-def test_a_short_run_on_cuda_or_in_the_interpreter():
-    device = "cuda" if torch.cuda.is_available() else "interpreter"
+def test_a_short_run_on_cuda_or_in_the_emulator():
+    device = "cuda" if torch.cuda.is_available() else "emulator"
     assert "12 cases passed and 0 failed" in fuzz("--cases", "12", "--device", device)
 
 

@@ -17,7 +17,7 @@ import scanforge as sf
 
 @pytest.mark.parametrize("chain", small_tiles.CHAINS)
 def test_wavefronts_of_64_change_no_bit(chain):
-    target = TorchTarget("interpreter")
+    target = TorchTarget("emulator")
 
     def results(wavefront):
         with gpu_emulator.emulating(wavefront=wavefront), small_tiles.shrunk(chain):

@@ -19,7 +19,7 @@ def gpu():
         yield TorchTarget("cuda")
     else:
         with gpu_emulator.emulating():
-            yield TorchTarget("interpreter")
+            yield TorchTarget("emulator")
 
 
 @pytest.fixture(params=CHAINS)

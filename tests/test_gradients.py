@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from reference import SCANS, assert_close, assert_identical, running_sum, sample
-from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -85,7 +85,7 @@ def assert_near(actual, expected, eps):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 @pytest.mark.parametrize("scan", SCANS)
 @pytest.mark.parametrize(
     ("dtype", "shape", "axis", "options"),
@@ -235,7 +235,7 @@ def test_a_gradient_that_does_not_exist_is_an_error(torch_target, function):
         result.sum().backward()
 
 
-@pytest.mark.parametrize("steps", [0, interpreted(1), 5])
+@pytest.mark.parametrize("steps", [0, emulated(1), 5])
 def test_the_slope_of_nextafter_is_one_in_x_and_zero_in_toward(torch_target, steps):
     x, toward = torch_target.variable(sample(LENGTH)), torch_target.variable(sample(ROWS, seed=1))
     sf.nextafter(x, toward, steps=steps).sum().backward()

@@ -9,7 +9,7 @@ import torch
 from combines import ASSOCIATIVE, NOT_ASSOCIATIVE, run, runs_in_order
 from plain_loop import Walk
 from reference import assert_identical, sample
-from targets import COLUMNS, LENGTH, ROWS, cpu_only, describe, interpreted
+from targets import COLUMNS, LENGTH, ROWS, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -50,7 +50,7 @@ def test_a_clamp_and_a_reset_in_every_library(library_target):
     assert counted.tolist() == [0, 1, 2, 3] * 16
 
 
-@pytest.mark.parametrize("dtype", [interpreted("float32"), "float64", cpu_only("complex64")])
+@pytest.mark.parametrize("dtype", [emulated("float32"), "float64", cpu_only("complex64")])
 def test_floats_round_as_in_the_loop(kernel_target, dtype):
     def step(h, x):
         return 0.75 * h * x.real + x
@@ -118,7 +118,7 @@ OPTIONS = list(option_sets(ROWS, 1))
 
 
 @pytest.mark.parametrize(("shape", "axis"), [(ROWS, 1), (COLUMNS, 0)], ids=describe)
-@pytest.mark.parametrize("name", [*map(interpreted, OPTIONS[1::4]), *OPTIONS[::2], OPTIONS[3]])
+@pytest.mark.parametrize("name", [*map(emulated, OPTIONS[1::4]), *OPTIONS[::2], OPTIONS[3]])
 def test_options_mean_what_they_do_in_the_plain_loop(target, shape, axis, name):
     check(on(target), words(shape), axis, **option_sets(shape, axis)[name])
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from loops import LINES, loop, state_type, with_infinite_gates
 from reference import assert_equal
-from targets import cpu_only, interpreted
+from targets import cpu_only, emulated
 
 import scanforge as sf
 
@@ -18,7 +18,7 @@ def looped(a, b, initial=0):
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns"])
-@pytest.mark.parametrize("dtype", [cpu_only("bfloat16"), interpreted("float32"), "float64"])
+@pytest.mark.parametrize("dtype", [cpu_only("bfloat16"), emulated("float32"), "float64"])
 def test_at_many_positions(kernel_target, dtype, layout):
     a, b = with_infinite_gates(dtype, 9001)
     expected = looped(a, b)

@@ -440,7 +440,7 @@ def test_a_program_for_a_gpu_asks_xla_for_its_scratch_memory():
 
 @slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU itself runs these kernels")
-def test_the_gpu_kernels_run_on_xlas_buffers_in_the_interpreter():
+def test_the_gpu_kernels_run_on_xlas_buffers_in_the_emulator():
     import gpu_emulator
 
     a, b = exact_operands_for("linear_recurrence", (1, 9001))

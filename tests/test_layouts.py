@@ -8,7 +8,7 @@ import pytest
 import reference
 import torch
 from reference import SCANS, assert_identical, assert_scan, sample
-from targets import LENGTH, LONG, ROWS, cpu_only, describe, interpreted
+from targets import LENGTH, LONG, ROWS, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -24,8 +24,8 @@ VIEWS = {
     "sliding windows": lambda x: np.lib.stride_tricks.sliding_window_view(x[0], 4, axis=1),
 }
 VIEW_NAMES = [
-    interpreted("sliced"),
-    interpreted("stepped"),
+    emulated("sliced"),
+    emulated("stepped"),
     "transposed",
     "broadcast",
     cpu_only("one element broadcast"),
@@ -170,7 +170,7 @@ def test_a_pandas_column():
     assert np.asarray(sf.isfinite(column)).all()
 
 
-@pytest.mark.parametrize("scan", [interpreted("cumsum"), "logcumsumexp"])
+@pytest.mark.parametrize("scan", [emulated("cumsum"), "logcumsumexp"])
 def test_a_lazily_conjugated_tensor(torch_target, scan):
     values, initial = sample(ROWS, "complex64"), sample(3, "complex64")
     x = torch_target.array(values).conj()

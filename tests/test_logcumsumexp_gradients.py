@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 from reference import assert_close, assert_identical, sample
-from targets import LENGTH, LONG, interpreted
+from targets import LENGTH, LONG, emulated
 
 import scanforge as sf
 
-DTYPES = [interpreted("float32"), "float64", "complex128"]
+DTYPES = [emulated("float32"), "float64", "complex128"]
 
 
 def hessian_product(target, x, v):

@@ -6,20 +6,20 @@ import ml_dtypes
 import numpy as np
 import pytest
 from reference import INEXACT, assert_close, assert_scan, sample
-from targets import interpreted
+from targets import emulated
 
 import scanforge as sf
 
 REAL_ROUTES = [
     ("float16", "row"),
     ("bfloat16", "row"),
-    interpreted("float32", "reversed row"),
-    interpreted("float64", "column"),
+    emulated("float32", "reversed row"),
+    emulated("float64", "column"),
     ("float32", "spread column"),
     ("float64", "spread row"),
 ]
 COMPLEX_ROUTES = [
-    interpreted("complex64", "row"),
+    emulated("complex64", "row"),
     ("complex128", "reversed column"),
     ("complex64", "spread column"),
     ("complex128", "spread row"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from inputs import exact_operands_for, mask, operands_for, segment_ids
 from reference import FAMILY, assert_identical, sample
-from targets import COLUMNS, LENGTH, LONG, ROUTES, ROWS, cpu_only, describe, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROUTES, ROWS, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -47,7 +47,7 @@ def test_what_a_skipped_element_holds_does_not_matter(kernel_target, scan, spoil
 @pytest.mark.parametrize(
     ("scan", "dtype", "options"),
     [
-        interpreted("logcumsumexp", "complex64", {}),
+        emulated("logcumsumexp", "complex64", {}),
         cpu_only("cumprod", "complex64", {}),
         cpu_only("cumsum", "float32", {"dtype": "int32"}),
         ("linear_recurrence", "float32", {"log_a": True}),

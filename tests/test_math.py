@@ -8,14 +8,14 @@ from math import inf, nan, pi
 import mpmath
 import numpy as np
 import pytest
-from targets import cpu_only, interpreted
+from targets import cpu_only, emulated
 
 import scanforge as sf
 
 # Every call has this many pairs, so that the tests of one table share its kernel.
 COUNT = 1024
-FLOATS = [interpreted("float32"), interpreted("float64")]
-COMPLEXES = [interpreted("complex64"), "complex128"]
+FLOATS = [emulated("float32"), emulated("float64")]
+COMPLEXES = [emulated("complex64"), "complex128"]
 NAMES = "where maximum minimum abs sqrt exp log log1p sin cos atan2 isnan"
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
@@ -208,9 +208,9 @@ INTEGER = {
     "comparisons": comparisons,
 }
 INTEGERS = [
-    interpreted("int8"),
-    interpreted("int64"),
-    interpreted("uint32"),
+    emulated("int8"),
+    emulated("int64"),
+    emulated("uint32"),
     *map(cpu_only, ["int16", "int32", "uint8", "uint16", "uint64"]),
 ]
 
@@ -230,7 +230,7 @@ def test_integer_operators_are_those_of_numpy(kernel_target, dtype):
         np.testing.assert_array_equal(result, expected, err_msg=name)
 
 
-@pytest.mark.parametrize("dtype", [interpreted("int8"), cpu_only("int64"), cpu_only("uint16")])
+@pytest.mark.parametrize("dtype", [emulated("int8"), cpu_only("int64"), cpu_only("uint16")])
 def test_integer_powers_wrap_and_negative_ones_truncate(kernel_target, dtype):
     values = special_integers(dtype)
     a, b = (grid.ravel() for grid in np.meshgrid(values, values))
@@ -242,7 +242,7 @@ def test_integer_powers_wrap_and_negative_ones_truncate(kernel_target, dtype):
     np.testing.assert_array_equal(result, np.array(expected, np.uint64).astype(dtype))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_bool_operators_are_those_of_numpy(kernel_target):
     functions = [*COMPARISONS, operator.add, operator.mul, operator.and_, operator.or_]
     functions += [operator.xor, sf.math.maximum, sf.math.minimum]
@@ -257,7 +257,7 @@ def test_bool_operators_are_those_of_numpy(kernel_target):
         np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_comparisons_across_signs_and_beyond_the_type_are_exact(kernel_target):
     def combine(earlier, later):
         signed, unsigned = earlier[0], later[1]

@@ -19,7 +19,7 @@ from loops import (
     with_infinite_gates,
 )
 from reference import assert_equal, sample
-from targets import cpu_only, interpreted
+from targets import cpu_only, emulated
 
 import scanforge as sf
 
@@ -67,7 +67,7 @@ def both_loops_of_logarithm(logarithm, terms):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("steps", STEPS)
-@pytest.mark.parametrize("dtype", [interpreted("float32"), "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("dtype", [emulated("float32"), "float64", "complex64", "complex128"])
 def test_a_constant_factor(kernel_target, dtype, steps, layout):
     for factor in hard_gates(steps, dtype):
         x = np.full(steps, factor)
@@ -95,7 +95,7 @@ def test_a_constant_gate(kernel_target, dtype, steps, layout):
             assert_near_the_loop(result, *both_loops(gate, terms))
 
 
-@pytest.mark.parametrize("dtype", [interpreted("float32"), cpu_only("float64")])
+@pytest.mark.parametrize("dtype", [emulated("float32"), cpu_only("float64")])
 def test_a_moving_average_that_starts_at_rest(kernel_target, dtype):
     """The loop hardly errs here, so only the 8 ulp are left."""
     for gate in (1 - np.geomspace(1e-5, 0.5, 12)).astype(dtype):
@@ -109,7 +109,7 @@ def test_a_moving_average_that_starts_at_rest(kernel_target, dtype):
 @pytest.mark.parametrize("steps", STEPS)
 @pytest.mark.parametrize(
     ("dtype", "logarithm"),
-    [interpreted("float32", -1e-8), ("float64", -1e-20), cpu_only("complex64", -1e-8 + 1e-8j)],
+    [emulated("float32", -1e-8), ("float64", -1e-20), cpu_only("complex64", -1e-8 + 1e-8j)],
 )
 def test_a_tiny_log_gate_decays(kernel_target, dtype, logarithm, steps, layout):
     a, terms = np.full(steps, logarithm, dtype), impulse(steps, dtype)
@@ -250,7 +250,7 @@ def cancelling_terms():
     return np.concatenate([large, rng.permutation(-large), np.full(7001, 0.1)])
 
 
-@pytest.mark.parametrize("layout", [interpreted("row"), "column"])
+@pytest.mark.parametrize("layout", [emulated("row"), "column"])
 def test_a_float64_sum_is_nearly_exact(kernel_target, layout):
     x = cancelling_terms()
     assert_sum_is_nearly_exact(run(kernel_target, layout, sf.cumsum, x), x)

@@ -35,7 +35,7 @@ def assert_results(values, final):
     np.testing.assert_array_equal(final, VALUES[:, 0])
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_it_runs_on_every_back_end(kernel_target):
     assert_results(*kernel_target.run(cumsum_squares, X, 1, **OPTIONS))
 

@@ -18,7 +18,7 @@ from reference import (
     sample,
     telling_pairs,
 )
-from targets import LENGTH, ROWS, describe, interpreted
+from targets import LENGTH, ROWS, describe, emulated
 
 import scanforge as sf
 
@@ -29,14 +29,14 @@ def test_one_step(target, dtype):
     assert_identical(target.run(sf.nextafter, x, toward), reference.nextafter(x, toward))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 @pytest.mark.parametrize("dtype", FLOAT8)
 def test_every_pair_of_float8_values(kernel_target, dtype):
     x, toward = (array.reshape(-1) for array in np.meshgrid(*[every_value(dtype)] * 2))
     assert_identical(kernel_target.run(sf.nextafter, x, toward), reference.nextafter(x, toward))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 @pytest.mark.parametrize("part", [slice(-1), slice(1, None), slice(3)], ids=str)
 def test_float8_arrays_that_end_within_a_word(kernel_target, part):
     x, one = every_value("float8_e5m2")[part], np.ones((), "float8_e5m2")
@@ -55,7 +55,7 @@ def test_steps_equals_that_many_calls(kernel_target, dtype):
 
 @pytest.mark.parametrize(
     "dtype",
-    [*map(interpreted, ["float8_e4m3fn", "float8_e5m2fnuz", "bfloat16", "float64"]), "float32"],
+    [*map(emulated, ["float8_e4m3fn", "float8_e5m2fnuz", "bfloat16", "float64"]), "float32"],
 )
 @pytest.mark.parametrize("steps", [0, 1, 200])
 def test_steps_between_edge_values(kernel_target, dtype, steps):
@@ -89,7 +89,7 @@ def test_steps_can_cross_the_whole_number_line(kernel_target, dtype):
     assert_identical(kernel_target.run(sf.nextafter, -largest, toward, steps=steps), largest)
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_known_bfloat16_values(target):
     x, toward, expected = np.array(
         [
@@ -106,13 +106,13 @@ def test_known_bfloat16_values(target):
     assert result.astype("float64").tolist() == expected.tolist()
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_subnormals_are_not_flushed(target):
     result = target.run(sf.nextafter, from_bits([0x8000, 0x0003, 0x0080], "bfloat16"), -1)
     assert_identical(result, from_bits([0x8001, 0x0002, 0x007F], "bfloat16"))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_equal_zeros_return_toward(target):
     toward = np.array([-0.0, -0.0, 0.0], "float16")
     assert_identical(
@@ -171,7 +171,7 @@ def test_two_arrays_promote_as_in_their_library(target, x, toward, in_numpy, in_
 
 @pytest.mark.parametrize(
     ("x_shape", "toward_shape"),
-    [interpreted((3, 1), (LENGTH,)), (ROWS, ()), ((), ()), ((2, 1, 5), (3, 1)), ((0, 1), (4,))],
+    [emulated((3, 1), (LENGTH,)), (ROWS, ()), ((), ()), ((2, 1, 5), (3, 1)), ((0, 1), (4,))],
     ids=describe,
 )
 def test_broadcasting(target, x_shape, toward_shape):

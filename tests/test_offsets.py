@@ -6,7 +6,7 @@ import torch
 from inputs import boundaries, whole_numbers
 from plain_loop import assert_follows
 from reference import assert_identical, garbage, sample
-from targets import COLUMNS, LENGTH, LONG, ROWS, TorchTarget, cpu_only, describe, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROWS, TorchTarget, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -17,7 +17,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
     ("options", "values", "finals"),
     [
         cpu_only({}, [1, 3, 4, 12, 28], [0, 3, 0, 28, 0]),
-        interpreted({"initial": [10, 20, 30, 40, 50]}, [21, 23, 44, 52, 68], [10, 23, 30, 68, 50]),
+        emulated({"initial": [10, 20, 30, 40, 50]}, [21, 23, 44, 52, 68], [10, 23, 30, 68, 50]),
         cpu_only(
             {"initial": [10, 20, 30, 40, 50], "reverse": True, "exclusive": True},
             [22, 20, 64, 56, 40],

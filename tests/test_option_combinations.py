@@ -14,7 +14,7 @@ from inputs import (
 )
 from plain_loop import Walk
 from reference import EXTREMES, FAMILY, assert_identical
-from targets import ROUTES, interpreted
+from targets import ROUTES, emulated
 
 import scanforge as sf
 
@@ -22,7 +22,7 @@ import scanforge as sf
 @pytest.mark.parametrize(
     ("scan", "route", "names"),
     [
-        interpreted(*case) if case[1] in ("rows", "columns") and i % 3 else case
+        emulated(*case) if case[1] in ("rows", "columns") and i % 3 else case
         for i, case in enumerate(CROSSINGS)
     ],
 )

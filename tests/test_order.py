@@ -16,7 +16,7 @@ from ordering import (
     weights,
 )
 from reference import FLOATS, IDENTITY, assert_identical, state_type
-from targets import interpreted
+from targets import emulated
 
 import scanforge as sf
 
@@ -43,14 +43,14 @@ def check(target, scan, x, axis, **options):
     return result
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_a_sum_of_weights_makes_bins(target):
     x = np.tile([0.1, 0, 0.7, 0, 0.2], 40)
     bins = check(target, "cumsum", x, 0)
     assert (x[np.digitize(bins[:-1], bins)] > 0).all()
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_a_masked_element_leaves_the_sum(target):
     y = target.run(sf.cumsum, np.full(64, 0.1), where=np.arange(64) % 2 == 0)
     assert_identical(y[1::2], y[::2])
@@ -63,7 +63,7 @@ def test_a_survival_curve_never_rises(target, dtype):
     check(target, "cumprod", x, 0)
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_a_log_cdf_never_falls(target):
     x = 8 * np.random.default_rng(0).normal(size=10**6).astype("float32")
     check(target, "logcumsumexp", x, 0)
@@ -79,7 +79,7 @@ def test_rows_of_bfloat16_weights_never_fall(kernel_target):
     assert not steps[x[:, 1:] == 0].any()
 
 
-@pytest.mark.parametrize(("shape", "axis"), [interpreted((1, 9_000), 1), ((3_000, 20), 0)])
+@pytest.mark.parametrize(("shape", "axis"), [emulated((1, 9_000), 1), ((3_000, 20), 0)])
 def test_a_wide_state_on_a_tie(kernel_target, shape, axis):
     x = np.where(mask(shape), 2.0**-54, 0).astype("float32")
     np.moveaxis(x, axis, 0)[:2] = [[1], [2.0**-24]]

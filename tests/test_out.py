@@ -7,7 +7,7 @@ import torch
 from inputs import exact_operands_for, mask, segment_ids, whole_numbers
 from plain_loop import assert_follows
 from reference import SCANS, assert_identical, assert_scan, garbage, sample
-from targets import COLUMNS, LENGTH, LONG, ROUTES, ROWS, cpu_only, describe, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROUTES, ROWS, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -32,7 +32,7 @@ def test_out_is_filled_and_returned(target, name):
     assert_identical(target.numpy(out), target.numpy(write(x, None)))
 
 
-@pytest.mark.parametrize("name", [interpreted("cumsum"), "nextafter", interpreted("isfinite")])
+@pytest.mark.parametrize("name", [emulated("cumsum"), "nextafter", emulated("isfinite")])
 @pytest.mark.parametrize(
     "window", [np.s_[1:4, 3 : 3 + LENGTH], np.s_[::2, 1 : 2 * LENGTH : 2]], ids=["inset", "stepped"]
 )
@@ -92,8 +92,8 @@ def test_an_empty_out_is_returned(target):
 @pytest.mark.parametrize(
     ("shape", "axis", "options"),
     [
-        interpreted(ROWS, 1, {"exclusive": True}),
-        interpreted(COLUMNS, 0, {"reverse": True}),
+        emulated(ROWS, 1, {"exclusive": True}),
+        emulated(COLUMNS, 0, {"reverse": True}),
         ((2**20,), 0, {}),
         ((3, LONG), 1, {"reverse": True, "exclusive": True, "initial": 1.5, "return_final": True}),
         ((LONG, 5), 0, {}),

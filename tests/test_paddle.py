@@ -277,7 +277,7 @@ def test_to_static_of_a_whole_graph_says_what_to_do(function):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("order", ["paddle, torch, jax, triton", "triton, jax, torch, paddle"])
+@pytest.mark.parametrize("order", ["paddle, torch, jax", "jax, torch, paddle"])
 def test_paddle_shares_a_process_with_the_other_libraries(order, tmp_path):
     for library in order.split(", "):
         pytest.importorskip(library)

@@ -16,7 +16,7 @@ from reference import (
     quietly,
     sample,
 )
-from targets import LENGTH, LONG, ROWS, describe, interpreted
+from targets import LENGTH, LONG, ROWS, describe, emulated
 
 import scanforge as sf
 
@@ -41,11 +41,11 @@ def telling_values(dtype):
 
 
 FLOAT_TYPES = [
-    *map(interpreted, FLOAT8[::2]),
+    *map(emulated, FLOAT8[::2]),
     *FLOAT8[1::2],
     *FLOAT16,
     "float32",
-    interpreted("float64"),
+    emulated("float64"),
     *COMPLEXES,
 ]
 
@@ -57,7 +57,7 @@ def test_floats_are_classified_by_their_bits(target, predicate, dtype):
     assert_identical(target.run(getattr(sf, predicate), x), expected(predicate, x))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_a_complex_number_can_be_both_nan_and_inf(target):
     x = np.array([complex(inf, nan), complex(1, nan), complex(1, -inf), 1j], "complex64")
     assert target.run(sf.isnan, x).tolist() == [True, True, False, False]
@@ -78,7 +78,7 @@ def test_integers_and_bools_are_finite(target, dtype):
     assert_all_are_finite(target, sample(ROWS, dtype))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_integers_with_the_bits_of_nan_and_inf_are_finite(target):
     assert_all_are_finite(target, edge_values("float32").view("int32"))
 
@@ -127,7 +127,7 @@ def test_all_finite_finds_one_nan_anywhere(kernel_target, place):
     assert not kernel_target.run(sf.all_finite, x)
 
 
-@pytest.mark.parametrize("dtype", [*map(interpreted, FLOAT8[::2]), *FLOAT8[1::2]])
+@pytest.mark.parametrize("dtype", [*map(emulated, FLOAT8[::2]), *FLOAT8[1::2]])
 def test_all_finite_sees_each_byte_of_a_word_and_of_the_tail(kernel_target, dtype):
     values = every_value(dtype)
     is_finite = expected("isfinite", values)
@@ -150,7 +150,7 @@ def test_all_finite_does_not_look_between_the_elements(target):
 
 
 @pytest.mark.parametrize("sequence", [list, tuple])
-@pytest.mark.parametrize("spoiled", [interpreted(None), 0, interpreted(2), 4])
+@pytest.mark.parametrize("spoiled", [emulated(None), 0, emulated(2), 4])
 def test_all_finite_takes_a_sequence_of_mixed_arrays(target, sequence, spoiled):
     arrays = [
         sample(ROWS),

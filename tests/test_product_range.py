@@ -5,7 +5,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 from reference import assert_equal
-from targets import ROUTES, cpu_only, interpreted
+from targets import ROUTES, cpu_only, emulated
 
 import scanforge as sf
 
@@ -41,7 +41,7 @@ def length_of(route):
     return shape[axis]
 
 
-@pytest.mark.parametrize(("dtype", "route"), [interpreted("float32", "rows"), *CASES[1:]])
+@pytest.mark.parametrize(("dtype", "route"), [emulated("float32", "rows"), *CASES[1:]])
 def test_a_zero_stays_under_huge_factors(product, dtype, route):
     line = np.full(length_of(route), HUGE[dtype])
     line[0] = 0

@@ -8,7 +8,7 @@ import torch
 from inputs import exact_operands_for, gates, operands_for
 from plain_loop import assert_follows
 from reference import assert_close, assert_equal, assert_identical, sample
-from targets import COLUMNS, LENGTH, ROUTES, ROWS, cpu_only, describe, interpreted
+from targets import COLUMNS, LENGTH, ROUTES, ROWS, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -31,7 +31,7 @@ def test_what_it_computes(target, options, expected):
     assert target.run(sf.linear_recurrence, a, b, **options).tolist() == expected
 
 
-@pytest.mark.parametrize("route", [interpreted("rows"), "columns", "long rows", "long columns"])
+@pytest.mark.parametrize("route", [emulated("rows"), "columns", "long rows", "long columns"])
 def test_whole_numbers_come_out_exactly(kernel_target, route):
     shape, axis = ROUTES[route]
     kernel_target.check(SCAN, *exact_operands_for(SCAN, shape), axis=axis, exactly=True)
@@ -60,7 +60,7 @@ def test_two_arrays_promote_as_their_library_does(target, a, b, in_numpy, in_tor
     assert result.dtype == target.promoted(a.dtype, b.dtype, in_numpy, in_torch)
 
 
-@pytest.mark.parametrize("route", [interpreted("columns"), "long rows"])
+@pytest.mark.parametrize("route", [emulated("columns"), "long rows"])
 def test_real_gates_with_complex_terms(kernel_target, route):
     shape, axis = ROUTES[route]
     a, b = exact_operands_for(SCAN, shape)
@@ -71,7 +71,7 @@ def test_real_gates_with_complex_terms(kernel_target, route):
 @pytest.mark.parametrize(
     ("a", "b", "dtype"),
     [
-        interpreted(0.999, sample(ROWS), "float32"),
+        emulated(0.999, sample(ROWS), "float32"),
         (-1, sample(ROWS), "float32"),
         (0.6 + 0.8j, sample(ROWS), "complex64"),
         cpu_only(0.1, sample(ROWS, "float64"), "float64"),
@@ -97,7 +97,7 @@ def test_two_scalars_are_a_line_of_one():
 @pytest.mark.parametrize(
     ("a", "b"),
     [
-        interpreted((5,), (2, *COLUMNS)),
+        emulated((5,), (2, *COLUMNS)),
         ((LENGTH, 1), (2, *COLUMNS)),
         cpu_only((), (2, *COLUMNS)),
         cpu_only((2, 1, 1), (2, *COLUMNS)),
@@ -161,7 +161,7 @@ def test_dtype_rounds_the_terms_first(target):
 
 @pytest.mark.parametrize(
     ("dtype", "route"),
-    [interpreted("float32", "rows"), ("complex64", "columns"), cpu_only("float64", "rows")],
+    [emulated("float32", "rows"), ("complex64", "columns"), cpu_only("float64", "rows")],
 )
 def test_log_a_holds_logarithms(target, dtype, route):
     shape, axis = ROUTES[route]

@@ -5,7 +5,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 from reference import IDENTITY, INEXACT, SCANS, assert_close, assert_identical, assert_scan, sample
-from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, emulated
 
 import scanforge as sf
 
@@ -19,7 +19,7 @@ COMBINATIONS = [
 ]
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 @pytest.mark.parametrize("options", COMBINATIONS, ids=describe)
 @pytest.mark.parametrize("scan", SCANS)
 @pytest.mark.parametrize(("shape", "axis"), [(ROWS, 1), (COLUMNS, 0)], ids=["rows", "columns"])
@@ -86,7 +86,7 @@ def test_options_apply_to_the_flattened_array(target, scan):
     target.check_scan(scan, sample((7, 5)).T, None, **COMBINATIONS[3])
 
 
-@pytest.mark.parametrize("shape", [interpreted((2, 5)), (5,), (2, 1), ()], ids=describe)
+@pytest.mark.parametrize("shape", [emulated((2, 5)), (5,), (2, 1), ()], ids=describe)
 def test_initial_broadcasts_to_the_shape_without_the_axis(target, shape):
     target.check_scan("cumsum", sample((2, *COLUMNS)), 1, initial=sample(shape, seed=1))
 
@@ -114,8 +114,8 @@ def test_initial_may_be_special(kernel_target, scan, initial):
         ("cumsum", "float32", [1 + 2.0**-40] * 3),
         cpu_only("cumsum", "bfloat16", 1 - 2.0**-20),
         cpu_only("cumsum", "float16", 1e5),
-        interpreted("cumsum", "complex64", 1 + 2.0**-40 - 3j),
-        interpreted("cumsum", "int8", -(2**62) - 1),
+        emulated("cumsum", "complex64", 1 + 2.0**-40 - 3j),
+        emulated("cumsum", "int8", -(2**62) - 1),
         ("logcumsumexp", "bfloat16", 1 - 2.0**-20),
     ],
     ids=str,

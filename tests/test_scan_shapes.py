@@ -69,7 +69,7 @@ def test_an_empty_array_gives_an_empty_result(target, scan, shape, axis):
     assert_identical(result, np.empty((0,) if axis is None else shape, "float32"))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 @pytest.mark.parametrize("scan", SCANS)
 @pytest.mark.parametrize("initial", [None, sample(3)], ids=["identity", "initial"])
 def test_an_empty_line_returns_its_starting_value(target, scan, initial):

@@ -13,7 +13,7 @@ from reference import (
     quietly,
     sample,
 )
-from targets import COLUMNS, LENGTH, LONG, ROWS, interpreted
+from targets import COLUMNS, LENGTH, LONG, ROWS, emulated
 
 import scanforge as sf
 
@@ -27,14 +27,14 @@ def test_floats_keep_their_type_along_rows(target, scan, dtype):
 @pytest.mark.parametrize(
     ("scan", "dtype"),
     [
-        interpreted("cumsum", "bfloat16"),
+        emulated("cumsum", "bfloat16"),
         ("cumsum", "float32"),
         ("cumsum", "float64"),
-        interpreted("cumsum", "complex128"),
-        interpreted("logcumsumexp", "float16"),
+        emulated("cumsum", "complex128"),
+        emulated("logcumsumexp", "float16"),
         ("logcumsumexp", "float32"),
         ("logcumsumexp", "float64"),
-        interpreted("logcumsumexp", "complex64"),
+        emulated("logcumsumexp", "complex64"),
     ],
 )
 def test_floats_keep_their_type_along_columns(target, scan, dtype):
@@ -42,7 +42,7 @@ def test_floats_keep_their_type_along_columns(target, scan, dtype):
 
 
 @pytest.mark.parametrize(
-    "dtype", [interpreted("bool"), interpreted("int8"), *INTEGERS[1:-1], interpreted("uint64")]
+    "dtype", [emulated("bool"), emulated("int8"), *INTEGERS[1:-1], emulated("uint64")]
 )
 def test_integer_sums_widen_as_in_their_library_and_wrap(target, dtype):
     result = target.check_scan("cumsum", sample(ROWS, dtype), 1)
@@ -57,7 +57,7 @@ def test_bytes_do_not_wrap(target):
 @pytest.mark.parametrize(
     ("dtype", "shape", "axis"),
     [
-        interpreted("int8", ROWS, 1),
+        emulated("int8", ROWS, 1),
         ("uint16", COLUMNS, 0),
         ("uint8", (LONG,), 0),
         ("int32", (LONG, 5), 0),
@@ -68,7 +68,7 @@ def test_integer_sums_wrap_in_the_type_asked_for(kernel_target, dtype, shape, ax
     kernel_target.check_scan("cumsum", sample(shape, dtype), axis, dtype=dtype)
 
 
-@pytest.mark.parametrize("length", [interpreted(LENGTH), LONG])
+@pytest.mark.parametrize("length", [emulated(LENGTH), LONG])
 def test_a_bool_sum_is_or(kernel_target, length):
     x = np.arange(length) >= length // 2
     x[-3:] = False
@@ -106,14 +106,14 @@ def test_logcumsumexp_of_integers_follows_a_changed_default_float():
         ("cumsum", "float16", "bfloat16"),
         ("cumsum", "bfloat16", "float32"),
         ("cumsum", "int64", "float32"),
-        interpreted("cumsum", "uint64", "float64"),
+        emulated("cumsum", "uint64", "float64"),
         ("cumsum", "int32", "int8"),
         ("cumsum", "int8", "uint32"),
         ("cumsum", "bool", "float16"),
         ("cumsum", "int16", "complex128"),
         ("cumsum", "complex128", "complex64"),
         ("logcumsumexp", "float64", "float16"),
-        interpreted("logcumsumexp", "bfloat16", "float64"),
+        emulated("logcumsumexp", "bfloat16", "float64"),
         ("logcumsumexp", "float32", "complex64"),
     ],
 )
@@ -121,7 +121,7 @@ def test_dtype_casts_the_input_and_is_the_type_of_the_result(kernel_target, scan
     kernel_target.check_scan(scan, sample(ROWS, source), 1, dtype=dtype)
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_the_cast_to_integers_truncates_before_the_sum(target):
     result = target.run(sf.cumsum, np.array([0.75, 0.75, 1.75, -1.75]), dtype="int32")
     assert_identical(result, np.array([0, 0, 1, 0], "int32"))

@@ -17,7 +17,7 @@ def test_it_counts_the_values_in_between(target, dtype):
     assert_identical(target.run(sf.ulp_distance, x, y), reference.ulp_distance(x, y))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_known_float64_distances(target):
     x, y, expected = zip(
         (0.0, -0.0, 0),
@@ -35,7 +35,7 @@ def test_known_float64_distances(target):
     assert_identical(target.run(sf.ulp_distance, np.array(x), np.array(y)), np.array(expected))
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_a_python_scalar_takes_the_type_of_the_array(target):
     x = np.array([0.1, 0.2, nan], "bfloat16")
     assert target.run(sf.ulp_distance, 0.1, x).tolist() == [0, 128, INT64_MAX]

@@ -39,7 +39,7 @@ def _cold():
 
 @pytest.mark.parametrize("names", ["initial return_final", "where reverse", "segments initial"])
 @pytest.mark.parametrize(
-    "scan", [pytest.param("cumsum", marks=pytest.mark.interpreted), "linear_recurrence"]
+    "scan", [pytest.param("cumsum", marks=pytest.mark.emulated), "linear_recurrence"]
 )
 def test_options_are_soon_bound_no_more(kernel_target, monkeypatch, scan, names):
     for seed in range(4):
@@ -72,7 +72,7 @@ def test_warm_gradients_equal_cold_ones(torch_target, scan, names):
     torch.testing.assert_close(warm, gradients(3), rtol=0, atol=0)
 
 
-@pytest.mark.interpreted
+@pytest.mark.emulated
 def test_a_warm_backward_pass_applies_no_rule(torch_target, monkeypatch):
     for seed in range(4):
         x, cotangent = np.random.default_rng(seed).integers(-9, 9, (2, *SHAPE)).astype("f4")

@@ -2,8 +2,8 @@
 
 PYTHONPATH=src python tools/sweep_gpu_tiles.py cumsum:float32 --vary threads=256,registers=48
 
-Each variation replaces some fields of the table's settings. Times are multiples of a copy of the same
-bytes. Worker processes compile all kernels first.
+Each variation replaces some fields of the table's settings. Times are multiples of a copy of the
+same bytes. Worker processes compile all kernels first.
 """
 
 import argparse

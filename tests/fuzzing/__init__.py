@@ -4,7 +4,7 @@ import contextlib
 
 from fuzzing import ieee, scans
 from fuzzing.dice import Dice
-from fuzzing.memory import CudaMemory, NumPyMemory, TorchMemory, allocating_from
+from fuzzing.memory import AlignedMemory, CudaMemory, NumPyMemory, TorchMemory, allocating_from
 
 _KINDS = (
     *[scans.check_family] * 6,
@@ -14,7 +14,7 @@ _KINDS = (
     ieee.check_spacing,
 )
 # The most elements in an array. Few cases come near it.
-ELEMENTS = {"cpu": 2**20, "cuda": 2**21, "interpreter": 2**17}
+ELEMENTS = {"cpu": 2**20, "cuda": 2**21, "emulator": 2**17}
 
 
 class Fuzzer:
@@ -22,7 +22,7 @@ class Fuzzer:
 
     def __init__(self, device, stack: contextlib.ExitStack):
         self.device, self.memory = device, None
-        if device == "interpreter":
+        if device == "emulator":
             import gpu_emulator
 
             stack.enter_context(gpu_emulator.emulating())
@@ -32,6 +32,7 @@ class Fuzzer:
         """Raises if the case fails. `self.memory.calls` then describes what was called."""
         dice = Dice(seed, case, ELEMENTS[self.device])
         check = dice.pick(_KINDS)
-        on_host = TorchMemory if dice.chance(0.3) or check is scans.check_gradients else NumPyMemory
+        plain = AlignedMemory if self.device == "emulator" else NumPyMemory
+        on_host = TorchMemory if dice.chance(0.3) or check is scans.check_gradients else plain
         self.memory = (CudaMemory if self.device == "cuda" else on_host)(dice)
         check(dice, self.memory)

@@ -91,7 +91,7 @@ class _Region(NamedTuple):
 class Memory:
     """The arrays of one case."""
 
-    takes_any_address = False
+    takes_any_address = runs_backwards = False
 
     def __init__(self, dice):
         self.dice, self.calls, self._regions = dice, [], []
@@ -175,7 +175,7 @@ class Memory:
             strides[d] = stride * step
             if step:
                 stride *= step * max(shape[d], 1) + (0 if is_dense else dice.pick([0, 0, 1, 3]))
-            if self.takes_any_address and not is_dense and dice.chance(0.25):
+            if self.runs_backwards and not is_dense and dice.chance(0.25):
                 offset += strides[d] * max(shape[d] - 1, 0)
                 strides[d] *= -1
         if dice.chance(0.1):
@@ -203,7 +203,7 @@ class Memory:
 
 class NumPyMemory(Memory):
     target = NumPyTarget()
-    takes_any_address = True
+    takes_any_address = runs_backwards = True
     default_float = "float64"
 
     def _encodings(self, dtype):
@@ -217,6 +217,12 @@ class NumPyMemory(Memory):
     def _view(self, buffer, start, layout):
         array = layout.within(buffer, start)
         return array.view(array.dtype.newbyteorder()) if layout.stored == "swapped" else array
+
+
+class AlignedMemory(NumPyMemory):
+    """What CuPy can hand to a GPU kernel."""
+
+    takes_any_address = False
 
 
 class TorchMemory(Memory):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
-from scanforge._dtypes import BOOL, UINT8, UINT64, DType
+from scanforge._dtypes import BOOL, UINT64, DType
 from scanforge._expr import (
     angles,
     complex_functions,
@@ -112,8 +112,6 @@ def lower(op: str, type: DType, args: Sequence[Number]) -> Number:
 def cast(number: Number, type: DType) -> Number:
     if type is BOOL:
         return number if number[0].type is BOOL else (~numbers.is_zero(number),)
-    if number[0].type is BOOL:  # Triton has not every conversion from a single bit
-        number = (number[0].cast(UINT8),)
     parts = tuple(part.cast(type.part) for part in number)
     return (*parts, const(0, type.part))[:2] if type.kind == "complex" else parts
 

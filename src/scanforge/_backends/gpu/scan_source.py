@@ -1,36 +1,27 @@
-"""Renders a scan's programs as the structs that `scan.cuh` works with."""
+"""Renders a scan's kernel: its operands, its operators and its schedule in `scan.cuh`."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from scanforge._backends.gpu import words
 from scanforge._backends.gpu.arguments import Constants, with_constants
 from scanforge._backends.gpu.images import Access, argument_fields
 from scanforge._backends.gpu.intrinsics import OVERRIDES
+from scanforge._backends.gpu.operator_source import OperatorSource
 from scanforge._backends.gpu.render import (
-    fields,
-    function,
     nodes_of,
     state_struct,
-    struct_bytes,
     struct_of,
-    type_name,
 )
 from scanforge._backends.gpu.runtime import Kernel
 from scanforge._backends.gpu.source import arrays, assemble, elements, traits
-from scanforge._dtypes import BOOL
-from scanforge._expr.graph import State, Value, const, is_constant, leaf, where
-from scanforge._expr.order import Moves, Order, follow, settled
+from scanforge._expr.graph import leaf
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import Element, Operands, ScanProgram
 
 _REGISTER_FILE = 65536
-_COMBINE = "State combine(const State& earlier, const State& later)"
 
 
 class ScanVariant(NamedTuple):
@@ -62,30 +53,25 @@ def launch_bounds(registers: int) -> tuple[int, int]:
     return (threads, 1) if threads <= 1024 else (threads // 2, 2)
 
 
-def clamps_like(program: ScanProgram, order: Order) -> State:
-    """The state of the second scan: the lowest and the highest result that a stretch can end on."""
-    type = order.level(program.identity()).type
-    return const(-math.inf, type), const(math.inf, type)
-
-
 @functools.cache
 def scan_kernel(variant: ScanVariant) -> Kernel:
     program, outward = variant.program, variant.outward
     operands = stored_operands(program, outward)
     numbers = iter(range(len(operands.arrays)))
+    names = "Inputs", "Outputs", "LineInputs", "LineOutputs"
     groups = {
         name: arrays(itertools.islice(numbers, len(storages)))
-        for name, storages in zip(
-            ("Inputs", "Outputs", "LineInputs", "LineOutputs"), operands, strict=False
-        )
+        for name, storages in zip(names, operands[:4], strict=True)
     }
     count = len(operands.arrays) + operands.scalars
     is_chained = variant.schedule == "CHAINED"
     with overriding(OVERRIDES):
         passed = _passed(outward)
-        operators = [_Operator(program, operands, passed).struct("Operator")]
+        operators = [OperatorSource(program, operands, passed).struct("Operator")]
         if outward:
-            operators.append(_Operator(outward, operands, [], is_outward=True).struct("Outward"))
+            operators.append(
+                OperatorSource(outward, operands, [], is_outward=True).struct("Outward")
+            )
     scan = traits(
         Arguments="::Arguments",
         **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},
@@ -108,7 +94,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         with_constants(variant.constants),
         *map(Access.declaration, variant.accesses, itertools.count(), operands.arrays),
         *(f"typedef {group} {name};" for name, group in groups.items()),
-        state_struct("Passed", _flat(passed)),
+        state_struct("Passed", tuple(itertools.chain(*passed))),
         *operators,
         struct_of("Scan", [f"static constexpr Schedule SCHEDULE = {variant.schedule};", *scan]),
     ]
@@ -119,20 +105,6 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         "scan<Scan>",
         *launch_bounds(variant.registers),
     )
-
-
-def _resumed(program: ScanProgram, state: State) -> State:
-    """The state from which a run's results are made."""
-    return program.loop.enter(state) if program.loop and not program.loop.by_prefixes else state
-
-
-def _not_constant(state: State) -> State:
-    return tuple(part for part in state if part.op != "const")
-
-
-@functools.cache
-def checkpoint_bytes(program: ScanProgram) -> int:
-    return struct_bytes(_not_constant(_resumed(program, fields("state", program.identity()))))
 
 
 @functools.cache
@@ -149,159 +121,3 @@ def _passed(outward: ScanProgram | None) -> list[Element]:
         tuple(leaf(f"passed.p{next(places)}", type) for _ in range(parts))
         for type, parts in (outward.operands.outputs if outward else ())
     ]
-
-
-def _flat(elements: Sequence[Element]) -> State:
-    return tuple(itertools.chain(*elements))
-
-
-def _monoid(like: State, combined: State, reverse: bool) -> Iterator[str]:
-    """What teams and look-backs need. `combined` is that of the states `earlier` and `later`."""
-    state = fields("state", like)
-    encoded = words.encode(state)
-    yield from traits(REVERSE=reverse, WORDS=len(encoded))
-    yield "const Arguments& args;"
-    yield state_struct("State", like)
-    yield "struct Words { u64 word[WORDS]; };"
-    yield function("State identity()", like)
-    yield function(_COMBINE, combined)
-    moved = (leaf(f"shuffle({part.attr}, from)", part.type) for part in state)
-    yield function("State shuffled(const State& state, int from)", moved)
-    yield function("Words encode(const State& state)", encoded)
-    given = (leaf(f"words[{k}]", word.type) for k, word in enumerate(encoded))
-    yield function("State decode(const u64* words)", words.decode(given, like))
-
-
-class _Operator:
-    def __init__(
-        self,
-        program: ScanProgram,
-        operands: Operands,
-        passed: Sequence[Element],
-        *,
-        is_outward: bool = False,
-    ):
-        self._program, self._is_outward = program, is_outward
-        self._inputs = [*passed, *elements("inputs", operands.inputs)]
-        del self._inputs[len(program.operands.inputs) :]
-        first = len(operands.inputs + operands.outputs)
-        self._line_inputs = elements("line", program.operands.line_inputs, first)
-
-    def struct(self, name: str) -> str:
-        program = self._program
-        like, loop = program.identity(), program.loop
-        order = None if self._is_outward else program.order
-        combined = program.combine(fields("earlier", like), fields("later", like))
-        members = [
-            *_monoid(like, combined, program.reverse),
-            *self._walker(program),
-            *traits(ORDERED=order is not None, HAS_LOOP=loop is not None),
-            *traits(STEPS=bool(loop and not loop.by_prefixes)),
-            function(
-                "State start(const LineInputs::Items& line)", program.start(self._line_inputs)
-            ),
-        ]
-        members += self._ordering(order) if order else traits(Level="u32")
-        if loop:
-            plain = loop.plain.identity()
-            own = [
-                *traits(REVERSE=program.reverse),
-                "const Arguments& args;",
-                state_struct("State", plain),
-                function("State identity()", plain),
-                *self._walker(loop.plain),
-            ]
-            state, quick = fields("state", like), fields("quick", plain)
-            if loop.by_prefixes:
-                joined = loop.plain.combine(fields("earlier", plain), fields("later", plain))
-                own.append(function(_COMBINE, joined))
-            members += [
-                struct_of("Loop", own),
-                "DEVICE Loop loop() const { return {args}; }",
-                function("Loop::State to_loop(const State& state)", loop.enter(state)),
-                function("State from_loop(const Loop::State& quick)", loop.leave(quick)),
-                function("bool is_in_range(const Loop::State& quick)", loop.is_in_range(quick)),
-            ]
-        resumed = _resumed(program, fields("state", like))
-        kept = _not_constant(resumed)
-        saved = iter(fields("checkpoint", kept))
-        members += [
-            state_struct("Checkpoint", kept),
-            function("Checkpoint checkpoint(const State& state)", kept),
-            function(
-                f"{'Loop::' if loop and not loop.by_prefixes else ''}State resumed(const Checkpoint& checkpoint)",
-                [part if part.op == "const" else next(saved) for part in resumed],
-            ),
-        ]
-        return struct_of(name, members)
-
-    def _walker(self, program: ScanProgram) -> Iterator[str]:
-        """What a walk along a run needs."""
-        like, position = program.identity(), "const Inputs::Items& inputs, const Passed& passed"
-        state, before = fields("state", like), fields("before", like)
-        appended = program.combine(state, program.lift(self._inputs))
-        append = function(f"State append(const State& state, {position})", appended)
-        # A monotone operator's results must be rounded as its run's total is.
-        is_monotone = bool(program.order and program.order.is_monotone)
-        by_chunks = program is self._program and program.heavy and not (program.loop or is_monotone)
-        yield from traits(
-            OUTWARD=self._is_outward, LIFTS_PASSED="passed." in append, BY_CHUNKS=by_chunks
-        )
-        yield function(f"State lift({position})", program.lift(self._inputs))
-        yield append
-        results = "Passed" if self._is_outward else "Outputs::Items"
-        yield function(
-            f"{results} emit(const State& before, const State& state, {position})",
-            _flat(program.emit(before, state, self._inputs)),
-        )
-        yield function(
-            "LineOutputs::Items end(const State& state, const LineInputs::Items& line)",
-            _flat(program.end(state, self._line_inputs)),
-        )
-
-    def _ordering(self, order: Order) -> Iterator[str]:
-        program, like = self._program, self._program.identity()
-        bounds, state = clamps_like(program, order), fields("state", like)
-        type = bounds[0].type
-        level, previous = leaf("level", type), leaf("previous", type)
-        moves = order.moves(program.lift(self._inputs), level)
-        yield from traits(
-            Level=type_name(type),
-            HAS_SPARE_DIGITS=program.operands.outputs[0].itemsize == 2 and not order.is_monotone,
-            MONOTONE=order.is_monotone,
-            CAN_FALL=not is_constant(moves.down, False),
-        )
-        later = fields("later", bounds)
-        clamped = tuple(_clamped(bound, *later) for bound in fields("earlier", bounds))
-        yield struct_of("Clamps", _monoid(bounds, clamped, program.reverse))
-        (encoded,) = words.encode((level,))
-        (decoded,) = words.decode([leaf("words[0]", encoded.type)], (level,))
-        yield "struct LevelWord { u64 word[1]; };"
-        yield function("LevelWord encode_level(Level level)", [encoded])
-        yield function("Level decode_level(const u64* words)", decoded)
-        yield function("Level level(const State& state)", order.level(state))
-        yield function("Moves moves(const Inputs::Items& inputs, Level level)", moves)
-        yield function("Moves moves(const State& state, Level level)", order.moves(state, level))
-        given = Moves(leaf("moves.up", BOOL), leaf("moves.down", BOOL))
-        yield function(
-            "Level follow(Level previous, Level level, Moves moves)", follow(previous, level, given)
-        )
-        yield function(
-            "Clamps::State clamp(Level level, Moves moves)",
-            (follow(bound, level, given) for bound in bounds),
-        )
-        kept = settled(order, state, level)
-        yield function("State settled(const State& state, Level level)", kept)
-        # Any further outputs are the final values of segments, which keep all their digits.
-        before = order.state_at(previous)
-        values = program.emit(before, order.state_at(level), self._inputs)[:1]
-        yield function(
-            "Outputs::Items emit_levels(Level previous, Level level, const State& state, "
-            "const Inputs::Items& inputs)",
-            _flat([*values, *program.emit(before, kept, self._inputs)[1:]]),
-        )
-
-
-def _clamped(x: Value, low: Value, high: Value) -> Value:
-    """A NaN stays, unless the bounds meet, as they do at the start of a segment."""
-    return where(~(low < high) | (x < low), low, where(x > high, high, x))

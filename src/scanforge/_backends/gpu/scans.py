@@ -18,11 +18,11 @@ from scanforge._backends.gpu.images import (
     rounded_up,
     split_batch,
 )
+from scanforge._backends.gpu.operator_source import checkpoint_bytes
 from scanforge._backends.gpu.render import struct_bytes
 from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Run, Runtime, checked_blocks
 from scanforge._backends.gpu.scan_source import (
     ScanVariant,
-    checkpoint_bytes,
     launch_bounds,
     lifted_inputs,
     scan_kernel,

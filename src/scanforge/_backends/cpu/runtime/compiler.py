@@ -40,6 +40,7 @@ def load(module: Module) -> Mapping[str, int]:
         engine.finalize_object()
         addresses = {f.symbol: engine.get_function_address(f.symbol) for f in module.functions}
         engine.detach()  # so that it is never freed
+        del engine  # its finalizers take llvmlite's lock, which a fork must not inherit
         return addresses
 
 
@@ -55,7 +56,9 @@ def compile_object(text: str, target: Target) -> bytes:
             getattr(passes, f"add_{name}_pass")()
         options = llvm.create_pipeline_tuning_options(speed_level=_OPTIONS["opt"])
         passes.run(module, llvm.create_pass_builder(machine, options))
-        return bytes(machine.emit_object(module))
+        code = bytes(machine.emit_object(module))
+        del machine, module, passes, options  # as in `load`
+        return code
 
 
 @_first_use.once
