@@ -24,8 +24,8 @@ def round_up(a: int, multiple: int) -> int:
 class Scratch:
     """Lays out one thread's scratch. The first bytes are for the kernel's own bookkeeping."""
 
-    def __init__(self) -> None:
-        self.size = SPACING
+    def __init__(self, bookkeeping: int = SPACING):
+        self.size = bookkeeping
 
     def reserve(self, size: int) -> int:
         offset = self.size

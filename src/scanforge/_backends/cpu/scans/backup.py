@@ -17,7 +17,7 @@ class Backup(NamedTuple, Generic[T]):
 
     save: T
     restore: T
-    # An offset in a thread's scratch, and the bytes there for each position of a block.
+    # An offset in a block's memo, and the bytes there for each position of a block.
     place: T
     pitch: T
     row_stride: T
@@ -36,7 +36,7 @@ def plan(
     shape: tuple[int, int],
     is_whole: bool,
     bundle: int,
-    scratch: Scratch,
+    memo: Scratch,
 ) -> Backup[int]:
     """`strides` and a block's `shape` are along the axis, then along the lanes of a group.
 
@@ -54,15 +54,14 @@ def plan(
         for to_tile in (True, False)
     )
     pitch = lanes * itemsize
-    place = scratch.reserve(rows * pitch)
+    place = memo.reserve(rows * pitch)
     return Backup(save, restore, place, pitch, row_stride, lane_stride, bundle, is_one_row)
 
 
-def move(backup: Backup[Word], mover: Word, group: Group, chunk: Chunk, done: Word) -> None:
-    """Saves or restores a chunk that lies `done` positions into its block."""
+def move(backup: Backup[Word], mover: Word, group: Group, chunk: Chunk, kept: Word) -> None:
+    """Saves a chunk at `kept`, or restores it."""
     output, lanes = group.outputs[0], group.lanes // backup.bundle
     array = output.corner + backup.row_stride * chunk.lowest_index(group)
-    kept = output.scratch + backup.place + backup.pitch * done
     is_one_row = backup.is_one_row.differs(0)
     shape = is_one_row.choose(1, chunk.size), is_one_row.choose(chunk.size * lanes, lanes)
     group.code.call(mover, array, backup.row_stride, backup.lane_stride, kept, backup.pitch, *shape)

@@ -48,35 +48,30 @@ class BlockWriter:
             if follower := group.follower:
                 follower.store(follower.row + offset, follower.order.level(state))
 
-    def share_lines(
-        self, item: Word, block_stack: carries.CarryStack, progress: Word, shared: Word
-    ) -> None:
-        """Bring the stack up to this block. `progress` holds 1 + the item that it has reached."""
-        code, plan, block = self.code, self.plan, self.block
-        first_item = item - block
-
-        def published(item: Word) -> Word:
-            return shared + plan.published + item * plan.published_bytes
-
-        with code.when(code.load(progress) - 1 < first_item):
-            self.start_lines()
-            code.store(progress, first_item + 1)
-        with code.when(block + 1 < plan.blocks):
+    def publish_total(self, item: Word, block_stack: carries.CarryStack, shared: Word) -> None:
+        code, plan = self.code, self.plan
+        with code.when(self.block + 1 < plan.blocks):
             with code.loop(0, plan.chunks_per_block) as count:
                 chunk = self._chunk(self.first_chunk + count, block_stack.next_total(count), None)
                 self.schedule.write_chunk(self.group, chunk)
                 block_stack.merge(count)
-            self._copy_states(published(item), block_stack.next_total(code.constant(0)))
+            self._copy_states(self._total(item, shared), block_stack.next_total(code.constant(0)))
             atomics.release(shared + item * WORD, HAS_TOTAL)
+
+    def catch_up(self, item: Word, progress: Word, shared: Word) -> None:
+        """Bring the stack up to this block. `progress` holds 1 + the item that it has reached."""
+        code, first_item = self.code, item - self.block
+        with code.when(code.load(progress) - 1 < first_item):
+            self.start_lines()
+            code.store(progress, first_item + 1)
         with code.loop(code.load(progress) - 1, item) as earlier:
-            flag = shared + earlier * WORD
-            atomics.wait_while(lambda: atomics.acquire(flag).equals(0), plan.sched_yield)
-            self._copy_states(self.stack.next_total(earlier - first_item), published(earlier))
-            self.stack.push(earlier - first_item)
+            flag, count = shared + earlier * WORD, earlier - first_item
+            atomics.wait_while(lambda: atomics.acquire(flag).equals(0), self.plan.sched_yield)
+            self._copy_states(self.stack.next_total(count), self._total(earlier, shared))
+            self.stack.push(count)
         code.store(progress, item + 1)
 
     def scan(self, handover: Handover | None = None) -> None:
-        """This leaves the stack fit for scanning the block again."""
         code, plan, stack = self.code, self.plan, self.stack
         stop = plan.chunks.at_most(self.first_chunk + plan.chunks_per_block)
         following = code.variable(self.first_chunk)
@@ -111,6 +106,9 @@ class BlockWriter:
         begin = index * self.schedule.chunk_size
         size = (self.plan.length - begin).at_most(self.schedule.chunk_size)
         return Chunk(begin, size, total, carry)
+
+    def _total(self, item: Word, shared: Word) -> Word:
+        return shared + self.plan.published + item * self.plan.published_bytes
 
     def _copy_states(self, target: Word, source: Word) -> None:
         with self.group.vectors() as (_, _, offset):

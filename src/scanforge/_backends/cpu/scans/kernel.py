@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from scanforge._backends.cpu import nest
 from scanforge._backends.cpu.codegen import instructions
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
@@ -10,7 +13,7 @@ from scanforge._backends.cpu.scans import carries
 from scanforge._backends.cpu.scans.backup import Backup
 from scanforge._backends.cpu.scans.blocks import BlockWriter
 from scanforge._backends.cpu.scans.following import ROWS, Follower
-from scanforge._backends.cpu.scans.handover import Handover
+from scanforge._backends.cpu.scans.handover import Handover, Visit, visits
 from scanforge._backends.cpu.scans.plan import ScanPlan, Variant
 from scanforge._backends.cpu.scans.prefetch import Lookahead
 from scanforge._backends.cpu.scans.schedule import Group, Schedule
@@ -36,7 +39,8 @@ class _KernelWriter:
         self.combine = carries.write_combine(module, program, schedule.width)
         self.code = code = VectorFunction(module, "kernel", 6, schedule.width)
         description, words = map(Reader, code.arguments[:2])
-        self.scratch, self.shared, *self.items = code.arguments[2:]
+        self.scratch, self.shared, first, stop = code.arguments[2:]
+        self.items = first, stop
         self.plan = description.record(ScanPlan)
         self.backup = description.record(Backup)
         self.accesses = [description.record(Access) for _ in operands.arrays]
@@ -53,25 +57,45 @@ class _KernelWriter:
             self.accesses = [access._replace(mover=code.constant(0)) for access in self.accesses]
 
     def write(self) -> None:
-        with nest.walk(Reader(self.loops), self.origin, *self.items) as (item, coordinates):
+        if self.variant.shares_lines and self.program.order:
+            with (
+                self.code.loop(*self.items) as item,
+                visits(self.plan, self.scratch, self.shared, item) as visit,
+            ):
+                self._write_visit(visit)
+            return
+        with self._blocks(*self.items, self.plan.line_stack) as (item, writer):
+            if self.variant.shares_lines:
+                self._publish_total(item, writer)
+                writer.catch_up(item, self.scratch, self.shared)
+            else:
+                writer.start_lines()
+            writer.scan()
+
+    def _write_visit(self, visit: Visit) -> None:
+        with self._blocks(visit.item, visit.item + 1, visit.stack) as (item, writer):
+            with self.code.when(~visit.is_check):
+                self._publish_total(item, writer)
+            group, block = writer.group, writer.block
+            handover = Handover(group, self.plan, self.backup, self.shared, visit, block)
+            with self.code.when(handover.needs_scan()):
+                writer.catch_up(item, visit.progress, self.shared)
+                with handover.attempt(writer.stack.carry(writer.first_chunk)):
+                    writer.scan(handover)
+
+    @contextmanager
+    def _blocks(self, first: Word, stop: Word, stack: Word) -> Iterator[tuple[Word, BlockWriter]]:
+        with nest.walk(Reader(self.loops), self.origin, first, stop) as (item, coordinates):
             *corners, lane, block = coordinates
             group = self._group(corners, lane)
-            stack = self._stack(group, self.plan.line_stack)
-            if self.variant.shares_lines:
-                writer = BlockWriter(self.schedule, self.plan, group, stack, block)
-                block_stack = self._stack(group, self.plan.block_stack)
-                writer.share_lines(item, block_stack, self.scratch, self.shared)
-                if group.follower:
-                    places = self.scratch, self.shared, item, block
-                    handover = Handover(group, self.plan, self.backup, *places)
-                    with handover.attempts(stack.carry(writer.first_chunk)):
-                        writer.scan(handover)
-                else:
-                    writer.scan()
-            else:
-                writer = BlockWriter(self.schedule, self.plan, group, stack, self.code.constant(0))
-                writer.start_lines()
-                writer.scan()
+            block = block if self.variant.shares_lines else self.code.constant(0)
+            yield (
+                item,
+                BlockWriter(self.schedule, self.plan, group, self._stack(group, stack), block),
+            )
+
+    def _publish_total(self, item: Word, writer: BlockWriter) -> None:
+        writer.publish_total(item, self._stack(writer.group, self.plan.block_stack), self.shared)
 
     def _group(self, corners: list[Word], lane: Word) -> Group:
         code, plan, operands = self.code, self.plan, self.program.operands

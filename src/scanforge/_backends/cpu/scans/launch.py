@@ -87,16 +87,18 @@ class _Planner:
         states = round_up(group_lanes, self.schedule.width)
         slot_bytes = round_up(states * self.traits.state_bytes, SPACING)
         scratch = planning.Scratch()
-        line_stack = scratch.reserve(carries.stack_slots(self.chunks) * slot_bytes)
+        stack_bytes = carries.stack_slots(self.chunks) * slot_bytes
+        line_stack = scratch.reserve(stack_bytes)
         block_slots = carries.stack_slots(chunks_per_block) if blocks > 1 else 0
         block_stack = scratch.reserve(block_slots * slot_bytes)
         is_ordered = self.traits.order is not None
         hands_over = is_ordered and blocks > 1
         levels = scratch.reserve(is_ordered * following.ROWS * slot_bytes)
-        checkpoint_slots = handover.checkpoint_slots(chunks_per_block)
-        checkpoints = scratch.reserve(hands_over * checkpoint_slots * slot_bytes)
-        kept = self._backup(group_lanes, chunks_per_block, scratch) if hands_over else NO_BACKUP
-        published_bytes = (1 + is_ordered) * slot_bytes
+        correction_stack = scratch.reserve(hands_over * stack_bytes)
+        memo = planning.Scratch(handover.memo_slots(chunks_per_block) * slot_bytes)
+        kept = self._backup(group_lanes, chunks_per_block, memo) if hands_over else NO_BACKUP
+        memos = scratch.reserve(hands_over * 2 * memo.size)
+        published_bytes = (len(handover.Published._fields) if is_ordered else 1) * slot_bytes
         accesses = self._accesses(group_lanes, scratch)
 
         groups = [nest.tiled(dim, 1, (0, 0)) for dim in self.dims]
@@ -104,12 +106,14 @@ class _Planner:
         loops = [*groups, Dim(blocks, (0,) * len(self.operands.arrays) + (0, 1))]
         address = _kernel(self.program, self.schedule, self._variant(group_lanes, blocks, accesses))
         job = planning.plan_job(address, loops, self.cost, threads, scratch)
-        flag_bytes = round_up(job.items * WORD, SPACING)
+        items = job.items
+        flag_bytes = round_up(items * WORD, SPACING)
         if blocks > 1:
             job = job._replace(
+                items=items + hands_over * job.threads,
                 ranges=1,
                 items_per_turn=1,
-                shared_bytes=flag_bytes + job.items * published_bytes,
+                shared_bytes=flag_bytes + items * published_bytes,
                 shared_bytes_to_clear=flag_bytes,
             )
         plan = ScanPlan(
@@ -119,12 +123,15 @@ class _Planner:
             band_rows=self._band_rows(),
             chunks=self.chunks,
             blocks=blocks,
+            items=items,
             chunks_per_block=chunks_per_block,
             slot_bytes=slot_bytes,
             line_stack=line_stack,
             block_stack=block_stack,
             levels=levels,
-            checkpoints=checkpoints,
+            correction_stack=correction_stack,
+            memos=memos,
+            memo_bytes=memo.size,
             published=flag_bytes,
             published_bytes=published_bytes,
             sched_yield=system.SCHED_YIELD,
@@ -136,13 +143,13 @@ class _Planner:
         records = job, premap, plan, kept, *accesses, *lookaheads, nest.describe(loops)
         return [*itertools.chain(*records)]
 
-    def _backup(self, lanes: int, chunks: int, scratch: planning.Scratch) -> backup.Backup[int]:
+    def _backup(self, lanes: int, chunks: int, memo: planning.Scratch) -> backup.Backup[int]:
         itemsize, strides = (
             self.operands.outputs[0].itemsize,
             self.strides[len(self.operands.inputs)],
         )
         shape, is_whole = (chunks * self.chunk_size, lanes), self.lanes.size % lanes == 0
-        return backup.plan(itemsize, strides, shape, is_whole, self.bundle, scratch)
+        return backup.plan(itemsize, strides, shape, is_whole, self.bundle, memo)
 
     def _variant(
         self, group_lanes: int, blocks: int, accesses: list[windows.Access[int]]

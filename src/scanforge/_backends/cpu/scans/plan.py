@@ -34,16 +34,21 @@ class ScanPlan(NamedTuple, Generic[T]):
     band_rows: T
     chunks: T
     blocks: T
+    # The blocks of all groups.
+    items: T
     chunks_per_block: T
     slot_bytes: T
     # Offsets in a thread's scratch: the carries of the line, and the tree of one block's total.
     line_stack: T
     block_stack: T
-    # More of those, for results in order: a `Follower`'s rows, and a block's checkpoints.
+    # More of those, for results in order: a `Follower`'s rows, the carries of blocks that are
+    # scanned again, and two memos, each of what that takes for one block.
     levels: T
-    checkpoints: T
+    correction_stack: T
+    memos: T
+    memo_bytes: T
     # An offset in the shared memory, which starts with a word per item: what it has published.
-    # Each item has room there for its total and its last level.
+    # Each item has room there for its total and, for results in order, its levels.
     published: T
     published_bytes: T
     sched_yield: T
