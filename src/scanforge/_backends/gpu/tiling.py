@@ -157,7 +157,9 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
         fewest = min(setting.fewest, length // 8) if is_aligned_row else 1
         width, warps = _power_of_two(max(members, fewest)), 1
     elif members <= width * warps:
-        warps = ceil_div(members, width)
+        if lanes == 1:
+            members = max(members, length * work.position_bytes // setting.short_run_bytes)
+        warps = min(ceil_div(members, width), warps)
     tiles = ceil_div(length, longest * width * warps)
     shortest = ceil_div(length, tiles * width * warps)
     if width * warps == 1:

@@ -32,6 +32,8 @@ class Setting(NamedTuple):
     # How many elements of its run a thread reads at once.
     chunk: int = 8
     longest_run: int = 98
+    # Of a row that fits a tile, each thread takes no more than this, if there are enough threads.
+    short_run_bytes: int = 140
     # The fewest members for a short row. One alone would meet others in the same bank.
     fewest: int = 4
     # Each tile waits for its predecessor alone if one step of a line's strips is this much to read.
@@ -59,7 +61,7 @@ def setting_for(work: Work, is_row: bool, is_long: bool) -> Setting:
         # Each position of a run takes registers.
         setting = setting._replace(chunk=4, bundle_kib=1 << 20)
         if not is_long:
-            run, registers = {2: (34, 64), 4: (17, 64)}.get(size, (9, 128))
+            run, registers = {2: (34, 80), 4: (17, 64)}.get(size, (9, 128))
             return setting._replace(longest_run=run, registers=registers)
         if size == 2 and not is_row:
             return setting._replace(longest_run=31, registers=80)
@@ -70,6 +72,8 @@ def setting_for(work: Work, is_row: bool, is_long: bool) -> Setting:
     elif work.kind == "heavy":
         is_cheap = work.state_bytes <= 24 and size <= 4
         setting = setting._replace(chunk=8 if is_cheap else 2, fewest=2, ordered_span_kib=2400)
+    if size == 2 and work.kind == "light":
+        setting = setting._replace(short_run_bytes=70)
     if size > 4 or (size == 4 and is_long and (work.kind == "heavy" or not is_row)):
         return setting._replace(**fewer)
     return setting
