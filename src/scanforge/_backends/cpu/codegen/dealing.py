@@ -57,13 +57,20 @@ def store_elements(
     Stretch(code, storage, address, extent).store(dealer.registers, values)
 
 
-def _dealer(code: VectorFunction, storage: Storage, size: int, deal: Deal) -> _Picker | _Transposer:
+def _dealer(
+    code: VectorFunction, storage: Storage, size: int, deal: Deal
+) -> _Picker | _Transposer | _Unzipper:
     columns, itemsize = deal.vectors * storage.parts, storage.type.itemsize
     in_words = itemsize < 4 <= min(columns * itemsize, code.target.vector_bytes // code.width)
     in_pieces = itemsize >= 4 and columns > 1 and not code.target.has_masks
     fills_pieces = code.width * max(itemsize, 4) >= PIECE_BYTES
     if deal.run == 1 and fills_pieces and (in_words or in_pieces):
         return _Transposer(code, storage, columns)
+    is_whole = deal.run == 1 and size == deal.vectors * code.width and columns == padded(columns)
+    vector_bytes = code.width * itemsize
+    spans_registers = vector_bytes <= code.target.vector_bytes < vector_bytes * columns
+    if code.target.has_masks and is_whole and itemsize >= 4 and spans_registers:
+        return _Unzipper(code, storage, columns)
     return _Picker(code, storage, size, deal)
 
 
@@ -93,6 +100,55 @@ class _Picker:
                 picks[place] = vector * code.width + lane
         names = [code.name(number) for number in numbers]
         return [pick(code, lane_type(self._type), names, code.width, picks)]
+
+
+class _Unzipper:
+    """For AVX-512: rounds that part even from odd numbers, in whole registers.
+
+    Each round takes one instruction for a register. LLVM's own choice takes up to four times more.
+    """
+
+    def __init__(self, code: VectorFunction, storage: Storage, columns: int):
+        self._code = code
+        self._type = storage.type
+        self._lanes = lanes = code.target.vector_bytes // storage.type.itemsize
+        self.registers: Registers = [
+            [range(start, start + lanes)] for start in range(0, code.width * columns, lanes)
+        ]
+        self._rounds = len(self.registers).bit_length() - 1
+        # Narrow columns share a register. The last round puts them there one after the other.
+        sharing = lanes // code.width
+        self._order = [i for column in range(sharing) for i in range(column, lanes, sharing)]
+
+    def separate(self, loaded: Sequence[str]) -> list[Value]:
+        lanes, width = self._lanes, self._code.width
+        for left in reversed(range(self._rounds)):
+            pairs = list(zip(loaded[::2], loaded[1::2], strict=True))
+            halves = (
+                [2 * i + odd for i in (range(lanes) if left else self._order)] for odd in (0, 1)
+            )
+            loaded = [self._pick(pair, lanes, picks) for picks in halves for pair in pairs]
+        columns = (range(start, start + width) for start in range(0, lanes, width))
+        return [
+            leaf(self._pick([x], lanes, picks), self._type) for picks in columns for x in loaded
+        ]
+
+    def join(self, numbers: Sequence[Value]) -> list[str]:
+        lanes, count = self._lanes, len(self.registers)
+        names = [self._code.name(number) for number in numbers]
+        vectors = [
+            self._pick(names[i::count], self._code.width, range(lanes)) for i in range(count)
+        ]
+        for done in range(self._rounds):
+            places = range(lanes) if done else [*map(self._order.index, range(lanes))]
+            zipped = [place + second for place in places for second in (0, lanes)]
+            pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
+            halves = zipped[:lanes], zipped[lanes:]
+            vectors = [self._pick(pair, lanes, picks) for pair in pairs for picks in halves]
+        return vectors
+
+    def _pick(self, vectors: Sequence[str], count: int, picks: Sequence[int]) -> str:
+        return pick(self._code, lane_type(self._type), vectors, count, picks)
 
 
 class _Transposer:

@@ -72,6 +72,9 @@ def choose(traits: Traits, length: int, lanes: int) -> Schedule:
         # Narrow elements are dealt faster if they fill a register, unless much of it is padding.
         is_narrow = traits.state_bytes <= 28 and traits.operands.inputs[0].type.itemsize <= 4
         width *= 2 if is_narrow and -length % (2 * width * depth) <= length // 5 else 1
+    elif traits.has_products and lanes == 1 and depth == 8:
+        if traits.operands.inputs[0].itemsize == 2:  # these convert faster in a whole register
+            width, depth = 2 * width, 4
     return Packed(width, lanes, depth)
 
 
@@ -97,10 +100,14 @@ def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
     if traits.state_bytes < 4:
         return 1 if lanes == 1 else 2
     is_long = length * lanes > tuning.MEDIUM_ROW
-    if traits.has_products:
-        return 8 if length * lanes >= 8 * traits.register_lanes else 4
     outputs = traits.operands.outputs
     is_complex = any(storage.parts > 1 for storage in outputs)
+    if traits.has_products:
+        # So many complex numbers would not fit the registers.
+        spills = is_complex and traits.register_lanes >= 8
+        return 8 if length * lanes >= 8 * traits.register_lanes and not spills else 4
+    if applies_elements(traits.order) and lanes == 1 and is_long:  # pairs' log steps are dear
+        return 8
     if (traits.state_parts > 1 and lanes > 1) or (is_complex and traits.register_lanes >= 8):
         return 2
     deals_well = all(4 <= storage.itemsize <= 8 for storage in outputs)
