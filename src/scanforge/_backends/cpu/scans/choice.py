@@ -35,6 +35,10 @@ class Traits(NamedTuple):
     register_lanes: int
     register_bytes: int
 
+    @property
+    def has_16_bit_input(self) -> bool:
+        return self.operands.inputs[0].itemsize == 2
+
     @classmethod
     def of(cls, program: ScanProgram, target: Target) -> Traits:
         state = program.identity()
@@ -72,9 +76,8 @@ def choose(traits: Traits, length: int, lanes: int) -> Schedule:
         # Narrow elements are dealt faster if they fill a register, unless much of it is padding.
         is_narrow = traits.state_bytes <= 28 and traits.operands.inputs[0].type.itemsize <= 4
         width *= 2 if is_narrow and -length % (2 * width * depth) <= length // 5 else 1
-    elif traits.has_products and lanes == 1 and depth == 8:
-        if traits.operands.inputs[0].itemsize == 2:  # these convert faster in a whole register
-            width, depth = 2 * width, 4
+    elif traits.has_products and lanes == 1 and depth == 8 and traits.has_16_bit_input:
+        width, depth = 2 * width, 4  # they convert faster in a whole register
     return Packed(width, lanes, depth)
 
 

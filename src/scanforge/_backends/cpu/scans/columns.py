@@ -19,7 +19,7 @@ from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Shortcut
 from scanforge._backends.cpu.scans.schedule import Chunk, Finals, Group, Schedule
 from scanforge._backends.cpu.windows import Spot, Window
-from scanforge._expr.program import Element, State, Storage
+from scanforge._expr.program import Element, ScanProgram, State, Storage
 
 
 class Columns(Schedule):
@@ -39,6 +39,13 @@ class Columns(Schedule):
 
     def repeats(self, strides: tuple[int, int]) -> bool:
         return strides[1] == 0
+
+    def combine_totals(
+        self, code: VectorFunction, program: ScanProgram, earlier: State, later: State
+    ) -> State:
+        if products.is_real_product(program):
+            return products.combine_moderately(code, program, earlier, later)
+        return super().combine_totals(code, program, earlier, later)
 
     def spread(self, code: VectorFunction, state: State) -> State:
         return state
@@ -146,9 +153,22 @@ class _Band(NamedTuple):
     emit: Callable[[State, State, Sequence[Element]], Sequence[Element]]
 
     def walk(self, stop: Word) -> None:
-        if has_products(self.group.program):
-            self.advance_plainly(stop)
-        self.advance(stop)
+        code, program = self.group.code, self.group.program
+
+        def with_exponents() -> None:
+            if has_products(program):
+                self.advance_plainly(stop, self._carry())
+            self.advance(stop)
+
+        if products.is_real_product(program) and (carry := self._carry()) is not None:
+            # Applying the carry's exponent would take longer than all the rest.
+            carry = (shortcut := Shortcut(program)).resume(carry)
+            with code.when(shortcut.holds(code)):
+                self.advance_plainly(stop, carry)
+            with code.when(self.step.get().differs(stop), is_rare=True):
+                with_exponents()
+        else:
+            with_exponents()
 
     def walk_in_order(self, stop: Word) -> None:
         assert self.group.follower
@@ -166,11 +186,11 @@ class _Band(NamedTuple):
                 extend = functools.partial(_extended, group)
                 self._finish_step(spot, elements, prefix, carry, extend)
 
-    def advance_plainly(self, stop: Word) -> None:
+    def advance_plainly(self, stop: Word, carry: State | None) -> None:
         """What `advance` would do, for as long as no lane needs an exponent."""
         code, program = self.group.code, self.group.program
         (entry := Shortcut(program)).resume(self.prefix.get())
-        if (carry := self._carry()) is not None:
+        if carry is not None:
             entry.extend(carry, entry.resume(self.prefix.get()))
         with code.when(entry.holds(code)):
             limit = code.variable(stop)

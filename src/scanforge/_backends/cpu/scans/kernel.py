@@ -36,7 +36,7 @@ class _KernelWriter:
         self.program = program
         self.schedule = schedule
         self.variant = variant
-        self.combine = carries.write_combine(module, program, schedule.width)
+        self.combine = carries.write_combine(module, program, schedule)
         self.code = code = VectorFunction(module, "kernel", 6, schedule.width)
         description, words = map(Reader, code.arguments[:2])
         self.scratch, self.shared, first, stop = code.arguments[2:]

@@ -28,6 +28,9 @@ from scanforge._expr.graph import Value, const, leaf, rarely, where
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram, State
 
+# A carry within this factor of 1, times a plain product, still makes a mantissa.
+_MODERATE = 2.0**48
+
 
 class Combiner:
     """The program's own `combine`, under a name for each of its uses."""
@@ -129,6 +132,15 @@ class _Halfway(Shortcut):
         return self.link(earlier, later)
 
 
+class _Moderate(Shortcut):
+    """For a carry, which may do without an exponent only if it is near 1 anyway."""
+
+    def passes(self) -> Value:
+        sizes = [abs(check.product.high[0]) for check in self.checks]
+        bounds = _all_of([(size > 1 / _MODERATE) & (size < _MODERATE) for size in sizes])
+        return where(bounds, super().passes(), 0)
+
+
 def compute(
     code: VectorFunction, program: ScanProgram, step: Callable[[Combiner], Sequence[State]]
 ) -> Sequence[State]:
@@ -151,12 +163,15 @@ def compute(
 
 
 def compute_lanewise(
-    code: VectorFunction, program: ScanProgram, step: Callable[[Combiner], State]
+    code: VectorFunction,
+    program: ScanProgram,
+    step: Callable[[Combiner], State],
+    kind: type[Shortcut] = Shortcut,
 ) -> State:
     """Each lane chooses for itself: its neighbours depend on the batch and on the threads."""
     if not has_products(program):
         return step(Combiner(program))
-    guess = step(shortcut := Shortcut(program))
+    guess = step(shortcut := kind(program))
     if not (shortcut.checks or shortcut.zeros):
         return guess
     variable, passes = StateVariable(code, guess), shortcut.passes()
@@ -164,6 +179,19 @@ def compute_lanewise(
         keeps = passes >= 1 << passes.type.bits - 1
         variable.set(numbers.choose(keeps, guess, step(Combiner(program))))
     return variable.get()
+
+
+def is_real_product(program: ScanProgram) -> bool:
+    return program.order is not None and has_products(program)
+
+
+def combine_moderately(
+    code: VectorFunction, program: ScanProgram, earlier: State, later: State
+) -> State:
+    """For a real product: the value of `combine`, with an exponent of 0 while that will do."""
+    return compute_lanewise(
+        code, program, lambda c: c.join(c.resume(earlier), c.resume(later)), _Moderate
+    )
 
 
 def combine_branching(

@@ -13,7 +13,7 @@ from scanforge._backends.cpu.codegen.states import load_state, state_bytes, stor
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.planning import Scratch
-from scanforge._backends.cpu.scans import prefetch
+from scanforge._backends.cpu.scans import prefetch, products
 from scanforge._backends.cpu.scans.following import Follower
 from scanforge._backends.cpu.windows import Access, Window
 from scanforge._expr.program import ScanProgram, State, Storage
@@ -125,6 +125,12 @@ class Schedule(ABC):
     def repeats(self, strides: tuple[int, int]) -> bool:
         """Whether an input with these strides has one element for a whole vector."""
         return False
+
+    def combine_totals(
+        self, code: VectorFunction, program: ScanProgram, earlier: State, later: State
+    ) -> State:
+        """In the tree of carries."""
+        return products.combine_branching(code, program, earlier, later)
 
     @abstractmethod
     def spread(self, code: VectorFunction, state: State) -> State:
