@@ -65,3 +65,15 @@ def test_bits_do_not_depend_on_threads(shape, set_threads):
         products = sf.cumprod(np.where(a == 0, 1, a), 1)
         results.add(sf.linear_recurrence(a, b, 1).tobytes() + products.tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_columns_leave_the_range_of_a_plain_carry_at_different_rows(dtype):
+    # Each column wanders away from 1 at its own pace, the last ones far beyond any float, and back.
+    away = np.random.default_rng(0).random((2000, 70)) < np.geomspace(0.002, 1, 70)
+    away = away * np.where(np.arange(70) % 2, 1, -1)
+    powers = np.concatenate([away, -away])
+    with np.errstate(over="ignore", under="ignore"):
+        expected = np.ldexp(1.0, np.cumsum(powers, axis=0)).astype(dtype)
+    result = sf.cumprod(np.ldexp(1.0, powers).astype(dtype), axis=0)
+    np.testing.assert_array_equal(result, expected)

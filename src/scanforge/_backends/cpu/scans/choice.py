@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.states import state_bytes
-from scanforge._backends.cpu.planning import ceil_div
+from scanforge._backends.cpu.planning import ceil_div, element_bytes
 from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
 from scanforge._backends.cpu.scans.following import applies_elements
@@ -90,7 +90,8 @@ def _column_width(traits: Traits, lanes: int) -> int:
     if applies_elements(traits.order):  # a second state is on its way through the registers
         most = 2 * width
     if traits.has_products and traits.state_parts <= 5:  # exponents stay out of the registers
-        most = max(most, 2 * width)
+        is_light = traits.state_bytes <= 24 and element_bytes(traits.operands) <= 12
+        most = max(most, (4 if is_light and lanes >= 4 * width else 2) * width)
     widths = [w for w in (2, 4, 8, 16, 32, 64) if w <= most]
     if lanes <= min(width, tuning.MOST_PACKED_LANES // 2):  # they will come from the batch
         return widths[-1]

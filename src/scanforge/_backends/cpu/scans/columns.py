@@ -72,7 +72,7 @@ class Columns(Schedule):
                 source = (first > 0).choose(running_row, chunk.carry)
                 running = StateVariable(code, group.load(source + offset))
             place = inputs, outputs, lane, extent, offset
-            rows = _Band(group, chunk, *place, prefix, running, step, program.emit)
+            rows = _Band(group, chunk, *place, prefix, running, first, step, program.emit)
             if strays:
                 # Few need it, so those do without the shortcut for products.
                 code.either(
@@ -149,6 +149,7 @@ class _Band(NamedTuple):
     prefix: StateVariable
     # The state itself, if it is not made from the carry and the prefix.
     running: StateVariable | None
+    first: Word
     step: Variable
     emit: Callable[[State, State, Sequence[Element]], Sequence[Element]]
 
@@ -216,7 +217,8 @@ class _Band(NamedTuple):
         group, chunk, code = self.group, self.chunk, self.group.code
         loop = code.repeat_until(lambda: self.step.get().equals(stop()))
         with nullcontext() if group.band_rows == 1 else loop:
-            step = self.step.get()
+            # Unlike the variable, `first` lets a row's addresses move out of the loop over lanes.
+            step = self.first if group.band_rows == 1 else self.step.get()
             group.prefetch(chunk, step, code.width, self.lane)
             row = chunk.size - 1 - step if group.program.reverse else step
             yield Spot(row, self.lane, self.extent)

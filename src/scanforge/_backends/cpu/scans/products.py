@@ -22,8 +22,9 @@ from scanforge._backends.cpu.scans.plain_products import (
     range_bits,
     signed_if_in_range,
 )
-from scanforge._dtypes import UINT64
+from scanforge._dtypes import FLOAT64, UINT64
 from scanforge._expr import numbers
+from scanforge._expr.elementary import bits_of
 from scanforge._expr.graph import Value, const, leaf, rarely, where
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram, State
@@ -107,7 +108,7 @@ class Shortcut(Combiner):
 
     def passes(self) -> Value:
         """Which lanes are right, as sign bits."""
-        signs = [x.cast(UINT64) << 64 - x.type.bits for x in self._signs_of_zeros()]
+        signs = self._wide_signs_of_zeros()
         for check in self.checks:
             a, b, product = (_all_of([*map(_signed_if_zero, x.high)]) for x in check)
             signs.append((a | b) & product | signed_if_in_range(range_bits(check.product)))
@@ -118,6 +119,9 @@ class Shortcut(Combiner):
         pairs = zip(state, result, strict=True)
         self.zeros += [part for part, new in pairs if new.op == "const" and part.op != "const"]
         return result
+
+    def _wide_signs_of_zeros(self) -> list[Value]:
+        return [x.cast(UINT64) << 64 - x.type.bits for x in self._signs_of_zeros()]
 
     def _signs_of_zeros(self) -> Iterator[Value]:
         for type in dict.fromkeys(part.type for part in self.zeros):
@@ -136,9 +140,11 @@ class _Moderate(Shortcut):
     """For a carry, which may do without an exponent only if it is near 1 anyway."""
 
     def passes(self) -> Value:
-        sizes = [abs(check.product.high[0]) for check in self.checks]
-        bounds = _all_of([(size > 1 / _MODERATE) & (size < _MODERATE) for size in sizes])
-        return where(bounds, super().passes(), 0)
+        signs = self._wide_signs_of_zeros()
+        for check in self.checks:
+            size = abs(check.product.high[0]).bitcast(UINT64)
+            signs += [bits_of(1 / _MODERATE, FLOAT64) - size, size - bits_of(_MODERATE, FLOAT64)]
+        return _all_of(signs)
 
 
 def compute(
