@@ -95,6 +95,26 @@ def test_a_constant_gate(kernel_target, dtype, steps, layout):
             assert_near_the_loop(result, *both_loops(gate, terms))
 
 
+@pytest.mark.parametrize("layout", [emulated("row"), "column"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", cpu_only("complex128")])
+def test_terms_that_repeat_and_cancel(kernel_target, dtype, layout):
+    """Each block's total rounds the same way, while the loop's state stays small."""
+    sine = np.resize(0.49 * np.sin(2 * np.pi * np.arange(23) / 23), STEPS[0])
+    turns = [1j, np.exp(2j * np.pi / 21)] if np.dtype(dtype).kind == "c" else []
+    cases = [(1, sine), *((0.9999 * turn, np.full(STEPS[0], 0.48)) for turn in [-1, *turns])]
+    for gate, terms in cases:
+        gate, terms = np.dtype(dtype).type(gate), terms.astype(dtype)
+        result = run(kernel_target, layout, sf.linear_recurrence, gate.item(), terms)
+        assert_near_the_loop(result, *both_loops(gate, terms))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_cotangents_that_repeat_and_cancel(torch_target, dtype):
+    gate, terms = np.dtype(dtype).type(-0.9999), np.full(STEPS[0], 0.48, dtype)
+    pulled = torch_target.gradient(lambda b: sf.linear_recurrence(gate.item(), b), terms, terms)
+    assert_near_the_loop(pulled[::-1], *both_loops(gate, terms))
+
+
 @pytest.mark.parametrize("dtype", [emulated("float32"), cpu_only("float64")])
 def test_a_moving_average_that_starts_at_rest(kernel_target, dtype):
     """The loop hardly errs here, so only the 8 ulp are left."""

@@ -20,12 +20,12 @@ from scanforge._expr.wide import Wide
 LARGEST_PLAIN = 2.0**500
 
 
-def applied(map: Affine, h: Number, absorbs: bool) -> Number:
+def applied(map: Affine, h: Wide, absorbs: bool) -> Wide:
     """If it `absorbs`, 0 times inf or NaN is 0."""
     result = map.gate.multiply_add(h, map.term)
     if absorbs:
-        is_zero = numbers.is_zero(map.gate.mantissa.high) | numbers.is_zero(h)
-        return numbers.choose(is_zero, map.term, result)
+        is_zero = numbers.is_zero(map.gate.mantissa.high) | numbers.is_zero(h.rounded())
+        return result.with_parts(numbers.choose(is_zero, map.term.parts, result.parts))
     return result
 
 
@@ -46,7 +46,7 @@ def compose_plainly(first: Affine, second: Affine, absorbs: bool) -> Affine | No
     product = numbers.multiply(a.high, b.high)
     gate = plain_or_lost(product, a_exponent + b_exponent)
     factor = numbers.zero_where(b_exponent.differs(0), b.high)
-    term = numbers.multiply_add(factor, first.term, second.term)
+    term = numbers.multiply_add(factor, first.term.high, second.term.high)
     usual = [numbers.size(product) < LARGEST_PLAIN, numbers.size(term) < inf]
     usual += [exponent.equals(0) | exponent.equals(-inf) for exponent in (a_exponent, b_exponent)]
     usual += [map.tail[0].equals(0) for map in (first, second) if map.tail]
@@ -59,7 +59,7 @@ def compose_plainly(first: Affine, second: Affine, absorbs: bool) -> Affine | No
     mantissa = Wide(either(careful.gate.mantissa.high, gate.mantissa.high))
     (exponent,) = either((careful.gate.exponent,), (gate.exponent,))
     tail = either(careful.tail, tuple(const(0, part.type) for part in careful.tail))
-    return Affine(Scaled(mantissa, exponent), either(careful.term, term), tail)
+    return Affine(Scaled(mantissa, exponent), Wide(either(careful.term.high, term)), tail)
 
 
 def plain_or_lost(product: Number, exponent: Value) -> Scaled:

@@ -25,12 +25,12 @@ class Affine(NamedTuple):
     """
 
     gate: Scaled
-    term: Number
+    term: Wide
     tail: Number
 
     @property
     def parts(self) -> State:
-        return self.gate.parts + self.term + self.tail
+        return self.gate.parts + self.term.parts + self.tail
 
 
 @overridable
@@ -44,7 +44,7 @@ def prepared(first: Affine, second: Affine) -> tuple[Affine, Affine]:
         sign = _sign(later)
         sums = (
             sign * own.cast(sign.type) + term + tail.cast(sign.type)
-            for own, term, tail in zip(earlier.tail, later.term, later.tail, strict=True)
+            for own, term, tail in zip(earlier.tail, later.term.high, later.tail, strict=True)
         )
         later = _choose(earlier.tail[0].differs(0), _only_sign(later, tuple(sums)), later)
     return _rarely(is_special, earlier, first), _rarely(is_special, later, second)
@@ -65,7 +65,7 @@ def _is_infinite(map: Affine) -> Value:
 
 def _opened(map: Affine) -> Affine:
     """With an element's infinite gate moved into the tail."""
-    return _choose(_is_infinite(map), _only_sign(map, map.term), map)
+    return _choose(_is_infinite(map), _only_sign(map, map.term.high), map)
 
 
 def _sign(map: Affine) -> Value:
@@ -78,7 +78,7 @@ def _only_sign(map: Affine, tail: Number) -> Affine:
     mantissa, exponent = map.gate
     gate = Scaled(Wide((_sign(map),), tuple(x.like(0) for x in mantissa.low)), exponent.like(0))
     tail = tuple(where(abs(x) < inf, 1, x).cast(map.tail[0].type) for x in tail)
-    return Affine(gate, tuple(x.like(0) for x in map.term), tail)
+    return Affine(gate, map.term.with_parts(tuple(x.like(0) for x in map.term.parts)), tail)
 
 
 def _choose(condition: Value, a: Affine, b: Affine) -> Affine:
@@ -90,6 +90,6 @@ def _rarely(condition: Value, a: Affine, b: Affine) -> Affine:
 
 
 def _like(model: Affine, parts: State) -> Affine:
-    size, count = len(model.gate.parts), len(model.term)
+    size, count = len(model.gate.parts), len(model.term.parts)
     gate = Scaled(Wide(parts[:1], parts[1 : size - 1]), parts[size - 1])
-    return Affine(gate, parts[size : size + count], parts[size + count :])
+    return Affine(gate, model.term.with_parts(parts[size : size + count]), parts[size + count :])

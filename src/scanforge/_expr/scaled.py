@@ -80,19 +80,18 @@ class Scaled(NamedTuple):
             number = numbers.multiply((power,), number)
         return number
 
-    def multiply_add(self, x: Number, y: Number) -> Number:
-        """self * x + y, in float64."""
+    def multiply_add(self, x: Wide, y: Wide) -> Wide:
+        """self * x + y."""
         if self.is_plain:
             return self.mantissa.multiply_add(x, y)
         if not self.mantissa.low:
             first, last = self._powers()
-            x = numbers.multiply(self.mantissa.shifted(first).high, x)
-            return numbers.multiply_add((last,), x, y)
+            return Wide((last,)).multiply_add(self.mantissa.shifted(first).times(x), y)
         # Here x is scaled first, and must not overflow only to meet a 0.
         exponent = where(numbers.is_zero(self.mantissa.high), 0, self.exponent)
         *powers, last = self._replace(exponent=exponent)._powers()
         for power in powers:
-            x = numbers.multiply((power,), x)
+            x = x.shifted(power)
         return self.mantissa.shifted(last).multiply_add(x, y)
 
     def _powers(self) -> list[Value]:

@@ -1,18 +1,18 @@
 """Real or complex numbers with about twice the digits of a scan's state type.
 
-A constant gate's powers round the same way in every block of a parallel scan, so those errors add
-up where a loop's would cancel. With twice the digits they stay below the result's last bit.
+A constant gate's powers, and the total of periodic terms, round the same way in every block of a
+parallel scan, so those errors add up where a loop's would cancel. With twice the digits they stay
+below the result's last bit.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from scanforge._dtypes import COMPLEX128, FLOAT64, DType
 from scanforge._expr import numbers
-from scanforge._expr.graph import Value, is_constant, where
+from scanforge._expr.graph import Value, is_constant
 from scanforge._expr.numbers import Number
 from scanforge._expr.pairs import Pair
 
@@ -62,10 +62,11 @@ class Wide(NamedTuple):
         """To float64."""
         return tuple(pair.rounded() for pair in self.pairs) if self.low else self.high
 
-    def multiply_add(self, x: Number, y: Number) -> Number:
-        """self * x + y, in float64."""
-        if not all(is_constant(part, 0) for part in self.low):
-            # Beside an infinite factor, the low part would only make a NaN.
-            small = numbers.multiply(self.low, x)
-            y = tuple(where(abs(s) < math.inf, s + t, t) for s, t in zip(small, y, strict=True))
-        return numbers.multiply_add(self.high, x, y)
+    def multiply_add(self, x: Wide, y: Wide) -> Wide:
+        """self * x + y."""
+        if not self.low:
+            return Wide(numbers.multiply_add(self.high, x.high, y.high))
+        return Wide.of_pairs(list(map(Pair.plus, self.times(x).pairs, y.pairs)))
+
+    def with_parts(self, parts: Number) -> Wide:
+        return Wide(parts[: len(self.high)], parts[len(self.high) :])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from scanforge._dtypes import FLOAT32, FLOAT64, DType
+from scanforge._dtypes import FLOAT32, DType
 from scanforge._expr import affine, infinite_gates, numbers, wide_exponential
 from scanforge._expr.elementary import rough_exp
 from scanforge._expr.graph import Value, const
@@ -22,7 +22,7 @@ from scanforge._operators.scan import ScanOperator
 
 @dataclass(frozen=True)
 class Recurrence(ScaledOperator):
-    """The state is an `Affine` map, whose term is in float64."""
+    """The state is an `Affine` map."""
 
     gate_type: DType
     log_gates: bool = False
@@ -49,21 +49,26 @@ class Recurrence(ScaledOperator):
         return inputs[0]
 
     def term(self, gate: Number, given: Number) -> Number:
-        """From the last input, in the type of `gate`."""
+        """From the last input."""
         return given
+
+    def wide_term(self, gate: Wide, given: Number, absorbs: bool) -> Wide:
+        return Wide.of(given)
 
     def wide_gate(self, given: Number) -> Wide:
         return wide_exponential.exponential(given) if self.log_gates else Wide.of(given)
 
     def identity(self) -> State:
-        return self.start((const(-0.0, FLOAT64),) * self._term_parts)
+        return self.start(
+            (const(-0.0, self.state_type.part),) * len(Wide.one(self.state_type).high)
+        )
 
     def start(self, *initial: Number) -> State:
-        return self.state_of(Scaled.of(Wide.one(self.gate_type)), initial[0])
+        return self.state_of(Scaled.of(Wide.one(self.gate_type)), Wide.of(initial[0]))
 
     def lift(self, *inputs: Number) -> State:
         gate = self.wide_gate(self.given_gate(*inputs))
-        return self.state_of(Scaled.of(gate), self.term(gate.high, Wide.of(inputs[-1]).high))
+        return self.state_of(Scaled.of(gate), self.wide_term(gate, inputs[-1], self.absorbs))
 
     def combine(self, earlier: State, later: State) -> State:
         return affine.compose(self.affine(earlier), self.affine(later), self.absorbs).parts
@@ -75,22 +80,20 @@ class Recurrence(ScaledOperator):
 
     def finish(self, state: State) -> tuple[Number, ...]:
         _, term, tail = self.affine(state)
-        return (infinite_gates.result(self.narrowed(term), tail),)
+        return (infinite_gates.result(self.narrowed(term.rounded()), tail),)
 
     def affine(self, state: State) -> Affine:
         size = len(Wide.one(self.gate_type).parts) + 1
-        end = size + self._term_parts
-        return Affine(Scaled.from_parts(state[:size], self.gate_type), state[size:end], state[end:])
+        one = Wide.one(self.state_type)
+        end = size + len(one.parts)
+        gate = Scaled.from_parts(state[:size], self.gate_type)
+        return Affine(gate, one.with_parts(state[size:end]), state[end:])
 
-    @property
-    def _term_parts(self) -> int:
-        return 2 if self.dtype.kind == "complex" else 1
-
-    def state_of(self, gate: Scaled, term: Number) -> State:
+    def state_of(self, gate: Scaled, term: Wide) -> State:
         # A complex infinity has no sign to keep, and derivatives need only `absorbs`.
         has_tail = self.gate_type.kind == "float" and not self.absorbs
-        tail = (const(0, FLOAT32),) * len(term) if has_tail else ()
-        return Affine(gate, tuple(part.cast(FLOAT64) for part in term), tail).parts
+        tail = (const(0, FLOAT32),) * len(term.high) if has_tail else ()
+        return Affine(gate, term, tail).parts
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,14 @@ class Adjoint(Recurrence):
 
     def term(self, gate: Number, given: Number) -> Number:
         return given if self.scan_is_exclusive else _times(gate, given)
+
+    def wide_term(self, gate: Wide, given: Number, absorbs: bool) -> Wide:
+        if self.scan_is_exclusive:
+            return Wide.of(given)
+        term = gate.times(Wide.of(given))
+        if not absorbs:
+            return term
+        return term.with_parts(numbers.zero_where(_either_is_zero(gate.high, given), term.parts))
 
     def emit(self, state: State, *inputs: Number) -> tuple[Number, ...]:
         (passed,) = self.finish(state)

@@ -32,11 +32,13 @@ class _Steps(NamedTuple):
     product: Wide
     # For a product that is a pair: the smallest size that it has had.
     lowest: Number
+    # The term as it is passed on.
+    total: Wide
     term: Number
 
     @property
     def parts(self) -> State:
-        return self.gate + self.product.parts + self.lowest + self.term
+        return self.gate + self.product.parts + self.lowest + self.total.parts + self.term
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,10 @@ class RecurrenceLoop(ScanOperator):
         gate = self.inner.gate(given)
         product = Wide.of(given) if self._adds_logarithms else self.inner.wide_gate(given)
         lowest = (numbers.size(product.high),) if product.low else ()
-        return _Steps(gate, product, lowest, self.inner.term(gate, inputs[-1])).parts
+        steps = _Steps(gate, product, lowest, product, self.inner.term(gate, inputs[-1]))
+        # If a 0 meets an inf, the stretch is out of range anyway.
+        total = self.inner.wide_term(self._wide_gate(steps), inputs[-1], absorbs=False)
+        return steps._replace(total=total).parts
 
     def combine(self, earlier: State, later: State) -> State:
         first, second = self._steps(earlier), self._steps(later)
@@ -74,18 +79,19 @@ class RecurrenceLoop(ScanOperator):
             product = Wide(numbers.add(first.product.high, second.product.high))
         else:
             product = first.product.times(second.product)
+        total = self._wide_gate(second).multiply_add(first.total, second.total)
         term = numbers.multiply_add(second.gate, first.term, second.term)
         if self.inner.absorbs:
             is_zero = numbers.is_zero(second.gate) | numbers.is_zero(first.term)
             term = numbers.choose(is_zero, second.term, term)
         least = smaller(numbers.size(first.gate), numbers.size(second.gate))
         lowest = tuple(smaller(x, numbers.size(product.high)) for x in first.lowest)
-        return _Steps(
-            (least, *[least.like(0)] * (len(first.gate) - 1)), product, lowest, term
-        ).parts
+        gate = least, *[least.like(0)] * (len(first.gate) - 1)
+        return _Steps(gate, product, lowest, total, term).parts
 
     def begin(self, start: State, first: State) -> State:
-        return self._steps(start)._replace(term=self._steps(self.combine(start, first)).term).parts
+        steps = self._steps(self.combine(start, first))
+        return self._steps(start)._replace(total=steps.total, term=steps.term).parts
 
     def finish(self, state: State) -> tuple[Number, ...]:
         return (self._steps(state).term,)
@@ -100,19 +106,19 @@ class RecurrenceLoop(ScanOperator):
             product = Wide((const(0, FLOAT64),) * len(product.high))
         lowest = product.high[:1] if product.low else ()
         (term,) = self.inner.finish(state)
-        return _Steps(numbers.constant(1, gate_type), product, lowest, term).parts
+        return _Steps(numbers.constant(1, gate_type), product, lowest, Wide.of(term), term).parts
 
     def leave(self, state: State) -> State:
         steps = self._steps(state)
         product = self._product(steps)
         if product.low:
-            return self.inner.state_of(Scaled.normalized(product), steps.term)
+            return self.inner.state_of(Scaled.normalized(product), steps.total)
         # Only a gate of 0 may leave a 0, which alone turns an infinite state into NaN.
         real, *imaginary = product.high
         has_underflowed = (numbers.size(product.high) < _TINY) & ~numbers.is_zero(steps.gate)
         tiny = where(real.bitcast(INT64) < 0, -_TINY, real.like(_TINY))
         number = where(has_underflowed, tiny, real), *imaginary
-        return self.inner.state_of(affine.plain_or_lost(number, const(0, FLOAT32)), steps.term)
+        return self.inner.state_of(affine.plain_or_lost(number, const(0, FLOAT32)), steps.total)
 
     def is_in_range(self, state: State) -> Value:
         steps = self._steps(state)
@@ -120,12 +126,15 @@ class RecurrenceLoop(ScanOperator):
         fits = numbers.size(self._product(steps).high) < largest
         for lowest in steps.lowest:
             fits = fits & ((lowest > _TINY) | numbers.is_zero(steps.gate))
-        return fits & (numbers.size(steps.term) < inf)
+        return fits & (numbers.size(self.inner.narrowed(steps.total.high)) < inf)
 
     @property
     def _adds_logarithms(self) -> bool:
         """One wide exponential then serves a whole stretch."""
         return self.inner.log_gates and self.inner.gate_type.part is FLOAT32
+
+    def _wide_gate(self, element: _Steps) -> Wide:
+        return Wide.of(element.gate) if self._adds_logarithms else element.product
 
     def _product(self, steps: _Steps) -> Wide:
         if not self._adds_logarithms:
@@ -136,7 +145,6 @@ class RecurrenceLoop(ScanOperator):
     def _steps(self, state: State) -> _Steps:
         one = Wide.one(self.inner.gate_type)
         parts = iter(state)
-        gate, high, low, lowest = (
-            tuple(next(parts) for _ in model) for model in (one.high, *one, one.low[:1])
-        )
-        return _Steps(gate, Wide(high, low), lowest, tuple(parts))
+        models = one.high, *one, one.low[:1], *Wide.one(self.state_type)
+        gate, high, low, lowest, *total = (tuple(next(parts) for _ in model) for model in models)
+        return _Steps(gate, Wide(high, low), lowest, Wide(*total), tuple(parts))
