@@ -15,8 +15,8 @@ struct Chain {
 };
 
 // A span has LOOKS tiles for each member, who reads BATCH totals at a time; with none, it is one tile.
-// In a line of very
-// many spans, rounding errors would pile up, so the recent ones are summed APART from the settled.
+// In a line of very many spans, rounding errors would pile up, so the recent ones are summed APART
+// from the settled.
 template <class Op, int LOOKS, int BATCH, bool APART> struct LookBack {
   typedef typename Op::State State;
   static constexpr int WORDS = Op::WORDS, CARRY_WORDS = (1 + APART) * WORDS;
