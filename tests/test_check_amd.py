@@ -1,10 +1,15 @@
 """The check of AMD's assembly notices a wait that could hang."""
 
 import pytest
-from check_amd import faults_of, wait_loops
+from check_amd import RETURN, faults_of, wait_loops
 
 LOAD = "global_load_dwordx2 v[0:1], v[2:3], off"
 COHERENT, IDLE, PAUSE = f"{LOAD} sc1", "s_nop 0", "s_sleep 1"
+CALL = "s_swappc_b64 s[30:31], s[0:1]"
+
+
+def assembled(*lines):
+    return {4 * index: text for index, text in enumerate([IDLE, *lines])}
 
 
 def back(instructions):
@@ -26,10 +31,17 @@ def back(instructions):
     ],
 )
 def test_a_wait_needs_a_coherent_load_in_its_own_loop(body, holds):
-    assembly = {4 * index: text for index, text in enumerate([IDLE, *body, "s_endpgm"])}
-    waits = wait_loops(assembly, "sc1")
+    waits = wait_loops(assembled(CALL, *body, "s_endpgm", COHERENT, RETURN), "sc1")
     assert list(waits.values()) == [holds]
     assert bool(faults_of("chained rows", waits)) != holds
+
+
+@pytest.mark.parametrize(
+    "lines", [["s_setpc_b64 s[0:1]"], [CALL, back(1), "s_endpgm", PAUSE, RETURN]]
+)
+def test_a_wait_cannot_hide_behind_a_jump(lines):
+    with pytest.raises(ValueError, match="cannot follow"):
+        wait_loops(assembled(*lines), "sc1")
 
 
 def test_a_chained_kernel_without_a_wait_is_a_fault():

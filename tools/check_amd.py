@@ -20,6 +20,8 @@ import networkx
 
 # The modifier that makes a load coherent across the device.
 COHERENT = {"gfx942": "sc1", "gfx1100": "glc"}
+# The calling convention keeps the return address in these registers.
+RETURN = "s_setpc_b64 s[30:31]"
 
 # Each instruction's text by its address, in order.
 Assembly = dict[int, str]
@@ -38,7 +40,10 @@ def control_flow(assembly: Assembly) -> networkx.DiGraph:
     graph.add_nodes_from(addresses)
     for address, following in zip(addresses, [*addresses[1:], None], strict=True):
         name, _, operand = assembly[address].partition(" ")
-        if name in ("s_setpc_b64", "s_swappc_b64"):
+        # A call, which is s_swappc_b64, goes on at the next instruction.
+        if assembly[address] == RETURN:
+            continue
+        if name == "s_setpc_b64":
             raise ValueError(f"cannot follow the computed jump at {address:#x}")
         if name.startswith(("s_branch", "s_cbranch")):
             # A signed 16-bit count of 4-byte words, from the next instruction.
@@ -71,11 +76,14 @@ def wait_loops(assembly: Assembly, coherent: str) -> dict[int, bool]:
     def is_coherent_load(text: str) -> bool:
         return text.startswith(("global_load", "flat_load")) and coherent in text.split()
 
-    graph = control_flow(assembly)
+    graph, entry = control_flow(assembly), next(iter(assembly))
+    for address in assembly.keys() - networkx.descendants(graph, entry):
+        if assembly[address].startswith("s_sleep"):
+            raise ValueError(f"cannot follow a call to the pause at {address:#x}")
     # A pause outside every cycle is a loop's first turn, which the compiler has peeled off.
     cycles = (part for part in networkx.strongly_connected_components(graph) if len(part) > 1)
     pauses = [at for cycle in cycles for at in cycle if assembly[at].startswith("s_sleep")]
-    bodies = loops(graph, next(iter(assembly)))
+    bodies = loops(graph, entry)
     verdicts = {}
     for pause in pauses:
         innermost = min((body for body in bodies if pause in body), key=len, default={pause})
