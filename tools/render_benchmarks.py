@@ -65,7 +65,7 @@ better, and 1 is the practical limit.
   a new array. A call that writes a smaller share of its bytes than the copy does can come in below
   1, because fresh pages are the costly part. Both CPUs are shared virtual machines, on which a
   single figure moves by 15% or more between runs.
-- On the H100 and on 16 cores, most peers were timed in runs of their own, each against its own copy.
+- On the H100 and on 16 cores, most peers were timed in separate runs, each with its own copy.
   Cases that the page lacks have not been timed with the present kernels.
 - Start-up times assume that Python's bytecode is cached, as it is after `pip install`.
 - On the GPU the arrays are PyTorch's. Times come from CUDA events, with the L2 cache flushed and
