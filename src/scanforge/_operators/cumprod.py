@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from scanforge._dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, at_least_float32
 from scanforge._expr import numbers
-from scanforge._expr.conversions import convert
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
-from scanforge._expr.order import Moves, Order, nearest_at
+from scanforge._expr.order import Moves
 from scanforge._expr.program import Loop, State
 from scanforge._expr.scaled import Scaled
 from scanforge._expr.wide import Wide
+from scanforge._operators.arithmetic import ArithmeticOperator
 from scanforge._operators.product_loop import ProductLoop
 from scanforge._operators.scan import ScanOperator
 
@@ -46,13 +46,9 @@ class ScaledOperator(ScanOperator):
         return tuple(part.cast(self.state_type.part) for part in number)
 
 
-class Product(ScaledOperator, Order):
+class Product(ScaledOperator, ArithmeticOperator):
     # For pairs too: a factor other than 1 moves the product by far more than a pair's rounding.
     is_monotone = is_monotone_by_element = True
-
-    @property
-    def order(self) -> Order | None:
-        return self if self.dtype.kind == "float" else None
 
     @property
     def loop(self) -> Loop[ScanOperator] | None:
@@ -82,9 +78,6 @@ class Product(ScaledOperator, Order):
         # A 16-bit result is rounded from the final value, with which a streamed piece goes on.
         return (self.narrowed(self.product(state).value()),)
 
-    def level(self, state: State) -> Value:
-        return convert(self.finish(state)[0], self.state_type, self.dtype)[0]
-
     def moves(self, stretch: State, level: Value) -> Moves:
         (factor,) = self.product(stretch).value()
         keeps_sign, is_negative = ~_has_sign(factor), _has_sign(level)
@@ -93,14 +86,6 @@ class Product(ScaledOperator, Order):
             ~((is_negative & no_decay) | (~is_negative & no_growth)),
             ~((is_negative & no_growth) | (~is_negative & no_decay)),
         )
-
-    def state_at(self, level: Value) -> State:
-        return self.lift((level,))
-
-    def state_near(self, state: State, level: Value) -> State:
-        if self.dtype is self.state_type:
-            return self.state_at(level)
-        return self.lift((nearest_at(level, self.dtype, self.finish(state)[0][0]),))
 
 
 def _has_sign(x: Value) -> Value:

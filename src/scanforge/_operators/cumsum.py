@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from scanforge._dtypes import BOOL, COMPLEX128, FLOAT32, FLOAT64, UINT8, DType
-from scanforge._expr.conversions import convert
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
-from scanforge._expr.order import Moves, Order, nearest_at
+from scanforge._expr.order import Moves
 from scanforge._expr.pairs import Pair
 from scanforge._expr.program import State
-from scanforge._operators.scan import ScanOperator
+from scanforge._operators.arithmetic import ArithmeticOperator
 
 
-class Sum(ScanOperator, Order):
+class Sum(ArithmeticOperator):
     """A sum in double precision has no wider type, so each part of its state is a `Pair`."""
 
     # For pairs too: the low part rounds by no more than the error that it takes up, and that is no
@@ -24,10 +23,6 @@ class Sum(ScanOperator, Order):
     @property
     def is_monotone(self) -> bool:
         return not self._has_pairs
-
-    @property
-    def order(self) -> Order | None:
-        return self if self.dtype.kind == "float" else None
 
     @property
     def state_type(self) -> DType:
@@ -64,20 +59,9 @@ class Sum(ScanOperator, Order):
     def finish(self, state: State) -> tuple[Number, ...]:
         return (tuple(pair.rounded() for pair in _pairs(state)) if self._has_pairs else state,)
 
-    def level(self, state: State) -> Value:
-        return convert(self.finish(state)[0], self.state_type, self.dtype)[0]
-
     def moves(self, stretch: State, level: Value) -> Moves:
         ((total,),) = self.finish(stretch)
         return Moves(~(total <= 0), ~(total >= 0))
-
-    def state_at(self, level: Value) -> State:
-        return self.lift((level,))
-
-    def state_near(self, state: State, level: Value) -> State:
-        if self.dtype is self.state_type:
-            return self.state_at(level)
-        return self.lift((nearest_at(level, self.dtype, self.finish(state)[0][0]),))
 
 
 def _pairs(state: State) -> list[Pair]:

@@ -16,7 +16,7 @@ from scanforge._expr.elementary import (
     log_near_one,
     maximum,
 )
-from scanforge._expr.graph import Value, const, fma, isnan, where
+from scanforge._expr.graph import Value, const, fma, is_constant, isnan, where
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Moves, Order
 from scanforge._expr.program import State
@@ -66,7 +66,7 @@ class LogSumExp(ExponentialOperator, Order):
 
     def level(self, state: State) -> Value:
         top, rest = state
-        return top if rest.op == "const" and not rest.attr else top + log1p(rest)
+        return top if is_constant(rest, 0) else top + log1p(rest)
 
     def moves(self, stretch: State, level: Value) -> Moves:
         return Moves(stretch[0].differs(-inf), const(False, BOOL))
