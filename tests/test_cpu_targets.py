@@ -12,10 +12,10 @@ from scanforge._backends.cpu.runtime import compiler, pool_code
 from scanforge._backends.cpu.scans import choice, in_order, kernel
 from scanforge._backends.cpu.scans.plan import Variant
 from scanforge._dtypes import COMPLEX64, FLOAT16, FLOAT64, INT64
+from scanforge._expr.encoding import Encoding, Source
 from scanforge._operators.cumprod import product
 from scanforge._operators.cumsum import Sum
 from scanforge._operators.elementwise import Cast, Map
-from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.logcumsumexp import log_sum_exp
 from scanforge._operators.scan_program import Scan
 

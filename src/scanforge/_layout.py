@@ -29,6 +29,18 @@ class ScanLayout(NamedTuple):
     lanes: Dim
 
 
+class WalkLayout(NamedTuple):
+    """Each Dim has a stride for each array of a walk: its inputs, its outputs, then its saves.
+
+    `lanes` go from slowest to fastest. There is at least one, and none is empty; `time` may be.
+    An output is summed over the lanes along which its stride is 0.
+    """
+
+    time: Dim
+    lanes: tuple[Dim, ...]
+    cores: tuple[Strides, ...]
+
+
 def memory_order(shape: Shape, strides: Strides) -> tuple[int, ...]:
     """The dimensions from slowest to fastest. Those of size 1 or stride 0 keep their place."""
     moving = [d for d, size in enumerate(shape) if size > 1 and strides[d]]

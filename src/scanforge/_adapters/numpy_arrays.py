@@ -15,8 +15,8 @@ from scanforge._derivatives.rule import ArrayOps, Arrays, Rule
 from scanforge._dtypes import BY_NAME, FLOAT64, INT64, UINT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._engine.scalars import numpy_dtype
+from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, Strides, resized
-from scanforge._operators.encoding import Encoding
 
 _read_pointer = ctypes.c_size_t.from_address
 # The data pointer follows the object header; compiled extensions rely on that too. Reading it

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from scanforge._expr.program import MapProgram, ScanProgram
-from scanforge._layout import Dim, ScanLayout
+from scanforge._expr.walk import WalkProgram
+from scanforge._layout import Dim, ScanLayout, WalkLayout
 
 VetoMany = Callable[[Sequence[int], Sequence[int], int, int], None]
 
@@ -52,6 +53,10 @@ class Backend(ABC):
 
     @abstractmethod
     def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch: ...
+
+    def walk(self, program: WalkProgram, layout: WalkLayout) -> Launch:
+        """Takes every lane through all of its steps, in order."""
+        raise NotImplementedError
 
     def stencil(self, program: MapProgram, lines: int, length: int, step: int) -> Launch | None:
         """A byte for each integer of a dense [lines, length, step] array; None if not offered.

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from scanforge._dtypes import DType
+from scanforge._expr.encoding import Encoding, Source
 from scanforge._layout import Shape, Strides
-from scanforge._operators.encoding import Encoding, Source
 
 Array = Any
 # How many descriptions and plans each cache keeps. Kernels are cached apart from them.

@@ -23,6 +23,7 @@ from scanforge._engine.arrays import (
     words_of,
 )
 from scanforge._engine.scan_plan import Kinds, ScanRequest, _Geometry
+from scanforge._expr.encoding import Encoding
 from scanforge._expr.program import MapProgram, ScanProgram
 from scanforge._layout import (
     dense_strides,
@@ -33,7 +34,6 @@ from scanforge._layout import (
 )
 from scanforge._operators.blocks import Join, Resumed, Totalled
 from scanforge._operators.elementwise import EmptyLines
-from scanforge._operators.encoding import Encoding
 from scanforge._operators.pinning import Follow, Pin, Result, WouldPin
 from scanforge._operators.scan import ScanOperator
 from scanforge._operators.scan_program import Scan

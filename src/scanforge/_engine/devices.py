@@ -33,7 +33,7 @@ class _Idle(Backend):
     def map(self, *_: object, **__: object) -> Launch:
         return Launch(lambda words, stream: None)
 
-    scan = map
+    scan = walk = map
 
 
 @functools.cache

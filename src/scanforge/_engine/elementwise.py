@@ -21,6 +21,7 @@ from scanforge._engine.arrays import (
     words_of,
 )
 from scanforge._engine.overlap import would_clobber
+from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.program import MapProgram
 from scanforge._layout import (
     Dim,
@@ -33,7 +34,6 @@ from scanforge._layout import (
     memory_order,
 )
 from scanforge._operators.elementwise import Cast, Function, Map
-from scanforge._operators.encoding import Encoding, Source
 
 
 def map_runner(

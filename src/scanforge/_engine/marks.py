@@ -9,9 +9,9 @@ from scanforge._engine import devices, elementwise, replay, scan
 from scanforge._engine.arrays import Array, Scalar, Spec, source_of
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
+from scanforge._expr.encoding import Encoding, Source
 from scanforge._layout import dense_strides, memory_order, resized
 from scanforge._operators.elementwise import Map
-from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.extremes import Extreme
 from scanforge._operators.marks import HIGHEST, LOWEST, IdChanges, OffsetMarks, SegmentEnd
 

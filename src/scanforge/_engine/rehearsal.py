@@ -13,9 +13,9 @@ from scanforge._dtypes import DType, narrowed
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array, Device, Library, Scalar, Spec
 from scanforge._engine.pages import deserves_huge_pages, huge_page_step
+from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, dense_strides
 from scanforge._operators.elementwise import Cast
-from scanforge._operators.encoding import Encoding
 
 # Stand-ins lie this far apart, so a word tells which one it points into, and a number is in none.
 # They are aligned, as the buffers that take their places must be: to 16 bytes on a GPU.

@@ -11,6 +11,7 @@ from scanforge._dtypes import DType
 from scanforge._engine import devices
 from scanforge._engine.arrays import Array, Library, Spec, source_of
 from scanforge._engine.elementwise import map_runner
+from scanforge._expr.encoding import Encoding, Source
 from scanforge._layout import (
     ScanLayout,
     Shape,
@@ -25,7 +26,6 @@ from scanforge._layout import (
     without_item,
 )
 from scanforge._operators.elementwise import Cast, EmptyLines, Map
-from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.scan import ScanOperator
 from scanforge._operators.scan_program import Scan
 from scanforge._operators.segmented import SegmentedScan

@@ -19,14 +19,19 @@ line would round differently in two kernels.
 | cast                    | a            | by value; never to bool; float to integer truncates|
 | bitcast                 | a            | between types of one width                         |
 | intrinsic               | any          | `attr` is known to the back end that made the node |
+
+Those are all that a back end writes. Until `lowering` has expanded them, a graph may also hold
+complex types and the functions that are listed there, and until `unroll` has, core dimensions.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, Union
 
 from scanforge._dtypes import BOOL, UINT64, DType
 from scanforge._expr.overrides import overridable
+from scanforge._layout import Shape
 
 Operand = Union["Value", float]
 
@@ -34,13 +39,25 @@ Operand = Union["Value", float]
 class Value:
     """One node. Python's operators build further nodes; `==` is `.equals`, so nodes hash."""
 
-    __slots__ = ("args", "attr", "op", "type")
+    __slots__ = ("args", "attr", "op", "shape", "type")
 
-    def __init__(self, op: str, type: DType, args: tuple[Value, ...] = (), attr: Any = None):
+    def __init__(
+        self,
+        op: str,
+        type: DType,
+        args: tuple[Value, ...] = (),
+        attr: Any = None,
+        shape: Shape | None = None,
+    ):
         self.op = op
         self.type = type
         self.args = args
         self.attr = attr
+        if shape is None:  # elementwise: each argument has the node's shape, or none
+            shape = ()
+            for arg in args:
+                shape = arg.shape or shape
+        self.shape: Shape = shape
 
     def __bool__(self) -> bool:
         raise TypeError("a traced value has no truth value; use where(condition, a, b)")
@@ -71,10 +88,10 @@ class Value:
         return self._binary("div", other)
 
     def __neg__(self) -> Value:
-        return Value("neg", self.type, (self,)) if self.type.kind == "float" else 0 - self
+        return Value("neg", self.type, (self,)) if self.type.is_inexact else 0 - self
 
     def __abs__(self) -> Value:
-        return Value("abs", self.type, (self,))
+        return Value("abs", self.type.part, (self,))
 
     def __and__(self, other: Operand) -> Value:
         return self._binary("and", other)
@@ -132,7 +149,7 @@ def const(number: float, type: DType) -> Value:
     """A constant. Integers wrap into the type's range; the back end rounds floats."""
     if type is BOOL:
         return Value("const", type, attr=bool(number))
-    if type.kind == "float":
+    if type.is_inexact:
         return Value("const", type, attr=float(number))
     lowest = -(1 << type.bits - 1) if type.kind == "int" else 0
     return Value("const", type, attr=(int(number) - lowest) % (1 << type.bits) + lowest)
@@ -155,11 +172,14 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     typed = if_true if isinstance(if_true, Value) else if_false
     assert isinstance(typed, Value), "one branch must have a type"
     a, b = typed.like(if_true), typed.like(if_false)
+    chosen = Value("select", typed.type, (condition, a, b))
     if condition.op == "const":
-        return a if condition.attr else b
-    if a is b or (a.op == b.op == "const" and repr(a.attr) == repr(b.attr)):
-        return a
-    return Value("select", typed.type, (condition, a, b))
+        known = a if condition.attr else b
+    elif a is b or (a.op == b.op == "const" and repr(a.attr) == repr(b.attr)):
+        known = a
+    else:
+        return chosen
+    return known if known.shape == chosen.shape else chosen
 
 
 @overridable
@@ -184,3 +204,29 @@ def sqrt(x: Value) -> Value:
 
 def isnan(x: Value) -> Value:
     return x.differs(x)
+
+
+def ordered(results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
+    """The nodes that lead from `known` ones to `results`, each after its arguments."""
+    nodes: dict[Value, None] = {}
+    pending = list(results)[::-1]
+    while pending:  # not recursive: an unrolled step is thousands of nodes deep
+        node = pending[-1]
+        if node in nodes or node in known:
+            pending.pop()
+        elif missing := [arg for arg in node.args if arg not in nodes and arg not in known]:
+            pending += missing[::-1]
+        else:
+            nodes[pending.pop()] = None
+    return list(nodes)
+
+
+def rewritten(results: Sequence[Value], rule: Callable[[Value], Value | None]) -> list[Value]:
+    """`rule` sees each node with its arguments rewritten, and returns None to keep it."""
+    new: dict[Value, Value] = {}
+    for old in ordered(results):
+        args = tuple([new[arg] for arg in old.args])
+        node = old if args == old.args else Value(old.op, old.type, args, old.attr, old.shape)
+        replacement = rule(node)
+        new[old] = node if replacement is None else replacement
+    return [new[result] for result in results]

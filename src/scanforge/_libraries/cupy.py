@@ -15,8 +15,8 @@ from scanforge._adapters.numpy_arrays import NumPy, NumPyArrayOps
 from scanforge._dtypes import BY_NAME, DType
 from scanforge._engine.arrays import CACHE_SIZE, Array, Device, Spec
 from scanforge._engine.scalars import numpy_dtype
+from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, Strides, resized
-from scanforge._operators.encoding import Encoding
 
 _KIND = "hip" if cupy.cuda.runtime.is_hip else "cuda"
 _current_device = cupy.cuda.runtime.getDevice

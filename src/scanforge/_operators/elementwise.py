@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from scanforge._dtypes import DType
+from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.program import Element, MapProgram, Operands, ScanProgram
-from scanforge._operators.encoding import Encoding, Source
 
 Input = tuple[Encoding, Element]
 

@@ -9,10 +9,10 @@ from operator import or_
 
 from scanforge._dtypes import BOOL, INT64, UINT64, DType
 from scanforge._expr.conversions import in_register, to_bits
+from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.graph import Value, const, where
 from scanforge._expr.program import Element, MapProgram
 from scanforge._operators.elementwise import Function, Input
-from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.float8_words import FourFinite, FourSteps
 
 

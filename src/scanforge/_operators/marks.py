@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scanforge._dtypes import INT64, UINT8
+from scanforge._expr.encoding import Encoding
 from scanforge._expr.graph import Value, const, scalar, where
 from scanforge._expr.program import Element, MapProgram, Operands, Storage
 from scanforge._operators.elementwise import Function, Input
-from scanforge._operators.encoding import Encoding
 
 # The element has the lowest or the highest index of its segment. A stencil marks a line's ends so.
 LOWEST, HIGHEST = 1, 2

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from scanforge._dtypes import FLOAT32, DType
 from scanforge._expr import affine, infinite_gates, numbers, wide_exponential
 from scanforge._expr.elementary import rough_exp
+from scanforge._expr.encoding import Encoding
 from scanforge._expr.graph import Value, const
 from scanforge._expr.infinite_gates import Affine
 from scanforge._expr.numbers import Number
@@ -15,7 +16,6 @@ from scanforge._expr.scaled import Scaled
 from scanforge._expr.wide import Wide
 from scanforge._operators.cumprod import ScaledOperator
 from scanforge._operators.elementwise import Function, Input
-from scanforge._operators.encoding import Encoding
 from scanforge._operators.recurrence_loop import RecurrenceLoop
 from scanforge._operators.scan import ScanOperator
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from scanforge._dtypes import BOOL, DType
+from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Order
 from scanforge._expr.program import Element, Loop, Operands, ScanProgram, State, Storage
-from scanforge._operators.encoding import Encoding, Source
 from scanforge._operators.scan import ScanOperator
 
 

@@ -19,11 +19,11 @@ from scanforge._dtypes import (
     at_least_float32,
 )
 from scanforge._expr.graph import Value, const, scalar
+from scanforge._expr.lowering import cast, lower
 from scanforge._expr.numbers import Number, choose
 from scanforge._expr.program import State
 from scanforge._operators.scan import ScanOperator
 from scanforge._tracing.formula import Formula, Step
-from scanforge._tracing.lowering import cast, lower
 
 _WIDER = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
 # In additions. What is not listed is one.
@@ -33,6 +33,21 @@ _COSTS = {
     **dict.fromkeys(("exp", "log", "log1p", "sin", "cos", "arctan2"), 20),
 }
 _HEAVY_COST = 8
+_NODES = {
+    "subtract": "sub",
+    "multiply": "mul",
+    "negative": "neg",
+    "less": "lt",
+    "less_equal": "le",
+    "equal": "eq",
+    "not_equal": "ne",
+    "divide": "div",
+    "absolute": "abs",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "where": "select",
+}
 
 
 @dataclass(frozen=True)
@@ -99,7 +114,7 @@ class CustomOperator(ScanOperator):
         wider = _WIDER if is_widened else {}
 
         def apply(step: Step, args: list[Number]) -> Number:
-            return lower(step.op, wider.get(step.type, step.type), args)
+            return lower(_NODES.get(step.op, step.op), wider.get(step.type, step.type), args)
 
         constants = (cast(number, wider.get(type, type)) for number, type in self._scalars())
         results = self.formula.replay(self._unpack(earlier), self._unpack(later), constants, apply)

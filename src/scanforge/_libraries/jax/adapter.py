@@ -16,9 +16,9 @@ from scanforge._adapters.numpy_arrays import NUMPY
 from scanforge._dtypes import BY_NAME, FLOAT64, DType, narrowed
 from scanforge._engine.arrays import CACHE_SIZE, UNPLACED, Array, Device, Spec
 from scanforge._engine.scalars import converted, numpy_dtype
+from scanforge._expr.encoding import Encoding
 from scanforge._layout import dense_strides
 from scanforge._libraries.jax.primitives import JaxArrayOps, has_wide_types
-from scanforge._operators.encoding import Encoding
 
 _Tracer = jax.core.Tracer
 

@@ -16,10 +16,10 @@ from scanforge._dtypes import BY_NAME, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, 
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._engine.pages import on_huge_pages
 from scanforge._engine.scalars import converted, numpy_dtype
+from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, dense_strides
 from scanforge._libraries.paddle.autograd import PaddleArrayOps
 from scanforge._libraries.paddle.views import OURS, SIGNED, THEIRS, reinterpreted, restrided
-from scanforge._operators.encoding import Encoding
 
 
 def _place(device: Device) -> Any:

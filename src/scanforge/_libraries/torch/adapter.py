@@ -18,9 +18,9 @@ from scanforge._dtypes import BY_NAME, FLOAT32, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spans, Spec
 from scanforge._engine.pages import on_huge_pages
 from scanforge._engine.scalars import converted, numpy_dtype
+from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, dense_strides
 from scanforge._libraries.torch.autograd import TorchArrayOps, _is_transforming, _is_wrapped
-from scanforge._operators.encoding import Encoding
 
 _OURS: dict[object, DType] = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
 _PYTHON_TYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}

@@ -1,4 +1,4 @@
-"""The expression graph for each step of a formula."""
+"""Expands functions and complex numbers into the nodes that a back end writes."""
 
 from __future__ import annotations
 
@@ -15,31 +15,31 @@ from scanforge._expr import (
     logarithms,
     numbers,
 )
-from scanforge._expr.graph import Value, const, isnan, sqrt, where
+from scanforge._expr.graph import Value, const, fma, isnan, sqrt, where
 from scanforge._expr.numbers import Number
-from scanforge._tracing.promotion import COMPARISONS
 
 _Table = Mapping[str, Callable[..., Value]]
 
 _ANY_REAL: _Table = {
     "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "equal": Value.equals,
-    "not_equal": Value.differs,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": Value.equals,
+    "ne": Value.differs,
 }
 _FLOAT: _Table = {
     **_ANY_REAL,
-    "divide": operator.truediv,
+    "div": operator.truediv,
     "floor_divide": lambda a, b: float_division.floor_divmod(a, b)[0],
     "remainder": lambda a, b: float_division.floor_divmod(a, b)[1],
     "power": logarithms.power,
-    "absolute": abs,
+    "abs": abs,
     "maximum": elementary.maximum,
     "minimum": lambda a, b: where((b < a) | isnan(b), b, a),
+    "fma": fma,
     "sqrt": sqrt,
     "exp": elementary.exp,
     "log": logarithms.log,
@@ -54,12 +54,12 @@ _INTEGER: _Table = {
     "floor_divide": lambda a, b: integers.floor_divmod(a, b)[0],
     "remainder": lambda a, b: integers.floor_divmod(a, b)[1],
     "power": integers.power,
-    "absolute": lambda x: where(x < 0, -x, x),
+    "abs": lambda x: where(x < 0, -x, x),
     "maximum": lambda a, b: where(b > a, b, a),
     "minimum": lambda a, b: where(b < a, b, a),
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
     "invert": operator.invert,
     "left_shift": integers.shift_left,
     "right_shift": integers.shift_right,
@@ -68,27 +68,28 @@ _INTEGER: _Table = {
 _BOOL: _Table = {
     **_INTEGER,
     **dict.fromkeys(("add", "maximum"), operator.or_),
-    **dict.fromkeys(("multiply", "minimum"), operator.and_),
-    "absolute": lambda x: x,
-    "less": lambda a, b: ~a & b,
-    "less_equal": lambda a, b: ~a | b,
-    "equal": lambda a, b: ~(a ^ b),
-    "not_equal": operator.xor,
+    **dict.fromkeys(("mul", "minimum"), operator.and_),
+    "abs": lambda x: x,
+    "lt": lambda a, b: ~a & b,
+    "le": lambda a, b: ~a | b,
+    "eq": lambda a, b: ~(a ^ b),
+    "ne": operator.xor,
 }
 _REAL = {"bool": _BOOL, "int": _INTEGER, "uint": _INTEGER, "float": _FLOAT}
 _COMPLEX: Mapping[str, Callable[..., Number]] = {
     "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    "subtract": lambda a, b: (a[0] - b[0], a[1] - b[1]),
-    "multiply": numbers.multiply,
-    "divide": complex_functions.divide,
+    "sub": lambda a, b: (a[0] - b[0], a[1] - b[1]),
+    "mul": numbers.multiply,
+    "fma": numbers.multiply_add,
+    "div": complex_functions.divide,
     "power": complex_functions.power,
-    "negative": lambda z: (-z[0], -z[1]),
+    "neg": lambda z: (-z[0], -z[1]),
     "conjugate": numbers.conjugate,
     "real": lambda z: z[:1],
     "imag": lambda z: z[1:],
-    "absolute": lambda z: (complex_functions.magnitude(z),),
-    "equal": lambda a, b: (a[0].equals(b[0]) & a[1].equals(b[1]),),
-    "not_equal": lambda a, b: (a[0].differs(b[0]) | a[1].differs(b[1]),),
+    "abs": lambda z: (complex_functions.magnitude(z),),
+    "eq": lambda a, b: (a[0].equals(b[0]) & a[1].equals(b[1]),),
+    "ne": lambda a, b: (a[0].differs(b[0]) | a[1].differs(b[1]),),
     "exp": complex_functions.exp,
     "log": complex_functions.log,
     "isnan": lambda z: (isnan(z[0]) | isnan(z[1]),),
@@ -99,12 +100,16 @@ def lower(op: str, type: DType, args: Sequence[Number]) -> Number:
     """The result of `op`, which has the given type."""
     if op == "cast":
         return cast(args[0], type)
-    if op == "where":
+    if op == "stop_gradient":
+        return args[0]
+    if op == "complex":
+        return args[0][0], args[1][0]
+    if op == "select":
         return numbers.choose(args[0][0], args[1], args[2])
     if len(args[0]) == 2:
         return _COMPLEX[op](*args)
     values = [value for (value,) in args]
-    if op in COMPARISONS and values[0].type is not values[1].type:
+    if op in ("lt", "le", "eq", "ne") and values[0].type is not values[1].type:
         return (_compare_across_signs(op, *values),)
     return (_REAL[values[0].type.kind][op](*values),)
 
@@ -119,6 +124,6 @@ def cast(number: Number, type: DType) -> Number:
 def _compare_across_signs(op: str, a: Value, b: Value) -> Value:
     """An int64 with a uint64, in either order."""
     signed_first = a.type.kind == "int"
-    if_negative = signed_first if op in ("less", "less_equal") else op == "not_equal"
+    if_negative = signed_first if op in ("lt", "le") else op == "ne"
     as_unsigned = _INTEGER[op](a.bitcast(UINT64), b.bitcast(UINT64))
     return where((a if signed_first else b) < 0, if_negative, as_unsigned)

@@ -1,0 +1,119 @@
+"""Spells out core dimensions: one number for each entry, made of nodes that a back end writes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from scanforge._dtypes import INT64
+from scanforge._expr import numbers
+from scanforge._expr.graph import Value, const, isnan, where
+from scanforge._expr.lowering import lower
+from scanforge._expr.numbers import Number
+from scanforge._layout import Shape, with_item
+
+Index = tuple[int, ...]
+# The number at an index of a node, or None if it is to be computed from the node's arguments.
+Reader = Callable[[Value, Index], Number | None]
+
+_Entry = tuple[Value, Index]
+
+
+def indices(shape: Shape) -> Iterator[Index]:
+    return itertools.product(*map(range, shape))
+
+
+class Unroller:
+    """Makes each entry once, and only those that are asked for."""
+
+    def __init__(self, read: Reader):
+        self._read = read
+        self._numbers: dict[_Entry, Number] = {}
+
+    def all(self, node: Value) -> list[Number]:
+        return [self.at(node, index) for index in indices(node.shape)]
+
+    def at(self, node: Value, index: Index = ()) -> Number:
+        known, pending = self._numbers, [(node, index)]
+        while pending:
+            entry = pending[-1]
+            if entry not in known and (given := self._read(*entry)):
+                known[entry] = given
+            if entry in known:
+                pending.pop()
+                continue
+            needs = _needs(*entry)
+            if missing := [need for need in needs if need not in known]:
+                pending += missing[::-1]
+            else:
+                known[pending.pop()] = _number(*entry, [known[need] for need in needs])
+        return known[node, index]
+
+
+def _needs(node: Value, index: Index) -> list[_Entry]:
+    if node.op == "expand":
+        return [(node.args[0], tuple(0 if place is None else index[place] for place in node.attr))]
+    if node.op == "slice":
+        dim, start, step = node.attr
+        return [(node.args[0], _moved(index, dim, start + step * index[dim]))]
+    if node.op == "pad":
+        (x,), (dim, start, step) = node.args, node.attr
+        position, rest = divmod(index[dim] - start, step)
+        return (
+            [] if rest or not 0 <= position < x.shape[dim] else [(x, _moved(index, dim, position))]
+        )
+    if node.op == "concatenate":
+        position = index[node.attr]
+        for x in node.args:
+            if position < x.shape[node.attr]:
+                return [(x, _moved(index, node.attr, position))]
+            position -= x.shape[node.attr]
+    if node.op in _FOLDS:
+        (x,) = node.args
+        terms = [(x, with_item(index, node.attr, i)) for i in range(x.shape[node.attr])]
+        return [need for term in terms for need in _needs(*term)] if is_dot(node) else terms
+    return [(arg, index if arg.shape else ()) for arg in node.args]
+
+
+def _moved(index: Index, dim: int, position: int) -> Index:
+    return (*index[:dim], position, *index[dim + 1 :])
+
+
+def is_dot(node: Value) -> bool:
+    """Whether it is a sum that fuses its products."""
+    return node.op == "sum" and node.args[0].op == "mul" and node.type.is_inexact
+
+
+def _number(node: Value, index: Index, args: Sequence[Number]) -> Number:
+    if node.op == "const":
+        return numbers.constant(node.attr, node.type)
+    if node.op == "iota":
+        return (const(index[0], INT64),)
+    if node.op in ("expand", "slice", "pad", "concatenate"):
+        return args[0] if args else numbers.constant(0, node.type)
+    if is_dot(node):
+        total = lower("mul", node.type, args[:2])
+        for a, b in zip(args[2::2], args[3::2], strict=True):
+            total = numbers.multiply_add(a, b, total)
+        return total
+    if node.op in _FOLDS:
+        return _folded(node, args)
+    return lower(node.op, node.type, args)
+
+
+_FOLDS = {"sum": "add", "max": "maximum", "min": "minimum", "argmax": "maximum"}
+
+
+def _folded(node: Value, terms: Sequence[Number]) -> Number:
+    total, place = terms[0], const(0, INT64)
+    for position, term in enumerate(terms[1:], 1):
+        if node.op == "argmax":
+            place = where(beats(term[0], total[0]), position, place)
+        total = lower(_FOLDS[node.op], node.args[0].type, (total, term))
+    return (place,) if node.op == "argmax" else total
+
+
+def beats(later: Value, best: Value) -> Value:
+    """Whether `argmax` moves on to a later term."""
+    (is_larger,) = lower("lt", best.type, ((best,), (later,)))
+    return is_larger | (isnan(later) & ~isnan(best)) if best.type.kind == "float" else is_larger
