@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from math import inf
 
-from scanforge._expr import angles, elementary, logarithms, numbers
-from scanforge._expr.graph import Value, fma, sqrt, where
+from scanforge._expr import activations, angles, elementary, logarithms, numbers
+from scanforge._expr.graph import Value, fma, isnan, sqrt, where
 from scanforge._expr.numbers import Number
+from scanforge._expr.signs import with_sign_of
 
 # The power of two, by float width, that brings any number to where its square is normal.
 _RESCALING = {32: 90, 64: 600}
@@ -72,4 +73,70 @@ def log(z: Number) -> Number:
 def power(base: Number, exponent: Number) -> Number:
     result = exp(numbers.multiply(exponent, log(base)))
     result = numbers.zero_where(numbers.is_zero(base) & (exponent[0] > 0), result)
-    return numbers.choose(numbers.is_zero(exponent), (base[0].like(1), base[0].like(0)), result)
+    return numbers.choose(numbers.is_zero(exponent), _one(base), result)
+
+
+def square_root(z: Number) -> Number:
+    """On the negative real axis, the sign of the zero chooses the side."""
+    x, y = z
+    square, scale, _ = _scaled_square(z)
+    large = where(square.equals(inf), inf, sqrt(fma(abs(x), scale, sqrt(square)) * 0.5))
+    large = large / sqrt(scale)
+    small = where(y.equals(0) & ~isnan(x) | abs(y).equals(inf), abs(y), abs(y) / (large + large))
+    real, imag = numbers.choose(x < 0, (small, large), (large, small))
+    return real, with_sign_of(y, abs(imag))
+
+
+def rsqrt(z: Number) -> Number:
+    return divide(_one(z), square_root(z))
+
+
+def expm1(z: Number) -> Number:
+    (x, y), (real, imag) = z, exp(z)
+    _, sine = angles.cos_sin(y * 0.5)
+    versine = sine * sine * 2
+    return where(abs(x) < 1, fma(activations.expm1(x), 1 - versine, -versine), real - 1), imag
+
+
+def log1p(z: Number) -> Number:
+    x, y = z
+    real, imag = log((x + 1, y))
+    return where(numbers.size(z) < 0.5, logarithms.log1p(fma(x, x + 2, y * y)) * 0.5, real), imag
+
+
+def sigmoid(z: Number) -> Number:
+    is_left = z[0] < 0
+    small = exp(numbers.choose(is_left, z, (-z[0], -z[1])))
+    return divide(numbers.choose(is_left, small, _one(z)), (small[0] + 1, small[1]))
+
+
+def tanh(z: Number) -> Number:
+    x, y = z
+    t, (cos, sin) = activations.tanh(x), angles.cos_sin(where(abs(x).equals(inf), 0, y))
+    small = elementary.exp(abs(x) * -2)
+    sech_squared = small * 4 / ((small + 1) * (small + 1))
+    divisor = numbers.squared_magnitude((cos, t * sin))
+    return t / divisor, where(y.equals(0), y, sin * cos * sech_squared / divisor)
+
+
+def sin(z: Number) -> Number:
+    cos, sin = angles.cos_sin(z[0])
+    return _times_cosh_and_sinh(sin, cos, z[1])
+
+
+def cos(z: Number) -> Number:
+    cos, sin = angles.cos_sin(z[0])
+    return _times_cosh_and_sinh(cos, -sin, z[1])
+
+
+def _times_cosh_and_sinh(a: Value, b: Value, y: Value) -> Number:
+    """a cosh(y) and b sinh(y), from factors that overflow no sooner than they do."""
+    root = elementary.exp(abs(y) * 0.5)
+    excess = activations.expm1(abs(y) * -2)
+    real = a * root * fma(excess, 0.5, 1) * root
+    imag = b * root * with_sign_of(y, abs(excess) * 0.5) * root
+    return where(a.equals(0), a, real), where(b.equals(0) | y.equals(0), 0, imag)
+
+
+def _one(like: Number) -> Number:
+    return like[0].like(1), like[0].like(0)

@@ -14,6 +14,7 @@ from scanforge._dtypes import (
     DType,
     at_least_float32,
 )
+from scanforge._expr.composite import composite
 from scanforge._expr.graph import Value, const, isnan, where
 from scanforge._expr.numbers import Number, is_zero
 from scanforge._expr.overrides import overridable
@@ -22,7 +23,7 @@ _HALF_REBIAS = (127 - 15) << 23
 _INF32 = 0x7F800000
 
 
-@overridable
+@composite(FLOAT32)
 def from_float16(bits: Value) -> Value:
     wide = bits.cast(UINT32)
     magnitude = wide & 0x7FFF
@@ -33,7 +34,7 @@ def from_float16(bits: Value) -> Value:
     return (result | (wide & 0x8000) << 16).bitcast(FLOAT32)
 
 
-@overridable
+@composite(UINT16)
 def to_float16(x: Value) -> Value:
     magnitude = abs(x).bitcast(UINT32)
     normal = _round_off(magnitude - _HALF_REBIAS, 13)
@@ -48,7 +49,7 @@ def from_bfloat16(bits: Value) -> Value:
     return (bits.cast(UINT32) << 16).bitcast(FLOAT32)
 
 
-@overridable
+@composite(UINT16)
 def to_bfloat16(x: Value) -> Value:
     return where(isnan(x), BFLOAT16.format.nan, _round_off(x.bitcast(UINT32), 16)).cast(UINT16)
 

@@ -9,8 +9,9 @@ import math
 import struct
 from collections.abc import Sequence
 
-from scanforge._dtypes import DType
+from scanforge._dtypes import FLOAT32, INT32, DType
 from scanforge._expr import polynomials
+from scanforge._expr.composite import composite
 from scanforge._expr.graph import Value, const, fma, isnan, where
 from scanforge._expr.overrides import overridable
 
@@ -39,7 +40,7 @@ def bits_of(number: float, type: DType) -> int:
     return int.from_bytes(struct.pack("<f" if type.bits == 32 else "<d", number), "little")
 
 
-@overridable
+@composite()
 def horner(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[0])
     for coefficient in coefficients[1:]:
@@ -57,13 +58,12 @@ def _reduce(x: Value, period: Sequence[float]) -> tuple[Value, Value]:
     return x, shifted.bitcast(x.type.unsigned)
 
 
-@overridable
+@composite()
 def divide(a: Value, b: Value) -> Value:
     """a / b to 2 ulp, for b infinite or well inside the normal range."""
     return a / b
 
 
-@overridable
 def decay(x: Value) -> Value:
     """exp(x) for x <= 0 or NaN. Exactly 1 at 0; results near or below the subnormals are 0."""
     type = x.type
@@ -83,7 +83,7 @@ def exp(x: Value) -> Value:
     return near_one * power_of_two(half, type) * power_of_two(k - half, type)
 
 
-@overridable
+@composite()
 def rough_exp(x: Value) -> Value:
     """exp of a float32, for a result that is rounded to 16 bits."""
     return exp(x)
@@ -94,20 +94,20 @@ def power_of_two(k: Value, type: DType) -> Value:
     return ((k << type.format.fraction_bits) + bits_of(1, type)).bitcast(type)
 
 
-@overridable
+@composite()
 def closeness(a: Value, b: Value) -> Value:
     """exp(smaller - larger): 1 for two equal infinities, and anything finite for a NaN."""
     gap = -abs(a - b)
     return decay(where(gap < 0, gap, 0))
 
 
-@overridable
+@composite()
 def maximum(a: Value, b: Value) -> Value:
     """NaN if either is."""
     return where((b > a) | isnan(b), b, a)
 
 
-@overridable
+@composite()
 def smaller(a: Value, b: Value) -> Value:
     """Either one if there is a NaN."""
     return where(b < a, b, a)
@@ -121,13 +121,15 @@ def add_logarithms(earlier: tuple[Value, ...], later: tuple[Value, ...]) -> tupl
     return maximum(earlier[0], later[0]), fma(low + 1, closeness(earlier[0], later[0]), rest)
 
 
-@overridable
 def binary_exponent(x: Value) -> tuple[Value, Value]:
     """The k that puts x / 2^k between sqrt(1/2) and sqrt(2), and 2^-k."""
     type, shift = x.type, x.type.format.fraction_bits
+    if type is FLOAT32:
+        k = (x.bitcast(INT32) - bits_of(math.sqrt(0.5), type)) >> shift
+        return k.cast(type), (bits_of(1, type) - (k << shift)).bitcast(type)
     offset = bits_of(1, type) - bits_of(math.sqrt(0.5), type)
     biased = (x.bitcast(type.unsigned) + offset) >> shift
-    # Through the bits: AVX2 cannot convert 64-bit integers, and GPUs convert slowly.
+    # Through the bits: AVX2 cannot convert 64-bit integers.
     k = (biased | bits_of(2.0**shift, type)).bitcast(type) - (2.0**shift + bias(type))
     return k, (2 * bits_of(1, type) - (biased << shift)).bitcast(type)
 
@@ -143,14 +145,14 @@ def _log_of_parts(k: Value, f: Value) -> Value:
     return fma(k, math.log(2), fraction)
 
 
-@overridable
+@composite()
 def log1p(x: Value) -> Value:
     """log(1 + x) for finite x >= 0, or NaN."""
     k, scale = binary_exponent(x + 1)
     return _log_of_parts(k, fma(x, scale, scale - 1))
 
 
-@overridable
+@composite()
 def log_near_one(x: Value, x_minus_one: Value) -> Value:
     """log(x) for finite x >= 0, or NaN, given also an x - 1 that is accurate when it is small."""
     k, scale = binary_exponent(x)

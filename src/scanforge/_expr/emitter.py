@@ -6,13 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from scanforge._expr.composite import Instructions, expansion
 from scanforge._expr.graph import Value
 
 
 class Emitter(ABC):
     """Writes each node once, after its arguments."""
 
-    def __init__(self) -> None:
+    def __init__(self, instructions: Instructions):
+        self._instructions = instructions
+        self._expansions: dict[Value, Value] = {}
         self._names: dict[Value, str] = {}
 
     @abstractmethod
@@ -28,15 +31,23 @@ class Emitter(ABC):
         pending = [value]
         while pending:  # not recursive: an unrolled scan is thousands of nodes deep
             node = pending[-1]
-            args = self.needs(node)
+            is_composite = node.op == "composite"
+            args = [self._expansion(node)] if is_composite else self.needs(node)
             missing = [arg for arg in args if arg not in names]
             if missing:
                 pending.extend(reversed(missing))
                 continue
             pending.pop()
-            if node not in names:
+            if is_composite:
+                names[node] = names[args[0]]
+            elif node not in names:
                 names[node] = self.write_node(node, [names[arg] for arg in args])
         return names[value]
+
+    def _expansion(self, node: Value) -> Value:
+        if node not in self._expansions:
+            self._expansions[node] = expansion(node, self._instructions)
+        return self._expansions[node]
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from scanforge._dtypes import FLOAT64, UINT64
+from scanforge._expr.composite import composite
 from scanforge._expr.graph import Value, fma, where
-from scanforge._expr.overrides import overridable
 
 # From here on every float64 is a whole number.
 WHOLE = 2.0**52
@@ -21,7 +21,7 @@ def sum_and_error(large: Value, small: Value) -> tuple[Value, Value]:
     return total, small - (total - large)
 
 
-@overridable
+@composite()
 def product_error(a: Value, b: Value, product: Value) -> Value:
     """A back end whose `fma` rounds twice must put `product_and_error` in its place."""
     return fma(a, b, -product)

@@ -19,6 +19,7 @@ line would round differently in two kernels.
 | cast                    | a            | by value; never to bool; float to integer truncates|
 | bitcast                 | a            | between types of one width                         |
 | intrinsic               | any          | `attr` is known to the back end that made the node |
+| composite               | any          | a function that `Emitter` expands: see `composite` |
 
 Those are all that a back end writes. Until `lowering` has expanded them, a graph may also hold
 complex types and the functions that are listed there, and until `unroll` has, core dimensions.

@@ -12,8 +12,8 @@ from math import inf
 from typing import NamedTuple
 
 from scanforge._dtypes import DType
+from scanforge._expr.composite import composite
 from scanforge._expr.graph import State, Value, where
-from scanforge._expr.overrides import overridable
 
 
 class Moves(NamedTuple):
@@ -66,9 +66,13 @@ def strays(previous: Value, level: Value, moves: Moves) -> Value:
     return (~moves.up & (level > previous)) | (~moves.down & (level < previous))
 
 
-@overridable
 def follow(previous: Value, level: Value, moves: Moves) -> Value:
-    return where(strays(previous, level, moves), previous, level)
+    return clamp_to_previous(previous, level, *moves)
+
+
+@composite()
+def clamp_to_previous(previous: Value, level: Value, may_rise: Value, may_fall: Value) -> Value:
+    return where(strays(previous, level, Moves(may_rise, may_fall)), previous, level)
 
 
 def settled(order: Order, state: State, level: Value) -> State:

@@ -47,6 +47,7 @@ _NODES = {
     "bitwise_or": "or",
     "bitwise_xor": "xor",
     "where": "select",
+    "exp": "precise_exp",  # a combine's is within 4 ulp everywhere, subnormal results included
 }
 
 

@@ -9,7 +9,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends.base import Launch
 from scanforge._backends.cpu import nest, planning, target, tuning, windows
-from scanforge._backends.cpu.codegen import instructions
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
@@ -17,7 +16,6 @@ from scanforge._backends.cpu.runtime import compiler, pool
 from scanforge._backends.cpu.windows import Access, Spot, Window
 from scanforge._dtypes import BOOL
 from scanforge._expr.graph import Value
-from scanforge._expr.overrides import overriding
 from scanforge._expr.program import MapProgram, Operands, Storage
 from scanforge._layout import Dim
 
@@ -127,7 +125,7 @@ def build(program: MapProgram, host: target.Target) -> Module:
     origin = [*words.words(len(operands.arrays)), code.constant(0), code.constant(0)]
     code.scalars = words.words(operands.scalars)
 
-    with overriding(instructions.overrides(host)), nest.walk(plan, origin, first, stop) as (_, at):
+    with nest.walk(plan, origin, first, stop) as (_, at):
         *corners, row, lane = at
         rows = tiling.window_rows.at_most(tiling.rows - row)
         lanes = tiling.window_lanes.at_most(tiling.lanes - lane)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from scanforge._dtypes import FLOAT32, UINT16, UINT32
-from scanforge._expr import affine, conversions, elementary
+from scanforge._expr import activations, affine, conversions, elementary
+from scanforge._expr.composite import Instructions
 from scanforge._expr.graph import Value, fma, intrinsic, where
 from scanforge._expr.overrides import Overrides
 
@@ -45,8 +46,35 @@ def _smaller(a: Value, b: Value) -> Value | None:
     return intrinsic("smaller", FLOAT32, a, b) if a.type is FLOAT32 else None
 
 
+def _exp(x: Value) -> Value | None:
+    if x.type is not FLOAT32:
+        return None
+    exponent = x * math.log2(math.e)
+    power = intrinsic("rough_exp2", FLOAT32, exponent)
+    # What rounding the exponent lost is put back, unless the power is 0 or inf.
+    return where(abs(exponent) < 128, fma(power, fma(exponent, -math.log(2), x), power), power)
+
+
+def _tanh(x: Value) -> Value | None:
+    if x.type is not FLOAT32:
+        return None
+    grown = intrinsic("rough_exp2", FLOAT32, abs(x) * (2 * math.log2(math.e)))
+    return activations.tanh_given_exp(x, grown)
+
+
+def _rsqrt(x: Value) -> Value | None:
+    return intrinsic("rough_reciprocal_root", FLOAT32, x) if x.type is FLOAT32 else None
+
+
 OVERRIDES: Overrides = {
     affine.compose: affine.compose_plainly,
+    conversions.in_register: lambda bits: bits.cast(UINT32) if bits.type.bits == 8 else None,
+}
+INSTRUCTIONS: Instructions = {
+    activations.exp: _exp,
+    activations.tanh: _tanh,
+    activations.rsqrt: _rsqrt,
+    activations.floor: lambda x: intrinsic("rounded_down", x.type, x),
     elementary.rough_exp: _rough_exp,
     elementary.smaller: _smaller,
     elementary.closeness: _closeness,
@@ -54,7 +82,6 @@ OVERRIDES: Overrides = {
     elementary.divide: _divide,
     elementary.log1p: lambda x: _log_near_one(x + 1, x),
     elementary.log_near_one: _log_near_one,
-    conversions.in_register: lambda bits: bits.cast(UINT32) if bits.type.bits == 8 else None,
     conversions.from_float16: lambda bits: intrinsic("from_float16", FLOAT32, bits),
     conversions.to_float16: lambda x: intrinsic("to_float16", UINT16, x),
     conversions.to_bfloat16: lambda x: intrinsic("to_bfloat16", UINT16, x),

@@ -5,9 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 
+from scanforge._backends.gpu.intrinsics import INSTRUCTIONS
 from scanforge._dtypes import BOOL, FLOAT32, UINT32, DType
 from scanforge._expr.emitter import Emitter
-from scanforge._expr.graph import State, Value, leaf
+from scanforge._expr.graph import State, Value, leaf, ordered
 from scanforge._expr.program import Storage
 
 _INFIX = {
@@ -86,11 +87,11 @@ class _Body(Emitter):
     """Writes the selects that are marked as rare as branches, one for each condition."""
 
     def __init__(self, results: Sequence[Value]):
-        super().__init__()
+        super().__init__(INSTRUCTIONS)
         self.lines: list[str] = []
         self._count = 0
         self._rare: dict[Value, list[Value]] = {}
-        for node in filter(_is_rare, nodes_of(results)):
+        for node in filter(_is_rare, ordered(results)):
             self._rare.setdefault(node.args[0], []).append(node)
 
     def needs(self, node: Value) -> Sequence[Value]:
@@ -127,21 +128,6 @@ class _Body(Emitter):
 
 def _is_rare(node: Value) -> bool:
     return node.op == "select" and node.attr == "rare"
-
-
-def nodes_of(results: Sequence[Value]) -> list[Value]:
-    """Every node, each after its arguments."""
-
-    class Lister(Emitter):
-        def write_node(self, node: Value, args: Sequence[str]) -> str:
-            nodes.append(node)
-            return ""
-
-    nodes: list[Value] = []
-    lister = Lister()
-    for value in results:
-        lister.name(value)
-    return nodes
 
 
 def _expression(node: Value, args: Sequence[str]) -> str:

@@ -10,14 +10,10 @@ from scanforge._backends.gpu.arguments import Constants, with_constants
 from scanforge._backends.gpu.images import Access, argument_fields
 from scanforge._backends.gpu.intrinsics import OVERRIDES
 from scanforge._backends.gpu.operator_source import OperatorSource
-from scanforge._backends.gpu.render import (
-    nodes_of,
-    state_struct,
-    struct_of,
-)
+from scanforge._backends.gpu.render import state_struct, struct_of
 from scanforge._backends.gpu.runtime import Kernel
 from scanforge._backends.gpu.source import arrays, assemble, elements, traits
-from scanforge._expr.graph import leaf
+from scanforge._expr.graph import leaf, ordered
 from scanforge._expr.overrides import overriding
 from scanforge._expr.program import Element, Operands, ScanProgram
 
@@ -111,7 +107,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
 def lifted_inputs(program: ScanProgram) -> tuple[int, ...]:
     """Those that its totals depend on."""
     inputs = elements("inputs", program.operands.inputs)
-    used = set(nodes_of(program.lift(inputs)))
+    used = set(ordered(program.lift(inputs)))
     return tuple(index for index, element in enumerate(inputs) if used.intersection(element))
 
 

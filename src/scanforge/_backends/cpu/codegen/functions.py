@@ -7,23 +7,23 @@ import math
 from collections.abc import Sequence
 
 from scanforge._backends.cpu.target import Target
-from scanforge._dtypes import FLOAT32, INT32
-from scanforge._expr import elementary, exact, order, polynomials
-from scanforge._expr.elementary import bias, bits_of, smallest_normal
+from scanforge._dtypes import FLOAT32
+from scanforge._expr import activations, elementary, exact, order, polynomials
+from scanforge._expr.composite import Instructions
+from scanforge._expr.elementary import bias, smallest_normal
 from scanforge._expr.graph import Value, const, fma, isnan, where
-from scanforge._expr.overrides import Overrides
 
 # A longer polynomial is split into its even and odd powers, whose chains overlap.
 _LONGEST_CHAIN = 7
 
 
-def overrides(target: Target) -> Overrides:
+def for_target(target: Target) -> Instructions:
     return {
+        activations.exp: lambda x: activations.exp_given_ln2(x, _ln2(target, x)),
         elementary.horner: _horner,
         elementary.closeness: functools.partial(_closeness, target),
         elementary.maximum: _maximum,
-        order.follow: _follow,
-        elementary.binary_exponent: _binary_exponent,
+        order.clamp_to_previous: _clamp_to_previous,
         **({} if target.has_fma else {exact.product_error: _product_error}),
     }
 
@@ -37,11 +37,15 @@ def moderate_exp(target: Target, x: Value) -> Value:
     shifter = 1.5 * 2.0**shift + bias(type)
     shifted = fma(x, 1 / math.log(2), shifter)
     k = shifted - shifter
-    # In float32, ln 2 happens to round by only 1/43 eps.
-    for term in [math.log(2)] if type is FLOAT32 and target.has_fma else elementary.LN2[type.bits]:
+    for term in _ln2(target, x):
         x = fma(k, -term, x)
     near_one = fma(fma(elementary.horner(x, polynomials.EXP[type.bits]), x, 1), x, 1)
     return near_one * (shifted.bitcast(type.unsigned) << shift).bitcast(type)
+
+
+def _ln2(target: Target, x: Value) -> Sequence[float]:
+    """In float32, ln 2 happens to round by only 1/43 eps."""
+    return [math.log(2)] if x.type is FLOAT32 and target.has_fma else elementary.LN2[x.type.bits]
 
 
 def _closeness(target: Target, a: Value, b: Value) -> Value:
@@ -60,18 +64,10 @@ def _maximum(a: Value, b: Value) -> Value:
     return (where(a > b, a, b).bitcast(word) | where(isnan(a), const(-1, word), 0)).bitcast(a.type)
 
 
-def _follow(previous: Value, level: Value, moves: order.Moves) -> Value:
+def _clamp_to_previous(previous: Value, level: Value, may_rise: Value, may_fall: Value) -> Value:
     """By a minimum and a maximum. To join masks of several registers, LLVM would pack them."""
-    level = where(moves.up, level, where(previous < level, previous, level))
-    return where(moves.down, level, where(previous > level, previous, level))
-
-
-def _binary_exponent(x: Value) -> tuple[Value, Value] | None:
-    if x.type is not FLOAT32:
-        return None
-    shift = FLOAT32.format.fraction_bits
-    k = (x.bitcast(INT32) - bits_of(math.sqrt(0.5), FLOAT32)) >> shift
-    return k.cast(FLOAT32), (bits_of(1, FLOAT32) - (k << shift)).bitcast(FLOAT32)
+    level = where(may_rise, level, where(previous < level, previous, level))
+    return where(may_fall, level, where(previous > level, previous, level))
 
 
 def _horner(x: Value, coefficients: Sequence[float]) -> Value | None:

@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from scanforge._backends.cpu.codegen import functions
-from scanforge._backends.cpu.codegen.vectors import VectorFunction
-from scanforge._backends.cpu.target import Target
+from scanforge._backends.cpu.target import SSE2, Target
 from scanforge._dtypes import BFLOAT16, FLOAT32, UINT16, UINT32
-from scanforge._expr import conversions
+from scanforge._expr import activations, conversions
+from scanforge._expr.composite import Instructions
 from scanforge._expr.graph import Value, intrinsic, isnan, where
-from scanforge._expr.overrides import Overrides
+
+if TYPE_CHECKING:
+    from scanforge._backends.cpu.codegen.vectors import VectorFunction
 
 
-def overrides(target: Target) -> Overrides:
-    float16: Overrides = {
+def for_target(target: Target) -> Instructions:
+    float16: Instructions = {
         conversions.from_float16: _from_float16,
         conversions.to_float16: _to_float16,
     }
     return {
-        **functions.overrides(target),
+        **functions.for_target(target),
         conversions.to_bfloat16: _to_bfloat16,
         **(float16 if target.converts_float16 else {}),
+        **({} if target is SSE2 else {activations.floor: _floor}),
     }
+
+
+def _floor(x: Value) -> Value:
+    def write(code: VectorFunction, name: str) -> str:
+        type = code.vector(x.type)
+        return code.intrinsic(type, f"floor.v{code.width}f{x.type.bits}", f"{type} {name}")
+
+    return intrinsic(write, x.type, x)
 
 
 def _to_bfloat16(x: Value) -> Value:

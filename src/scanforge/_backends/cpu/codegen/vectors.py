@@ -6,6 +6,7 @@ import ctypes
 import struct
 from collections.abc import Iterable, Sequence
 
+from scanforge._backends.cpu.codegen import instructions
 from scanforge._backends.cpu.codegen.ir import Function, Module, Variable, Word
 from scanforge._dtypes import BOOL, FLOAT32, INT32, UINT32, DType
 from scanforge._expr.emitter import Emitter
@@ -81,7 +82,7 @@ class VectorFunction(Emitter, Function):
 
     def __init__(self, module: Module, name: str, arity: int, width: int):
         Function.__init__(self, module, name, arity)
-        Emitter.__init__(self)
+        Emitter.__init__(self, instructions.for_target(module.target))
         self.width = width
         self.scalars: Sequence[Word] = ()
         # For some vectors of narrow integers, the same bits at the top of 32-bit lanes. Widening

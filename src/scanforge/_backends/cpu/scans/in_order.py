@@ -15,7 +15,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends.base import Launch
 from scanforge._backends.cpu import nest, planning, target, tuning, windows
-from scanforge._backends.cpu.codegen import instructions
 from scanforge._backends.cpu.codegen.ir import Integer, Module, Reader, Word
 from scanforge._backends.cpu.codegen.states import load_state, state_bytes, store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
@@ -24,7 +23,6 @@ from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool
 from scanforge._backends.cpu.target import Target
 from scanforge._backends.cpu.windows import Access, Spot, Window
-from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram
 from scanforge._layout import ScanLayout
 
@@ -145,7 +143,6 @@ def build(program: ScanProgram, width: int, repeated: Sequence[int], target: Tar
     origin = [*words.words(len(accesses)), code.constant(0)]
     code.scalars = words.words(operands.scalars)
     with (
-        overriding(instructions.overrides(target)),
         nest.walk(description, origin, *items) as (_, (*corners, lane)),
     ):
         described = enumerate(zip(operands.arrays, accesses, corners, strict=True))

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from scanforge._backends.cpu import nest
-from scanforge._backends.cpu.codegen import instructions
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.scans import carries
@@ -19,14 +18,12 @@ from scanforge._backends.cpu.scans.prefetch import Lookahead
 from scanforge._backends.cpu.scans.schedule import Group, Schedule
 from scanforge._backends.cpu.target import Target
 from scanforge._backends.cpu.windows import Access, Window
-from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram
 
 
 def build(program: ScanProgram, schedule: Schedule, variant: Variant, target: Target) -> Module:
     module = Module(target)
-    with overriding(instructions.overrides(target)):
-        _KernelWriter(module, program, schedule, variant).write()
+    _KernelWriter(module, program, schedule, variant).write()
     return module
 
 

@@ -78,6 +78,8 @@ DEVICE double root(double x) { return __dsqrt_rn(x); }
 DEVICE float smaller(float a, float b) { return fminf(a, b); }
 DEVICE float magnitude(float x) { return fabsf(x); }
 DEVICE double magnitude(double x) { return fabs(x); }
+DEVICE float rounded_down(float x) { return floorf(x); }
+DEVICE double rounded_down(double x) { return floor(x); }
 
 #define UNARY(name, instruction) \
   DEVICE float name(float x) { float y; asm(instruction " %0, %1;" : "=f"(y) : "f"(x)); return y; }
@@ -85,6 +87,7 @@ UNARY(rough_exp2, "ex2.approx.ftz.f32")
 UNARY(rough_exp2_with_subnormals, "ex2.approx.f32")
 UNARY(rough_log2, "lg2.approx.ftz.f32")
 UNARY(rough_reciprocal, "rcp.approx.ftz.f32")
+UNARY(rough_reciprocal_root, "rsqrt.approx.f32")
 // Into [0, 1], where NaN becomes 0.
 DEVICE float saturated(float x) { return __saturatef(x); }
 
@@ -99,10 +102,13 @@ DEVICE double root(double x) { return __builtin_sqrt(x); }
 DEVICE float smaller(float a, float b) { return __builtin_fminf(a, b); }
 DEVICE float magnitude(float x) { return __builtin_fabsf(x); }
 DEVICE double magnitude(double x) { return __builtin_fabs(x); }
+DEVICE float rounded_down(float x) { return __builtin_floorf(x); }
+DEVICE double rounded_down(double x) { return __builtin_floor(x); }
 DEVICE float rough_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 DEVICE float rough_exp2_with_subnormals(float x) { return __builtin_exp2f(x); }
 DEVICE float rough_log2(float x) { return __builtin_log2f(x); }
 DEVICE float rough_reciprocal(float x) { return 1 / x; }
+DEVICE float rough_reciprocal_root(float x) { return 1 / root(x); }
 DEVICE float saturated(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 DEVICE float from_float16(u16 bits) { return bits_as<_Float16>(bits); }
 DEVICE u16 to_float16(float x) { return bits_as<u16>((_Float16)x); }
