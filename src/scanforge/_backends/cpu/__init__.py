@@ -8,8 +8,9 @@ from scanforge._backends.base import Backend, Launch
 from scanforge._backends.cpu import target
 from scanforge._backends.cpu.threads import get_num_threads, set_num_threads
 from scanforge._expr.program import MapProgram, ScanProgram
+from scanforge._expr.walk import WalkProgram
 from scanforge._first_use import once
-from scanforge._layout import Dim, ScanLayout
+from scanforge._layout import Dim, ScanLayout, WalkLayout
 
 __all__ = ["CpuBackend", "get_num_threads", "instruction_set", "set_num_threads"]
 
@@ -23,6 +24,9 @@ class CpuBackend(Backend):
     def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch:
         return _scan_launcher()(program, layout)
 
+    def walk(self, program: WalkProgram, layout: WalkLayout) -> Launch:
+        return _walk_launcher()(program, layout)
+
 
 @once
 def _map_launcher() -> Callable[[MapProgram, tuple[Dim, ...]], Launch]:
@@ -34,6 +38,13 @@ def _map_launcher() -> Callable[[MapProgram, tuple[Dim, ...]], Launch]:
 @once
 def _scan_launcher() -> Callable[[ScanProgram, ScanLayout], Launch]:
     from scanforge._backends.cpu.scans.launch import launch
+
+    return launch
+
+
+@once
+def _walk_launcher() -> Callable[[WalkProgram, WalkLayout], Launch]:
+    from scanforge._backends.cpu.walks.totals import launch
 
     return launch
 

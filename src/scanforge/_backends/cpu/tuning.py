@@ -64,6 +64,15 @@ MOST_BAND_ROWS = 8
 # Fewer rows than a set of the first-level cache holds.
 ROWS_AHEAD = 5
 
+# The tiles of a walk, for one vector of lanes.
+WALK_TILE_BYTES = 32 * KIB
+MOST_TILE_STEPS = 256
+# What the vectors of a walk's strip keep between tiles, which should stay in the second level.
+WALK_STRIP_BYTES = 128 * KIB
+MOST_STRIP_LANES = 1024
+# Sums over lanes fix the strips, which are then cut to suit this many threads. It changes bits.
+SUMMED_STRIPS = 16
+
 WAKE_FAN_OUT = 3
 # A spin takes 20 to 50 ns.
 SPINS_BEFORE_YIELD = 1000

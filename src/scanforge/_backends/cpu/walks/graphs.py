@@ -1,0 +1,74 @@
+"""A walk's graph, sorted by when each node is computed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from scanforge._dtypes import INT64
+from scanforge._expr.graph import Value, ordered, rewritten, where
+from scanforge._expr.walk import Walk, WalkProgram, argument
+
+
+class Graph(NamedTuple):
+    """Equal nodes are one node here. The parts of the state go by their numbers."""
+
+    starts: dict[int, Value]
+    nexts: dict[int, Value]
+    outputs: list[Value]
+    # What the steps need and time does not change: computed once for a lane.
+    hoisted: list[Value]
+    nodes: list[Value]
+
+
+@functools.cache
+def graph_of(program: WalkProgram) -> Graph:
+    walk = program.walk
+    parts = list(range(len(walk.starts)))
+    if walk.back:
+        parts = [number for number, _ in walk.saved] + parts[len(walk.forward.starts) :]
+    started = [number for number in parts if not walk.back or number >= len(walk.forward.starts)]
+    nexts = walk.forward.nexts + (walk.back.nexts if walk.back else ())
+    roots = [walk.starts[number] for number in started] + [nexts[number] for number in parts]
+    roots = _merged(walk, roots + [output.value for output in walk.outputs])
+    later = roots[len(started) :]
+    return Graph(
+        dict(zip(started, roots, strict=False)),
+        dict(zip(parts, later, strict=False)),
+        later[len(parts) :],
+        _hoisted(program, later),
+        ordered(roots),
+    )
+
+
+def _merged(walk: Walk, roots: list[Value]) -> list[Value]:
+    def gated(node: Value) -> Value | None:
+        if node.op != "argument" or (entry := walk.inputs[node.attr].entry) is None:
+            return None
+        return where(argument(entry, INT64) < 0, 0, node)
+
+    nodes: dict[object, Value] = {}
+    return rewritten(
+        rewritten(roots, gated),
+        lambda x: nodes.setdefault((x.op, x.type, x.args, repr(x.attr), x.shape), x),
+    )
+
+
+def _hoisted(program: WalkProgram, roots: Iterable[Value]) -> list[Value]:
+    ports = program.walk.inputs
+    changing: set[Value] = set()
+    needed = list(roots)
+    for node in ordered(needed):
+        has_time = node.op == "argument" and ports[node.attr].time is not None
+        if has_time or node.op == "state" or not changing.isdisjoint(node.args):
+            changing.add(node)
+            needed += node.args
+    hoisted: dict[Value, None] = {}
+    for node in needed:
+        if node not in changing:
+            while node.op in ("expand", "slice"):
+                node = node.args[0]
+            if node.op not in ("const", "iota"):
+                hoisted[node] = None
+    return list(hoisted)
