@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from scanforge._backends.cpu import nest
-from scanforge._backends.cpu.codegen import instructions
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.target import Target
@@ -17,7 +16,6 @@ from scanforge._backends.cpu.walks.places import Memory
 from scanforge._dtypes import BOOL, INT32
 from scanforge._expr import numbers
 from scanforge._expr.lowering import lower
-from scanforge._expr.overrides import overriding
 
 
 def build(frame: Frame, host: Target) -> Module:
@@ -37,7 +35,7 @@ def build(frame: Frame, host: Target) -> Module:
             code.write_memory("<8 x i64>", scratch + offset, "zeroinitializer")
         code.store(scratch, 1)
 
-    with overriding(instructions.overrides(host)), nest.walk(plan, origin, first, stop) as (_, at):
+    with nest.walk(plan, origin, first, stop) as (_, at):
         *arrays.corners, lane = at
         lanes = arrays.tiling.strip_lanes.at_most(arrays.tiling.lanes - lane)
         _Strip(code, frame, arrays, scratch, scratch + records, lanes).write()
