@@ -42,15 +42,16 @@ class Unroller:
             if entry in known:
                 pending.pop()
                 continue
-            needs = _needs(*entry)
-            if missing := [need for need in needs if need not in known]:
+            wanted = needs(*entry)
+            if missing := [need for need in wanted if need not in known]:
                 pending += missing[::-1]
             else:
-                known[pending.pop()] = _number(*entry, [known[need] for need in needs])
+                known[pending.pop()] = number_of(*entry, [known[need] for need in wanted])
         return known[node, index]
 
 
-def _needs(node: Value, index: Index) -> list[_Entry]:
+def needs(node: Value, index: Index) -> list[_Entry]:
+    """The entries that an entry is made from."""
     if node.op == "expand":
         return [(node.args[0], tuple(0 if place is None else index[place] for place in node.attr))]
     if node.op == "slice":
@@ -71,7 +72,7 @@ def _needs(node: Value, index: Index) -> list[_Entry]:
     if node.op in _FOLDS:
         (x,) = node.args
         terms = [(x, with_item(index, node.attr, i)) for i in range(x.shape[node.attr])]
-        return [need for term in terms for need in _needs(*term)] if is_dot(node) else terms
+        return [need for term in terms for need in needs(*term)] if is_dot(node) else terms
     return [(arg, index if arg.shape else ()) for arg in node.args]
 
 
@@ -84,7 +85,8 @@ def is_dot(node: Value) -> bool:
     return node.op == "sum" and node.args[0].op == "mul" and node.type.is_inexact
 
 
-def _number(node: Value, index: Index, args: Sequence[Number]) -> Number:
+def number_of(node: Value, index: Index, args: Sequence[Number]) -> Number:
+    """An entry, from those that it `needs`."""
     if node.op == "const":
         return numbers.constant(node.attr, node.type)
     if node.op == "iota":

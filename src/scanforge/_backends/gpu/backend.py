@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from scanforge._backends.base import Backend, Launch, VetoMany
-from scanforge._backends.gpu import maps, scans
+from scanforge._backends.gpu import maps, scans, walks
 from scanforge._backends.gpu.runtime import Runtime
 from scanforge._expr.program import MapProgram, ScanProgram
-from scanforge._layout import Dim, ScanLayout
+from scanforge._expr.walk import WalkProgram
+from scanforge._layout import Dim, ScanLayout, WalkLayout
 
 
 class GpuBackend(Backend):
@@ -25,6 +26,9 @@ class GpuBackend(Backend):
 
     def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch:
         return scans.plan_scan(self._runtime, program, None, layout)
+
+    def walk(self, program: WalkProgram, layout: WalkLayout) -> Launch:
+        return walks.plan_walk(self._runtime, program, layout)
 
     def round_trip(self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout) -> Launch:
         return scans.plan_scan(self._runtime, back, outward, layout)

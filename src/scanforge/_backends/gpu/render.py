@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from scanforge._backends.gpu.intrinsics import INSTRUCTIONS
 from scanforge._dtypes import BOOL, FLOAT32, UINT32, DType
@@ -37,6 +38,7 @@ _FORMS = {
 }
 # C++ lets these overflow only in unsigned types that are at least as wide as an int.
 _WRAPPING = ("add", "sub", "mul", "shl")
+SHUFFLES = ("swap_word", "team_word")
 
 
 def type_name(type: DType) -> str:
@@ -78,6 +80,24 @@ def function(signature: str, results: Value | Iterable[Value]) -> str:
     return "\n  ".join([f"DEVICE {signature} const {{", *lines]) + "\n}"
 
 
+class Statement(NamedTuple):
+    """C++ with a `{}` for each value."""
+
+    form: str
+    values: Sequence[Value] = ()
+
+
+def lines_of(statements: Sequence[Statement], prefix: str = "v") -> list[str]:
+    """Computes every value, and only then runs the statements."""
+    values = [value for statement in statements for value in statement.values]
+    body = _Body(values, prefix)
+    for node in ordered(values):
+        if node.op == "intrinsic" and node.attr in SHUFFLES:
+            body.name(node)  # outside any rare branch, which only some threads take
+    ends = [form.format(*map(body.name, values)) for form, values in statements]
+    return [*body.lines, *ends]
+
+
 def struct_of(name: str, members: Iterable[str]) -> str:
     lines = (line for member in members for line in member.splitlines())
     return "\n  ".join([f"struct {name} {{", *lines]) + "\n};"
@@ -86,8 +106,9 @@ def struct_of(name: str, members: Iterable[str]) -> str:
 class _Body(Emitter):
     """Writes the selects that are marked as rare as branches, one for each condition."""
 
-    def __init__(self, results: Sequence[Value]):
+    def __init__(self, results: Sequence[Value], prefix: str = "v"):
         super().__init__(INSTRUCTIONS)
+        self._prefix = prefix
         self.lines: list[str] = []
         self._count = 0
         self._rare: dict[Value, list[Value]] = {}
@@ -122,8 +143,9 @@ class _Body(Emitter):
 
     def _declare(self, type: DType, expression: str, qualifier: str) -> str:
         self._count += 1
-        self.lines.append(f"{qualifier}{type_name(type)} v{self._count} = {expression};")
-        return f"v{self._count}"
+        name = f"{self._prefix}{self._count}"
+        self.lines.append(f"{qualifier}{type_name(type)} {name} = {expression};")
+        return name
 
 
 def _is_rare(node: Value) -> bool:

@@ -96,3 +96,52 @@ class MapSetting(NamedTuple):
 
 def map_setting(vetoes: bool) -> MapSetting:
     return MapSetting(threads=256) if vetoes else MapSetting()
+
+
+class WalkSetting(NamedTuple):
+    # In a block. There are more if its lanes share inputs or sums, or a team shares a lane.
+    threads: int = 32
+    shared_threads: int = 128
+    # A team splits a core dimension of at least this size, unless that multiplies the work.
+    least_split: int = 8
+    most_waste: int = 3
+    # What one thread may have: the operations that core dimensions add to a step, and its state.
+    most_operations: int = 2500
+    most_registers: int = 160
+    # Up to this many operations, a step waits for memory and not for arithmetic.
+    light: int = 32
+    # Shared memory for each warp of a light step and of a heavy one, and for a block in need.
+    light_bytes: int = 28 * 1024
+    heavy_bytes: int = 10 * 1024
+    block_bytes: int = 56 * 1024
+    # The most operations that are unrolled at once, and in a block of steps between two saves.
+    group_operations: int = 512
+    unrolled_operations: int = 2400
+    # A limit for each thread of a team.
+    forward_registers: int = 80
+    back_registers: int = 128
+
+    def share_of(self, split: int) -> int:
+        """How many entries of the step's largest value a member should have."""
+        return 4 if split < 64 else 8
+
+    def pipelines(self, cost: int) -> tuple[tuple[int, int], ...]:
+        """The steps in a tile and the stages, best first."""
+        return ((32, 4), (32, 3), (32, 2), (16, 2)) if cost <= self.light else ((32, 2), (16, 2))
+
+    def warp_bytes(self, cost: int) -> int:
+        return self.light_bytes if cost <= self.light else self.heavy_bytes
+
+    def group_for(self, cost: int) -> int:
+        return next(n for n in (16, 8, 4, 2, 1) if n * cost <= self.group_operations or n == 1)
+
+    def unrolls(self, cost: int, saved: int) -> bool:
+        """A block's states must fit the registers, or unrolling gains nothing."""
+        return 16 * cost <= self.unrolled_operations and saved <= 8
+
+    def blocks_for(self, threads: int, team: int, is_back: bool) -> int:
+        registers = self.back_registers if is_back else self.forward_registers
+        return max(1, 65536 // (threads * registers)) if team > 1 and threads > 64 else 1
+
+
+WALK = WalkSetting()

@@ -50,6 +50,8 @@ DEVICE u16 round_to_bfloat16(float x) {
 DEVICE int computed_once(int x) { asm("" : "+r"(x)); return x; }
 
 DEVICE u32 shuffle_word(u32 word, int from) { return __shfl_sync(~0u, word, from); }
+DEVICE u32 swap_word(u32 word, int bit) { return __shfl_xor_sync(~0u, word, bit); }
+DEVICE u32 team_word(u32 word, int member, int team) { return __shfl_sync(~0u, word, member, team); }
 
 // Accesses that other blocks see while the kernel runs.
 DEVICE u64 load_coherent(const u64* at) {
@@ -132,6 +134,9 @@ DEVICE u32 shuffle_word(u32 word, int from) {
   return read_from_wavefront(word, (wavefront_lane() & -WARP) | (from & (WARP - 1)));
 }
 
+DEVICE u32 swap_word(u32 word, int bit) { return shuffle_word(word, threadIdx.x ^ bit); }
+DEVICE u32 team_word(u32 word, int member, int team) { return shuffle_word(word, (threadIdx.x & -team) | member); }
+
 DEVICE bool any_in_warp(bool own) {
   for (int bit = 1; bit < WARP; bit *= 2) own |= shuffle_word(own, threadIdx.x ^ bit);
   return own;
@@ -153,6 +158,8 @@ template <class T, bool REREAD = true> DEVICE void copy_async(int to, const char
     *(T*)shared_at(to) = __ldg((const T*)from);
 }
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+DEVICE void end_group_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int NEWEST> DEVICE void await_copies_but() { asm volatile("cp.async.wait_group %0;" :: "n"(NEWEST) : "memory"); }
 
 // The packing forms run at four times the rate of the plain conversions.
 DEVICE u16 to_bfloat16(float x) { u32 y; asm("cvt.rn.bf16x2.f32 %0, 0f00000000, %1;" : "=r"(y) : "f"(x)); return y; }
@@ -163,6 +170,8 @@ DEVICE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" 
 
 template <class T, bool = true> DEVICE void copy_async(int to, const char* from) { *(T*)shared_at(to) = *(const T*)from; }
 DEVICE void await_copies() {}
+DEVICE void end_group_of_copies() {}
+template <int> DEVICE void await_copies_but() {}
 DEVICE u16 to_bfloat16(float x) { return round_to_bfloat16(x); }
 DEVICE float maximum(float a, float b) { return b > a || b != b ? b : a; }
 #ifdef __CUDACC_RTC__

@@ -1,0 +1,97 @@
+// Takes each lane through its steps in order, with the state in the registers of its TEAM.
+//
+// Time goes by in tiles of STEPS. While one is walked, STAGES - 1 more are on their way to shared
+// memory. The operator does GROUP steps at once, and `first` counts them from the tile's start.
+
+struct Tile {
+  // Of the arrays that have an entry for each step, and of the saves.
+  Window steps, saves;
+  int count;
+
+  DEVICE Tile(const Place& place, i64 number) {
+    i64 left = place.args.length - number * STEPS;
+    count = left < STEPS ? left : STEPS;
+    steps = REVERSE ? Window{left - STEPS, STEPS - count, STEPS, place.lanes}
+                    : Window{number * STEPS, 0, count, place.lanes};
+    saves = {number * (STEPS / INTERVAL), 0, (count + INTERVAL - 1) / INTERVAL, place.lanes};
+  }
+};
+
+// Unless WHOLE, the steps from `count` on must change nothing.
+template <bool WHOLE, class Op> DEVICE void forward(Op& op, int stage, int start, int count) {
+  op.save(start / INTERVAL);
+  constexpr int UNROLL = WHOLE && UNROLLS ? INTERVAL / GROUP : 1;
+#pragma unroll UNROLL
+  for (int step = 0; step < INTERVAL; step += GROUP)
+    if (WHOLE || start + step < count) op.template advance<WHOLE>(stage, start + step, count);
+}
+
+template <bool WHOLE, class Op> DEVICE void backward(Op& op, int stage, int start, int count) {
+  typename Op::Forward before[INTERVAL + 1];
+  op.restore(before[0], stage, start / INTERVAL);
+  constexpr int UNROLL = WHOLE && UNROLLS ? INTERVAL / GROUP : 1;
+#pragma unroll UNROLL
+  for (int step = 0; step < INTERVAL; step += GROUP)
+    if (WHOLE || start + step < count) op.template redo<WHOLE>(before + step, stage, start + step, count);
+#pragma unroll UNROLL
+  for (int step = INTERVAL - GROUP; step >= 0; step -= GROUP)
+    if (WHOLE || start + step < count) op.template retreat<WHOLE>(before + step, stage, start + step, count);
+}
+
+template <class Op> DEVICE void walk_tile(Op& op, int stage, int count) {
+  int blocks = (count + INTERVAL - 1) / INTERVAL;
+#pragma unroll 1
+  for (int block = 0; block < blocks; block++) {
+    int start = INTERVAL * (BACK ? blocks - 1 - block : block);
+    bool is_whole = UNROLLS && start + INTERVAL <= count;
+    if constexpr (BACK) is_whole ? backward<true>(op, stage, start, count) : backward<false>(op, stage, start, count);
+    else is_whole ? forward<true>(op, stage, start, count) : forward<false>(op, stage, start, count);
+  }
+}
+
+// What a thread of the block is for. Threads without a lane walk a copy of one, and write nothing.
+struct Walker {
+  Place place;
+  const Arguments& args;
+  int member, lane;
+  bool has_lane;
+
+  DEVICE Walker(const Arguments& args) : place(args, blockIdx.x), args(args) {
+    int thread = threadIdx.x % THREADS;
+    member = thread % TEAM;
+    has_lane = thread / TEAM < place.lanes;
+    lane = has_lane ? thread / TEAM : 0;
+  }
+};
+
+template <class Op> DEVICE void walk(const Arguments& args) {
+  Op op{{args}};
+  if (!op.is_wanted()) return;
+  op.begin();
+  const Place& place = op.place;
+  i64 tiles = (args.length + STEPS - 1) / STEPS;
+  int stage = 0;
+#pragma unroll 1
+  for (i64 turn = 1 - STAGES; turn < tiles; turn++) {
+    await_copies_but<STAGES - 2>();
+    __syncthreads();
+    if (i64 ahead = turn + STAGES - 1; ahead < tiles) {
+      Tile tile(place, BACK ? tiles - 1 - ahead : ahead);
+      int free = (stage ? stage : STAGES * STAGE_BYTES) - STAGE_BYTES;
+      Op::Inputs::template move<false>(place, free, tile.steps);
+      if constexpr (BACK) Op::Saves::template move<false>(place, free, tile.saves);
+    }
+    end_group_of_copies();
+    if (turn >= 0) {
+      Tile tile(place, BACK ? tiles - 1 - turn : turn);
+      op.decode(stage);
+      walk_tile(op, stage, tile.count);
+      __syncthreads();
+      Op::Outputs::template move<true>(place, 0, tile.steps);
+      if constexpr (!BACK) Op::Saves::template move<true>(place, 0, tile.saves);
+      op.write_sums(tile.steps);
+    }
+    stage = stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES;
+  }
+  op.end();
+}

@@ -1,0 +1,84 @@
+// Moves a walk's tile between an array and its image in shared memory, whose shape is a constant.
+
+enum Kind { CORE, TIME, LANE };
+
+// The part of a tile that exists.
+struct Window {
+  // The position along the time of slot 0, which may lie before the array.
+  i64 position;
+  int first, end, lanes;
+
+  DEVICE int low(Kind kind) const { return kind == TIME ? first : 0; }
+  DEVICE int high(Kind kind) const { return kind == TIME ? end : lanes; }
+};
+
+// Adjacent bytes, of which each index along its outermost dimension has UNIT.
+template <Kind KIND, int BYTES, int UNIT> struct Row {
+  static constexpr int SIZE = BYTES;
+
+  static DEVICE bool has(int byte, const Window& window) {
+    return KIND == CORE || (byte >= window.low(KIND) * UNIT && byte < window.high(KIND) * UNIT);
+  }
+  static DEVICE int edges(const Window& window) {
+    return KIND == CORE ? 0 : window.low(KIND) * UNIT | window.high(KIND) * UNIT;
+  }
+};
+
+// A dimension along which rows repeat.
+template <Kind KIND, int EXTENT, int PITCH, int SLOT> struct Along {
+  static constexpr int SIZE = EXTENT;
+
+  static DEVICE bool advance(u32& number, const Window& window, const Arguments& args, char*& memory, int& image) {
+    int index = number % EXTENT;
+    number /= EXTENT;
+    memory += index * args.strides[SLOT];
+    image += index * PITCH;
+    return KIND == CORE || (index >= window.low(KIND) && index < window.high(KIND));
+  }
+};
+
+// All its strides are multiples of a `Grain`. If its address is not, it goes `Part` by `Part`.
+template <int ARRAY, int SLOT, int IMAGE, class Grain, class Part, class Bytes, class... Dims> struct Staged {
+  template <class T, bool OUT, int AT_ONCE>
+  static DEVICE void move_as(const Arguments& args, char* origin, int image, const Window& window) {
+    constexpr int WIDTH = Bytes::SIZE / sizeof(T), COUNT = (WIDTH * ... * Dims::SIZE);
+    constexpr int TURNS = (COUNT + THREADS - 1) / THREADS, BATCH = TURNS < AT_ONCE ? TURNS : AT_ONCE;
+    // Reads of one or two bytes wait for their data, so several go together.
+    constexpr bool WAITS = !OUT && sizeof(T) < 4;
+#pragma unroll 1
+    for (int turn = 0; turn < TURNS; turn += BATCH) {
+      T read[BATCH];
+      int places[BATCH];
+#pragma unroll
+      for (int k = 0; k < BATCH; k++) {
+        u32 whole = threadIdx.x % THREADS + (turn + k) * THREADS, number = whole / WIDTH;
+        int byte = whole % WIDTH * sizeof(T), at = image + byte;
+        char* memory = origin + byte;
+        bool exists = whole < COUNT && Bytes::has(byte, window);
+        ((exists &= Dims::advance(number, window, args, memory, at)), ...);
+        places[k] = exists ? at : -1;
+        if (!exists) continue;
+        if constexpr (OUT) store(memory, load<T>(shared_at(at)));
+        else if constexpr (WAITS) read[k] = load<T>(memory);
+        else copy_async<T, sizeof(T) < 16>(at, memory);
+      }
+#pragma unroll
+      for (int k = 0; k < BATCH; k++)
+        if (WAITS && places[k] >= 0) store(shared_at(places[k]), read[k]);
+    }
+  }
+
+  template <bool OUT> static DEVICE void move(const Place& place, int stage, const Window& window) {
+    char* origin = place.origin(ARRAY, SLOT) + window.position * place.args.strides[SLOT];
+    if (sizeof(Grain) == sizeof(Part) || !(((int)(u64)origin | Bytes::edges(window)) & (sizeof(Grain) - 1)))
+      move_as<Grain, OUT, 8>(place.args, origin, stage + IMAGE, window);
+    else
+      move_as<Part, OUT, (OUT || sizeof(Part) >= 4 ? 1 : 4)>(place.args, origin, stage + IMAGE, window);
+  }
+};
+
+template <class... Array> struct AllOf {
+  template <bool OUT> static DEVICE void move(const Place& place, int stage, const Window& window) {
+    (Array::template move<OUT>(place, stage, window), ...);
+  }
+};

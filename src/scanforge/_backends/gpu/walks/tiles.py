@@ -1,0 +1,179 @@
+"""Chooses a walk's team, its block and its tiles, and lays out shared memory for them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from scanforge._backends.gpu import tuning
+from scanforge._backends.gpu.images import rounded_up
+from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES
+from scanforge._backends.gpu.walks.arrays import Arrays, Grid
+from scanforge._backends.gpu.walks.dependence import Dependence
+from scanforge._backends.gpu.walks.images import Image, image_of
+from scanforge._backends.gpu.walks.team import Steps, Team
+from scanforge._dtypes import DType
+from scanforge._expr.graph import Value, leaf
+from scanforge._expr.numbers import Number
+from scanforge._expr.walk import INTERVAL, Walk, WalkProgram
+
+WARP = 32
+
+
+class Work(NamedTuple):
+    team: Team
+    # For one member: the operations in a step, and the registers for the state that it redoes.
+    cost: int
+    saved: int
+
+
+@functools.lru_cache(256)
+def work_of(walk: Walk) -> Work | None:
+    """None if a lane is too large for registers. It fixes the order of sums, and so the bits."""
+    setting, dependence = tuning.WALK, Dependence(walk)
+    timed = [output.value for output in walk.outputs if output.port.time is not None]
+    most = setting.most_operations + len(dependence.nodes)
+    for team in (*_teams(walk, dependence), Team()):
+        held = [len(team.indices(x.shape)) * -(-x.type.bits // 32) for x in walk.starts]
+        inputs = sum(math.prod(x.shape) for x in dependence.nodes if x.op == "argument")
+        fits = sum(held) <= setting.most_registers + len(held)
+        if not fits or max(dependence.cost, inputs) > most * team.size:
+            continue
+        steps = Steps(team, dependence, team.steps, _unknown, _held(walk), {})
+        for node in (*dependence.forward.values(), *dependence.back.values(), *timed):
+            for index in team.indices(node.shape):
+                steps.at(node, index)
+        is_thrifty = steps.cost * team.size <= setting.most_waste * dependence.cost
+        if team.size == 1 or (steps.cost <= most and (is_thrifty or dependence.cost > most)):
+            return Work(team, steps.cost + len(held), sum(held[n] for n, _ in walk.saved))
+    return None
+
+
+def _teams(walk: Walk, dependence: Dependence) -> list[Team]:
+    split = max((size for x in walk.forward.starts for size in x.shape), default=0)
+    if split < tuning.WALK.least_split or split % 2:
+        return []
+    forward = Dependence(Walk(walk.lanes, walk.inputs, walk.forward._replace(outputs=())))
+    largest = max((math.prod(x.shape) for x in forward.nodes if x in forward.varying), default=1)
+    most = math.gcd(split, WARP)
+    share = tuning.WALK.share_of(split)
+    return [Team(min(most, 1 << (max(largest // share, 2) - 1).bit_length()), split)]
+
+
+def _unknown(node: Value, *_: object) -> Number:
+    return (leaf("", node.type.part),) * (node.type.bits // node.type.part.bits)
+
+
+def _held(walk: Walk) -> Callable[..., Number]:
+    return lambda number, *_: _unknown(walk.starts[number])
+
+
+class Buffer(NamedTuple):
+    """Dense, with the steps of a tile slowest and the core fastest."""
+
+    # Of the input or the output.
+    number: int
+    type: DType
+    entries: int
+    offset: int
+
+
+class Tiles(NamedTuple):
+    """All that a kernel's text depends on, beside its program."""
+
+    outer: int
+    lanes: int
+    threads: int
+    steps: int
+    stages: int
+    # Whether every thread of every block has a lane.
+    is_full: bool
+    # The first two repeat in each stage, unless the saves are written.
+    inputs: tuple[Image, ...]
+    saves: tuple[Image, ...]
+    outputs: tuple[Image, ...]
+    # The inputs that a block's lanes share, converted once.
+    decoded: tuple[Buffer, ...]
+    # For the outputs that are summed over a block's lanes, each warp's sums.
+    sums: tuple[Buffer, ...]
+    stage_bytes: int
+    shared_bytes: int
+
+
+def tiles_for(
+    program: WalkProgram, arrays: Arrays, work: Work, grid_of: Callable[[int], Grid]
+) -> tuple[Tiles, Grid] | None:
+    """None if not even one lane's tile fits. `grid_of` takes the lanes in a block."""
+    setting, team, layout = tuning.WALK, work.team.size, grid_of(1).layout
+    size, strides = layout.lanes[-1].size, layout.lanes[-1].strides
+    shares = any(x.core and x.port.time is not None and not strides[x.number] for x in arrays.all)
+    threads = setting.shared_threads if shares or team > 1 else setting.threads
+    lanes = min(threads // team, max(WARP // team, 1 << (size - 1).bit_length())) if size > 1 else 1
+    while lanes:
+        grid = grid_of(lanes)
+        for steps, stages in setting.pipelines(work.cost):
+            tiles = _laid_out(program, arrays, grid, team, steps, stages)
+            wanted = setting.warp_bytes(work.cost) * tiles.threads // WARP
+            if tiles.shared_bytes <= min(wanted, setting.block_bytes):
+                return tiles, grid
+        if tiles.shared_bytes <= (setting.block_bytes if lanes > 1 else MOST_SHARED_BYTES):
+            return tiles, grid
+        lanes //= 2
+    return None
+
+
+def _laid_out(
+    program: WalkProgram, arrays: Arrays, grid: Grid, team: int, steps: int, stages: int
+) -> Tiles:
+    walk, (*outer, last), end = program.walk, grid.layout.lanes, 0
+    threads = max(grid.lanes * team, WARP)
+
+    def images(numbers: Sequence[int], steps: int) -> tuple[Image, ...]:
+        nonlocal end
+        made = []
+        for number in numbers:
+            lanes = grid.lanes if last.strides[number] else 1
+            made.append(image_of(arrays.all[number], grid.strides(number), steps, lanes, end))
+            end = made[-1].end
+        return tuple(made)
+
+    def buffer(number: int, node: Value, copies: int = 1) -> Buffer:
+        nonlocal end
+        made = Buffer(number, node.type, math.prod(node.shape), end)
+        end += rounded_up(copies * steps * made.entries * node.type.itemsize)
+        return made
+
+    tiled = {x.number for x in arrays.all if x.port.time is not None and x.port.entry is None}
+    read = {n: x.number for n, x in arrays.inputs.items() if x.number in tiled and n in arrays.used}
+    inputs = images(list(read.values()), steps)
+    kept = [x.number for x in arrays.saves.values()]
+    saves = images(kept if walk.back else (), steps // INTERVAL)
+    stage_bytes, end = end, end * stages
+    saves += images(() if walk.back else kept, steps // INTERVAL)
+    summed = {x.number for x in arrays.outputs if grid.block_strides[x.number] is not None}
+    outputs = images([x.number for x in arrays.outputs if x.number in tiled - summed], steps)
+
+    by_input = dict(zip(read, inputs, strict=True))
+    decoded = {
+        node.attr: node
+        for node in Dependence(walk).nodes
+        if node.op == "argument" and node.attr in read and grid.lanes > 1
+        if _is_worth_decoding(node, by_input[node.attr])
+    }
+    buffers = tuple(buffer(number, node) for number, node in decoded.items())
+    sums = tuple(
+        buffer(number, output.value, threads // WARP)
+        for number, (output, array) in enumerate(zip(walk.outputs, arrays.outputs, strict=True))
+        if array.number in summed
+    )
+    is_full = last.size % grid.lanes == 0 and grid.lanes * team == threads
+    sizes = len(outer), grid.lanes, threads, steps, stages, is_full or not sums
+    return Tiles(*sizes, inputs, saves, outputs, buffers, sums, stage_bytes, end)
+
+
+def _is_worth_decoding(node: Value, image: Image) -> bool:
+    """Or each lane would convert it again, or read it one number at a time."""
+    is_plain = image.array.encoding.dtype is node.type and image.dims[0].kind == "CORE"
+    return bool(node.shape) and node.type.is_inexact and not (image.has_lanes or is_plain)
