@@ -1,98 +1,251 @@
-"""The functions that a `combine` of `associative_scan` may call.
+"""The functions that a `step` of `scan` and a `combine` of `associative_scan` may call.
 
-They also take plain numbers and NumPy arrays, so the same `combine` runs in a plain loop. Types
-promote as in NumPy, and special values follow IEEE 754 without a warning.
+They also take numbers and every library's real arrays, so the same function runs in a plain loop.
+Types promote as in that library, and special values follow IEEE 754 without a warning.
 """
 
 import typing as _typing
 
-import numpy as _np
-
+from scanforge import _adapters
+from scanforge._tracing import functions as _functions
 from scanforge._tracing import trace as _trace
+from scanforge._tracing.tracer import StandIn as _StandIn
 
 __all__ = [
     "abs",
+    "argmax",
+    "astype",
     "atan2",
+    "clip",
+    "concatenate",
     "cos",
     "exp",
+    "expm1",
+    "floor",
     "isnan",
     "log",
     "log1p",
+    "logaddexp",
+    "logsumexp",
+    "matmul",
+    "matrix_transpose",
+    "max",
     "maximum",
+    "min",
     "minimum",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "silu",
     "sin",
+    "softplus",
     "sqrt",
+    "stack",
+    "stop_gradient",
+    "sum",
+    "tanh",
     "where",
 ]
 
-# A traced element, a number or a NumPy array.
+# A traced value, a number or an array.
 _Value: _typing.TypeAlias = _typing.Any
+_Axis: _typing.TypeAlias = int | tuple[int, ...] | None
 
 
-def _call(op: str, *operands: _Value) -> _Value:
+def _apply(op: str, *operands: _Value) -> _Value:
     for operand in operands:
+        if isinstance(operand, _StandIn):
+            return operand._trace.apply(op, operands)
         if isinstance(operand, _trace.Traced):
             return _trace.apply(op, *operands)
-    with _np.errstate(all="ignore"):
-        result = getattr(_np, op)(*operands)
-    return result[()] if op == "where" else result  # alone, it gives a 0-d array for numbers
+    return _on_arrays(op, operands, operands)
+
+
+def _call(name: str, operands: _typing.Sequence[_Value], *arguments: _typing.Any) -> _Value:
+    for operand in operands:
+        if isinstance(operand, _StandIn):
+            return getattr(_functions, name)(*arguments)
+    return _on_arrays(name, operands, arguments)
+
+
+def _reduce(name: str, x: _Value, axis: _Axis, keepdims: bool) -> _Value:
+    if isinstance(x, _StandIn):
+        return getattr(_functions, name)(x, axis, keepdims=keepdims)
+    return _on_arrays(name, (x,), (x, axis, keepdims))
+
+
+def _on_arrays(
+    name: str, operands: _typing.Sequence[_Value], arguments: _typing.Sequence[_typing.Any]
+) -> _Value:
+    for operand in operands:
+        adapter = _adapters.adapter_of(operand)
+        if adapter and adapter is not _adapters.NUMPY:
+            return adapter.dialect().compute(name, *arguments)
+    return _adapters.NUMPY.dialect().compute(name, *arguments)
 
 
 def where(condition: _Value, if_true: _Value, if_false: _Value, /) -> _Value:
     """`if_true` where `condition` is nonzero, else `if_false`. A NaN in the other does no harm."""
-    return _call("where", condition, if_true, if_false)
+    return _apply("where", condition, if_true, if_false)
 
 
 def maximum(a: _Value, b: _Value, /) -> _Value:
     """The larger of two real values, or NaN if either is NaN."""
-    return _call("maximum", a, b)
+    return _apply("maximum", a, b)
 
 
 def minimum(a: _Value, b: _Value, /) -> _Value:
     """The smaller of two real values, or NaN if either is NaN."""
-    return _call("minimum", a, b)
+    return _apply("minimum", a, b)
 
 
 def abs(x: _Value, /) -> _Value:
     """The magnitude of a real or complex value. The lowest signed integer stays as it is."""
-    return _call("absolute", x)
+    return _apply("absolute", x)
 
 
 def sqrt(x: _Value, /) -> _Value:
     """The square root of a real value: NaN below 0."""
-    return _call("sqrt", x)
+    return _apply("sqrt", x)
 
 
 def exp(x: _Value, /) -> _Value:
     """e to the power of a real or complex value."""
-    return _call("exp", x)
+    return _apply("exp", x)
 
 
 def log(x: _Value, /) -> _Value:
     """The natural logarithm: -inf at 0, NaN for a negative real, the principal value if complex."""
-    return _call("log", x)
+    return _apply("log", x)
 
 
 def log1p(x: _Value, /) -> _Value:
     """log(1 + x) of a real value, accurate also where x is tiny."""
-    return _call("log1p", x)
+    return _apply("log1p", x)
 
 
 def sin(x: _Value, /) -> _Value:
     """The sine of a real angle in radians. In a scan, NaN beyond 2^50 in magnitude."""
-    return _call("sin", x)
+    return _apply("sin", x)
 
 
 def cos(x: _Value, /) -> _Value:
     """The cosine of a real angle in radians. In a scan, NaN beyond 2^50 in magnitude."""
-    return _call("cos", x)
+    return _apply("cos", x)
 
 
 def atan2(y: _Value, x: _Value, /) -> _Value:
     """The angle of the point (x, y), from -pi to pi."""
-    return _call("arctan2", y, x)
+    return _apply("arctan2", y, x)
 
 
 def isnan(x: _Value, /) -> _Value:
     """Whether a value, or either part of a complex one, is NaN."""
-    return _call("isnan", x)
+    return _apply("isnan", x)
+
+
+def tanh(x: _Value, /) -> _Value:
+    """The hyperbolic tangent of a real value."""
+    return _apply("tanh", x)
+
+
+def sigmoid(x: _Value, /) -> _Value:
+    """1 / (1 + exp(-x)) of a real value, without overflow."""
+    return _apply("sigmoid", x)
+
+
+def softplus(x: _Value, /) -> _Value:
+    """log(1 + exp(x)) of a real value, without overflow."""
+    return _apply("softplus", x)
+
+
+def silu(x: _Value, /) -> _Value:
+    """x * sigmoid(x)."""
+    return _call("silu", (x,), x)
+
+
+def expm1(x: _Value, /) -> _Value:
+    """exp(x) - 1 of a real value, accurate also where x is tiny."""
+    return _apply("expm1", x)
+
+
+def logaddexp(a: _Value, b: _Value, /) -> _Value:
+    """log(exp(a) + exp(b)) of real values, without overflow."""
+    return _apply("logaddexp", a, b)
+
+
+def rsqrt(x: _Value, /) -> _Value:
+    """1 / sqrt(x) of a real value."""
+    return _apply("rsqrt", x)
+
+
+def clip(x: _Value, /, min: _Value = None, max: _Value = None) -> _Value:
+    """`x`, but at least `min` and at most `max`. At a bound, the gradient is that of `x`."""
+    return _call("clip", (x, min, max), x, min, max)
+
+
+def sign(x: _Value, /) -> _Value:
+    """-1, 0 or 1, by the sign of a real value."""
+    return _apply("sign", x)
+
+
+def floor(x: _Value, /) -> _Value:
+    """The largest whole number that is not above a real value, in that value's type."""
+    return _apply("floor", x)
+
+
+def stop_gradient(x: _Value, /) -> _Value:
+    """The same value, through which no gradient passes."""
+    return _apply("stop_gradient", x)
+
+
+def astype(x: _Value, dtype: _typing.Any, /) -> _Value:
+    """`x` in another type: the library's own, or a name such as "float32"."""
+    return _call("astype", (x,), x, dtype)
+
+
+def stack(arrays: _typing.Iterable[_Value], /, axis: int = 0) -> _Value:
+    """Joins values, which may be numbers and which broadcast, along a new dimension."""
+    parts = list(arrays)
+    return _call("stack", parts, parts, axis)
+
+
+def concatenate(arrays: _typing.Iterable[_Value], /, axis: int = 0) -> _Value:
+    """Joins arrays along one of their dimensions."""
+    parts = list(arrays)
+    return _call("concatenate", parts, parts, axis)
+
+
+def matrix_transpose(x: _Value, /) -> _Value:
+    """Swaps the last two dimensions."""
+    return _call("matrix_transpose", (x,), x)
+
+
+def matmul(a: _Value, b: _Value, /) -> _Value:
+    """a @ b."""
+    return _apply("matmul", a, b)
+
+
+def sum(x: _Value, /, axis: _Axis = None, *, keepdims: bool = False) -> _Value:
+    """The sum along those dimensions, or along all."""
+    return _reduce("sum", x, axis, keepdims)
+
+
+def max(x: _Value, /, axis: _Axis = None, *, keepdims: bool = False) -> _Value:
+    """The largest entry, or NaN if one is. Equal ones share the gradient."""
+    return _reduce("max", x, axis, keepdims)
+
+
+def min(x: _Value, /, axis: _Axis = None, *, keepdims: bool = False) -> _Value:
+    """The smallest entry, or NaN if one is. Equal ones share the gradient."""
+    return _reduce("min", x, axis, keepdims)
+
+
+def argmax(x: _Value, /, axis: int | None = None, *, keepdims: bool = False) -> _Value:
+    """The index of the first NaN, or else of the first largest entry."""
+    return _reduce("argmax", x, axis, keepdims)
+
+
+def logsumexp(x: _Value, /, axis: _Axis = None, *, keepdims: bool = False) -> _Value:
+    """log(sum(exp(x))) of real values, without overflow."""
+    return _reduce("logsumexp", x, axis, keepdims)

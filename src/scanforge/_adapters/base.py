@@ -11,6 +11,7 @@ import numpy.typing as npt
 from scanforge._derivatives.rule import ArrayOps
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import CPU, Array, Device, Library, Spans, Spec
+from scanforge._tracing.dialect import Dialect
 
 
 class Adapter(Library):
@@ -39,6 +40,10 @@ class Adapter(Library):
     @abstractmethod
     def from_host(self, values: npt.NDArray[Any], device: Device, *, exact: bool) -> Array:
         """An array of what were Python numbers: unless `exact`, in the library's default types."""
+
+    @abstractmethod
+    def dialect(self) -> Dialect:
+        """How a function of this library's arrays is traced."""
 
     def spans(self, arrays: Sequence[Any]) -> tuple[list[Spans], list[Array]] | None:
         """Quicker than `describe` on each: the spans of the plainest arrays, and the other arrays.

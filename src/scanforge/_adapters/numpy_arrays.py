@@ -17,6 +17,7 @@ from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._engine.scalars import numpy_dtype
 from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, Strides, resized
+from scanforge._tracing.dialect import Dialect
 
 _read_pointer = ctypes.c_size_t.from_address
 # The data pointer follows the object header; compiled extensions rely on that too. Reading it
@@ -108,6 +109,10 @@ class NumPy(Adapter):
 
     def __init__(self) -> None:
         self.ops = NumPyArrayOps(self)
+        self._dialect = Dialect(self.to_dtype)
+
+    def dialect(self) -> Dialect:
+        return self._dialect
 
     def describe(self, array: Array, name: str) -> Spec:
         if type(array) is not np.ndarray:

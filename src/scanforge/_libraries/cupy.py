@@ -17,6 +17,7 @@ from scanforge._engine.arrays import CACHE_SIZE, Array, Device, Spec
 from scanforge._engine.scalars import numpy_dtype
 from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, Strides, resized
+from scanforge._tracing.dialect import Dialect
 
 _KIND = "hip" if cupy.cuda.runtime.is_hip else "cuda"
 _current_device = cupy.cuda.runtime.getDevice
@@ -63,6 +64,7 @@ class CuPy(NumPy):
 
     def __init__(self) -> None:
         self.ops = CuPyArrayOps(self)
+        self._dialect = Dialect(self.to_dtype, arrays=(cupy.ndarray,))
 
     def describe(self, array: Array, name: str) -> Spec:
         memory = array.data

@@ -20,6 +20,7 @@ from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, dense_strides
 from scanforge._libraries.paddle.autograd import PaddleArrayOps
 from scanforge._libraries.paddle.views import OURS, SIGNED, THEIRS, reinterpreted, restrided
+from scanforge._tracing.dialect import Dialect
 
 
 def _place(device: Device) -> Any:
@@ -49,6 +50,10 @@ class Paddle(Adapter):
 
     def __init__(self) -> None:
         self.ops = PaddleArrayOps(self)
+        self._dialect = Dialect(self.to_dtype, arrays=(paddle.Tensor,))
+
+    def dialect(self) -> Dialect:
+        return self._dialect
 
     def describe(self, array: Array, name: str) -> Spec:
         if not (isinstance(array, paddle.Tensor) and paddle.in_dynamic_mode()):

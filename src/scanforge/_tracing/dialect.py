@@ -1,0 +1,54 @@
+"""How one array library's functions are traced. This is NumPy's, and the others build on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from scanforge._dtypes import DType
+from scanforge._engine.scalars import numpy_dtype
+from scanforge._tracing import errors, numpy_math
+from scanforge._tracing.stand_in import Traced
+from scanforge._tracing.tracer import Trace
+from scanforge._tracing.type_rules import NUMPY_PROMOTION, Promotion
+
+
+class Dialect:
+    name = "NumPy"
+    stand_in: type[Traced] = Traced
+    # Whether a value without dimensions is a number, which no write in place changes.
+    has_scalars = True
+
+    def __init__(
+        self,
+        to_dtype: Callable[[Any], DType | None],
+        promotion: Promotion = NUMPY_PROMOTION,
+        arrays: tuple[type, ...] = (),
+    ):
+        self.to_dtype = to_dtype
+        self.promotion = promotion
+        self._arrays = arrays
+
+    def begin(self) -> Trace:
+        return Trace(self)
+
+    def call(
+        self, function: Callable[[list[Any]], Iterable[Any]], inputs: list[Any], trace: Trace
+    ) -> Iterable[Any]:
+        return function(inputs)
+
+    def refusal(self, error: Exception) -> errors.TracingError | None:
+        """Ours, in place of that of a library that met a stand-in."""
+        library = errors.refusing_library(error)
+        return errors.call(f"{library}'s functions") if library else None
+
+    def type_of(self, value: Any) -> DType | None:
+        """Of one of the library's arrays."""
+        return self.to_dtype(value.dtype) if isinstance(value, self._arrays) else None
+
+    def from_dtype(self, dtype: DType) -> Any:
+        return numpy_dtype(dtype)
+
+    def compute(self, name: str, *arguments: Any) -> Any:
+        """That function of `sf.math`, on the library's real arrays."""
+        return numpy_math.compute(name, *arguments)

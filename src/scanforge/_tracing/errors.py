@@ -1,0 +1,123 @@
+"""The errors of tracing. `located` begins each with the function's name, and adds the line."""
+
+from __future__ import annotations
+
+import linecache
+import traceback
+
+# The user's line is the innermost one outside these.
+_PACKAGES = frozenset({"scanforge", "numpy", "torch", "jax", "cupy", "paddle"})
+_OFFERED = "Write it with Python's operators and sf.math"
+
+
+class TracingError(Exception):
+    """Its message goes on from "step" or "combine"."""
+
+
+class UnsupportedError(TracingError, TypeError):
+    pass
+
+
+class InvalidError(TracingError, ValueError):
+    pass
+
+
+class BadIndexError(TracingError, IndexError):
+    pass
+
+
+class MissingMethodError(UnsupportedError, AttributeError):
+    """Also an AttributeError, so that `hasattr` and debuggers keep working."""
+
+
+def located(error: TracingError, subject: str, cause: BaseException) -> Exception:
+    """As the built-in kind of error that it is, with the user's line from `cause`."""
+    message = f"{subject} {error}"
+    for frame, number in reversed(list(traceback.walk_tb(cause.__traceback__))):
+        if _package(frame.f_globals) not in _PACKAGES:
+            file = frame.f_code.co_filename
+            message += f"\n  at {file}:{number}  {linecache.getline(file, number).strip()}"
+            break
+    kind = next(kind for kind in (TypeError, ValueError, IndexError) if isinstance(error, kind))
+    return kind(message.rstrip()).with_traceback(cause.__traceback__)
+
+
+def refusing_library(error: Exception) -> str | None:
+    """For an error from one of the libraries that give a stand-in no say in their functions."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    package = _package(frame.f_globals)
+    if package == "paddle" or "(InvalidArgument)" in str(error):  # Paddle's C++ has no frame
+        return "Paddle"
+    return "JAX" if package == "jax" else None
+
+
+def _package(namespace: dict[str, object]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+def branch() -> UnsupportedError:
+    return UnsupportedError(
+        "cannot branch on a traced value, as `if`, `and`, `or`, `not`, `a < b < c` and the "
+        "built-in max and min do. Write sf.math.where(condition, a, b), the operators & | ~, "
+        "sf.math.maximum(a, b) or sf.math.minimum(a, b)"
+    )
+
+
+def conversion() -> UnsupportedError:
+    return UnsupportedError(
+        "cannot turn a traced value into a Python number, as float(), int(), round(), "
+        f"indexing with it and the math module do. {_OFFERED}; x // 1 rounds down"
+    )
+
+
+def to_array() -> UnsupportedError:
+    return UnsupportedError(
+        "cannot turn a traced value into a NumPy array, or index or fill one with it. "
+        "Join values with sf.math.stack, and choose among them with sf.math.where"
+    )
+
+
+def call(name: str) -> UnsupportedError:
+    return UnsupportedError(f"cannot call {name} on a traced value. {_OFFERED}")
+
+
+def option(name: str, what: str) -> UnsupportedError:
+    return UnsupportedError(f"cannot call {name} with {what}")
+
+
+def missing_method(name: str) -> MissingMethodError:
+    return MissingMethodError(f"cannot use .{name} of a traced value. {_OFFERED}")
+
+
+def one_number() -> UnsupportedError:
+    return UnsupportedError(
+        "cannot unpack, index or use @ on a value that is one number. "
+        "For several numbers at each position, pass xs as a tuple of arrays, one for each"
+    )
+
+
+def operand(value: object, library: str) -> UnsupportedError:
+    kind = type(value)
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return UnsupportedError(
+            f"computes with a {kind.__module__.partition('.')[0]} {kind.__name__} of "
+            f"{value.dtype}; it can use numbers, and {library} arrays of a supported type"
+        )
+    return UnsupportedError(
+        f"computes with a {kind.__name__}; it can use its arguments, numbers and arrays. "
+        "Unpack a tuple first, and compute each of its parts"
+    )
+
+
+def writes_outside() -> UnsupportedError:
+    return UnsupportedError(
+        "cannot write a traced value into a real array. Write `a = a + b` for `a += b`, "
+        "or make `a` with zeros_like of a traced value"
+    )
+
+
+def escaped() -> TypeError:
+    return TypeError(
+        "this value was kept from another call of a step or combine, and means nothing outside "
+        "it. Compute only from the function's own arguments, and from numbers and real arrays"
+    )

@@ -1,0 +1,85 @@
+"""A graph's node, with the type that it has in the user's loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from scanforge._dtypes import DType, at_least_float32
+from scanforge._expr import core
+from scanforge._expr.graph import Value
+from scanforge._expr.walk import argument
+from scanforge._layout import Shape
+from scanforge._tracing.errors import InvalidError
+
+
+class Term:
+    """`value` has the type `dtype`, but float32 for a narrower float.
+
+    A weak term is, or was computed from, Python's numbers alone: it takes other operands' types.
+    """
+
+    __slots__ = ("dtype", "value", "weak")
+
+    def __init__(self, value: Value, dtype: DType, weak: bool = False):
+        self.value = value
+        self.dtype = dtype
+        self.weak = weak
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    def like(self, value: Value) -> Term:
+        return Term(value, self.dtype, self.weak)
+
+    def cast(self, dtype: DType) -> Value:
+        value, type = self.value, at_least_float32(dtype)
+        if value.type.kind == "complex" and type.kind not in ("complex", "bool"):
+            value = Value("real", value.type.part, (value,))
+        return value if value.type is type else Value("cast", type, (value,))
+
+
+class NumberTerm(Term):
+    """A number from outside. It is used once, and the host converts it to the type of that use."""
+
+    __slots__ = ("extreme",)
+
+    def __init__(self, number: int, dtype: DType, weak: bool, extreme: int):
+        super().__init__(argument(number, at_least_float32(dtype)), dtype, weak)
+        # For a Python integer, the largest or lowest one with as many bits.
+        self.extreme = extreme
+
+    def cast(self, dtype: DType) -> Value:
+        if dtype.is_integer and not holds(dtype, self.extreme):
+            raise OverflowError(self.value.attr, dtype)
+        return argument(self.value.attr, at_least_float32(dtype))
+
+
+def holds(type: DType, number: int) -> bool:
+    """Whether an integer type or bool has this value."""
+    lowest, highest = type.bounds
+    return lowest <= number <= highest
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    sizes = list(max(shapes, key=len))
+    for shape in shapes:
+        for place, size in enumerate(shape, len(sizes) - len(shape)):
+            if sizes[place] == 1:
+                sizes[place] = size
+            elif size != 1 and size != sizes[place]:
+                listed = " and ".join(map(str, shapes))
+                raise InvalidError(f"computes with the shapes {listed}, which do not broadcast")
+    return tuple(sizes)
+
+
+def aligned(*values: Value) -> tuple[Value, ...]:
+    """As the arguments of an elementwise node."""
+    shape = common_shape([value.shape for value in values])
+    return tuple([core.broadcast(value, shape) if value.shape else value for value in values])
+
+
+def dimension(dim: int, rank: int) -> int:
+    if type(dim) is not int or not -rank <= dim < rank:
+        raise InvalidError(f"names dimension {dim!r} of a value that has {rank}")
+    return dim % rank

@@ -1,0 +1,291 @@
+"""Calls a user's function on stand-ins, and keeps what it does to them as a graph.
+
+A function is traced on every call, since only that shows what it reads from its surroundings. So
+each operation's result is looked up by its operands, and the same steps give the very same graph.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from scanforge._dtypes import (
+    BOOL,
+    BY_NAME,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    DType,
+    at_least_float32,
+)
+from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
+from scanforge._engine.scalars import python_number, to_scalar
+from scanforge._expr.graph import ordered
+from scanforge._expr.walk import argument
+from scanforge._layout import Shape
+from scanforge._tracing import elementwise, errors, structure
+from scanforge._tracing.errors import InvalidError, TracingError
+from scanforge._tracing.terms import NumberTerm, Term
+
+if TYPE_CHECKING:
+    from scanforge._tracing.dialect import Dialect
+
+MOST_OPERATIONS = 20_000
+RULES = elementwise.RULES | structure.RULES
+
+_MOST_TERMS = 2**17
+_PYTHON_TYPES = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+_S = TypeVar("_S", bound="StandIn")
+
+
+class Leaf(NamedTuple):
+    """An argument of a graph. A weak one is a Python number, which takes other operands' types."""
+
+    shape: Shape
+    dtype: DType
+    weak: bool = False
+
+
+class Graph:
+    """The same operations give the same object, so it is a cheap key for what follows from it.
+
+    Its `argument` nodes are numbered by `leaves`: the function's own, then what it took from
+    outside. A narrow float is read as a float32.
+    """
+
+    __slots__ = ("leaves", "numbers", "results")
+
+    def __init__(self, arguments: Sequence[Term], results: tuple[Term, ...]):
+        nodes = ordered([result.value for result in results])
+        used = {node.attr: node.type for node in nodes if node.op == "argument"}
+        # The type in which each number from outside is passed.
+        self.numbers = {
+            number: used.get(number, term.value.type)
+            for number, term in enumerate(arguments)
+            if isinstance(term, NumberTerm)
+        }
+        self.leaves = tuple(
+            Leaf(term.shape, self.numbers.get(number, term.dtype), term.weak)
+            for number, term in enumerate(arguments)
+        )
+        self.results = results
+
+
+_graph = functools.lru_cache(CACHE_SIZE)(Graph)
+
+
+def trace(
+    function: Callable[[list[Any]], Iterable[Any]],
+    leaves: Sequence[Leaf],
+    dialect: Dialect,
+    subject: str = "step",
+) -> tuple[Graph, list[Array | Scalar]]:
+    """The graph of `function`, from a list of stand-ins to flat results, and its further arguments.
+
+    Those are the numbers and arrays that it took from outside. An array is the call's library's or
+    NumPy's. Errors call the function `subject`.
+    """
+    record = dialect.begin()
+    results = record.run(function, leaves, subject)
+    graph = _graph(tuple(record.arguments), results)
+    outside = record.take_outside()
+    for number, dtype in graph.numbers.items():
+        outside[number - len(leaves)] = to_scalar(outside[number - len(leaves)], dtype)
+    return graph, outside
+
+
+class StandIn:
+    """What the user's function computes with. Its attributes are private, since users hold it."""
+
+    # `_current` is None while a view has yet to see a write to what it views.
+    __slots__ = ("_current", "_origin", "_term", "_trace")
+
+    def __init__(self, trace: Trace, term: Term):
+        self._trace = trace
+        self._current: Trace | None = trace
+        self._term = term
+        # Of a view: what it views, by which operation, with which attributes.
+        self._origin: tuple[StandIn, str, tuple[Any, ...]] | None = None
+
+
+def trace_of(operands: Iterable[Any]) -> Trace:
+    """At least one of them is a stand-in."""
+    for operand in operands:
+        if isinstance(operand, StandIn):
+            return operand._trace
+    raise errors.writes_outside()
+
+
+def apply(op: str, *operands: Any) -> Any:
+    return trace_of(operands).apply(op, operands)
+
+
+class Trace:
+    """What one call of a function has done so far."""
+
+    def __init__(self, dialect: Dialect):
+        self.dialect = dialect
+        self.arguments: list[Term] = []
+        # A library may catch an error of ours, and try another way that hides it.
+        self.failure: TracingError | None = None
+        self._stand_in: Callable[[Trace, Term], Any] = dialect.stand_in
+        self._terms = dialect.promotion.terms
+        self._outside: list[Any] = []
+        self._arrays: dict[int, tuple[Array, Array, Term]] = {}
+        self._views: list[StandIn] = []
+        self._left = MOST_OPERATIONS
+        self._is_open = True
+
+    def run(
+        self, function: Callable[[list[Any]], Iterable[Any]], leaves: Sequence[Leaf], subject: str
+    ) -> tuple[Term, ...]:
+        try:
+            inputs = [self._stand_in(self, self._argument(_array_term, *leaf)) for leaf in leaves]
+            results = tuple(map(self.term, self.dialect.call(function, inputs, self)))
+            if self.failure:
+                raise self.failure
+        except TracingError as error:
+            raise errors.located(error, subject, error) from error.__cause__
+        except (TypeError, ValueError) as error:
+            if self.failure:
+                raise errors.located(self.failure, subject, error) from None
+            if refusal := self.dialect.refusal(error):
+                raise errors.located(refusal, subject, error) from error
+            raise
+        finally:
+            self._is_open, self._left = False, 0
+            self._views.clear()
+            self._arrays.clear()
+        return results
+
+    def take_outside(self) -> list[Any]:
+        outside, self._outside = self._outside, []
+        return outside
+
+    def apply(self, op: str, operands: Sequence[Any], attributes: tuple[Any, ...] = ()) -> Any:
+        self._left -= 1
+        if self._left < 0:
+            raise self._spent()
+        key: list[Any] = [op, attributes]
+        for x in operands:
+            key.append(x._term if isinstance(x, StandIn) and x._current is self else self.term(x))
+        return self._stand_in(self, self._result_of(tuple(key)))
+
+    def _result_of(self, key: tuple[Any, ...]) -> Term:
+        return self._terms.get(key) or self._kept(key, self._built(*key))
+
+    def _built(self, op: str, attributes: tuple[Any, ...], *terms: Term) -> Term:
+        try:
+            return RULES[op](self.dialect.promotion, *terms, *attributes)
+        except OverflowError as error:
+            place, dtype = error.args
+            number = self._outside[place - len(self.arguments)]
+            raise InvalidError(f"uses {number}, which does not fit {dtype}; use a wider dtype")  # noqa: B904
+
+    def _kept(self, key: Hashable, term: Term) -> Term:
+        if len(self._terms) >= _MOST_TERMS:
+            self._terms.clear()
+        self._terms[key] = term
+        return term
+
+    def _spent(self) -> Exception:
+        if not self._is_open:
+            return errors.escaped()
+        self.failure = InvalidError(
+            f"has more than {MOST_OPERATIONS:,} operations, which is the limit. "
+            "Compute on whole dimensions, with sum, @ and slices, in place of Python loops"
+        )
+        return self.failure
+
+    def view(self, op: str, base: _S, attributes: tuple[Any, ...] = ()) -> _S:
+        """An operation whose result, in the loop, would share memory with `base`."""
+        view: _S = self.apply(op, (base,), attributes)
+        view._origin = base, op, attributes
+        self._views.append(view)
+        return view
+
+    def write(self, target: StandIn, value: StandIn) -> None:
+        """Changes `target` in place, and with it all that would share its memory."""
+        if target._origin is None:
+            target._term = value._term
+            while self._views:
+                self._views.pop()._current = None
+            return
+        base, op, attributes = target._origin
+        if op == "index":
+            value = self.apply("assign", (base, value), attributes)
+        elif op == "reshape":
+            value = self.apply(op, (value,), base._term.shape)
+        elif op == "permute":
+            order = [dim % len(attributes) for dim in attributes]
+            value = self.apply(op, (value,), tuple(map(order.index, range(len(order)))))
+        else:
+            raise errors.UnsupportedError(f"cannot write in place to a view made by {op}")
+        self.write(base, value)
+
+    def term(self, operand: Any) -> Term:
+        """Of a stand-in, or of a number or an array from outside."""
+        if type(operand) is float:
+            return self._number(operand, FLOAT64, True, 0)
+        if isinstance(operand, StandIn):
+            return self._current_term(operand)
+        if isinstance(operand, np.generic | np.ndarray):
+            dtype = _numpy_type(operand.dtype)
+            if dtype and not operand.ndim and not np.ma.isMaskedArray(operand):
+                return self._number(python_number(operand[()]), dtype, False, 0)
+        elif isinstance(operand, (int, float, complex)):
+            dtype = next(_PYTHON_TYPES[kind] for kind in _PYTHON_TYPES if isinstance(operand, kind))
+            return self._number(operand, dtype, True, _extreme(operand))
+        else:
+            dtype = self.dialect.type_of(operand)
+        if dtype is None:
+            raise errors.operand(operand, self.dialect.name)
+        return self._array(operand, dtype)
+
+    def _current_term(self, x: StandIn) -> Term:
+        if x._trace is not self or not self._is_open:
+            raise errors.escaped()
+        if x._current is None and x._origin:
+            base, op, attributes = x._origin
+            x._term, x._current = self.apply(op, (base,), attributes)._term, self
+            self._views.append(x)
+        return x._term
+
+    def _number(self, number: Any, dtype: DType, weak: bool, extreme: int) -> Term:
+        self._outside.append(number)
+        return self._argument(NumberTerm, dtype, weak, extreme)
+
+    def _array(self, array: Array, dtype: DType) -> Term:
+        """NumPy's is copied: the function may go on to change it, as it would a scratch array."""
+        is_numpy = isinstance(array, np.ndarray)
+        _, value, term = self._arrays.get(id(array), (None, None, None))
+        if term is None or (is_numpy and value.tobytes() != array.tobytes()):
+            value = array.copy("K") if is_numpy else array
+            term = self._argument(_array_term, tuple(array.shape), dtype, False)
+            self._arrays[id(array)] = array, value, term
+            self._outside.append(value)
+        return term
+
+    def _argument(self, make: Callable[..., Term], *description: Any) -> Term:
+        key = make, len(self.arguments), description
+        term = self._terms.get(key) or self._kept(key, make(key[1], *description))
+        self.arguments.append(term)
+        return term
+
+
+def _array_term(number: int, shape: Shape, dtype: DType, weak: bool) -> Term:
+    return Term(argument(number, at_least_float32(dtype), shape), dtype, weak)
+
+
+def _extreme(number: complex) -> int:
+    if not isinstance(number, int):
+        return 0
+    return (1 << number.bit_length()) - 1 if number >= 0 else -1 << (~number).bit_length()
+
+
+@functools.cache
+def _numpy_type(dtype: np.dtype[Any]) -> DType | None:
+    return None if dtype.type in (np.longdouble, np.clongdouble) else BY_NAME.get(dtype.name)
