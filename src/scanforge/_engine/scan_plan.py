@@ -102,7 +102,7 @@ def plan_round_trip(
     second, like = geometry.program, geometry.like
     first = replace(
         second,
-        operator=outward.operator,
+        inner=outward.operator,
         outputs=tuple(map(Encoding, outward.outputs)),
         finals=(),
         backwards=outward.reverse,

@@ -8,11 +8,11 @@ from math import inf
 
 from scanforge._dtypes import FLOAT64, UINT64
 from scanforge._expr import infinite_gates, numbers
+from scanforge._expr.composite import composite
 from scanforge._expr.elementary import bits_of
-from scanforge._expr.graph import Value, const, rarely, where
+from scanforge._expr.graph import Value, rarely, where
 from scanforge._expr.infinite_gates import Affine
 from scanforge._expr.numbers import Number
-from scanforge._expr.overrides import overridable
 from scanforge._expr.scaled import Scaled
 from scanforge._expr.wide import Wide
 
@@ -25,17 +25,24 @@ def applied(map: Affine, h: Wide, absorbs: bool) -> Wide:
     result = map.gate.multiply_add(h, map.term)
     if absorbs:
         is_zero = numbers.is_zero(map.gate.mantissa.high) | numbers.is_zero(h.rounded())
-        return result.with_parts(numbers.choose(is_zero, map.term.parts, result.parts))
+        return numbers.choose(is_zero, map.term, result)
     return result
 
 
-def _carefully(first: Affine, second: Affine, absorbs: bool) -> Affine:
+@composite(lambda first, second, absorbs: second)
+def compose(first: Affine, second: Affine, absorbs: bool) -> Affine:
+    return compose_carefully(first, second, absorbs)
+
+
+def compose_carefully(first: Affine, second: Affine, absorbs: bool) -> Affine:
     if second.tail:
         first, second = infinite_gates.prepared(first, second)
+    return compose_finite(first, second, absorbs)
+
+
+def compose_finite(first: Affine, second: Affine, absorbs: bool) -> Affine:
+    """For maps in which no gate was infinite."""
     return Affine(first.gate.times(second.gate), applied(second, first.term, absorbs), second.tail)
-
-
-compose = overridable(_carefully)
 
 
 def compose_plainly(first: Affine, second: Affine, absorbs: bool) -> Affine | None:
@@ -51,15 +58,8 @@ def compose_plainly(first: Affine, second: Affine, absorbs: bool) -> Affine | No
     usual += [exponent.equals(0) | exponent.equals(-inf) for exponent in (a_exponent, b_exponent)]
     usual += [map.tail[0].equals(0) for map in (first, second) if map.tail]
     is_special = ~functools.reduce(operator.and_, usual)
-    careful = _carefully(first, second, absorbs)
-
-    def either(rare: Number, common: Number) -> Number:
-        return tuple(rarely(is_special, x, y) for x, y in zip(rare, common, strict=True))
-
-    mantissa = Wide(either(careful.gate.mantissa.high, gate.mantissa.high))
-    (exponent,) = either((careful.gate.exponent,), (gate.exponent,))
-    tail = either(careful.tail, tuple(const(0, part.type) for part in careful.tail))
-    return Affine(Scaled(mantissa, exponent), Wide(either(careful.term.high, term)), tail)
+    plain = Affine(gate, Wide(term), tuple(part.like(0) for part in second.tail))
+    return numbers.choose(is_special, compose_carefully(first, second, absorbs), plain, rarely)
 
 
 def plain_or_lost(product: Number, exponent: Value) -> Scaled:

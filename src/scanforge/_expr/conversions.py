@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from scanforge._dtypes import (
     BFLOAT16,
     FLOAT16,
@@ -17,13 +19,12 @@ from scanforge._dtypes import (
 from scanforge._expr.composite import composite
 from scanforge._expr.graph import Value, const, isnan, where
 from scanforge._expr.numbers import Number, is_zero
-from scanforge._expr.overrides import overridable
 
 _HALF_REBIAS = (127 - 15) << 23
 _INF32 = 0x7F800000
 
 
-@composite(FLOAT32)
+@composite(lambda bits: const(0, FLOAT32))
 def from_float16(bits: Value) -> Value:
     wide = bits.cast(UINT32)
     magnitude = wide & 0x7FFF
@@ -34,7 +35,7 @@ def from_float16(bits: Value) -> Value:
     return (result | (wide & 0x8000) << 16).bitcast(FLOAT32)
 
 
-@composite(UINT16)
+@composite(lambda x: const(0, UINT16))
 def to_float16(x: Value) -> Value:
     magnitude = abs(x).bitcast(UINT32)
     normal = _round_off(magnitude - _HALF_REBIAS, 13)
@@ -49,7 +50,7 @@ def from_bfloat16(bits: Value) -> Value:
     return (bits.cast(UINT32) << 16).bitcast(FLOAT32)
 
 
-@composite(UINT16)
+@composite(lambda x: const(0, UINT16))
 def to_bfloat16(x: Value) -> Value:
     return where(isnan(x), BFLOAT16.format.nan, _round_off(x.bitcast(UINT32), 16)).cast(UINT16)
 
@@ -104,10 +105,10 @@ def convert(number: Number, source: DType, target: DType) -> Number:
     return (x.cast(target),)
 
 
-@overridable
-def in_register(bits: Value) -> Value:
-    """`bits`, zero-extended if the hardware has no arithmetic of their own width."""
-    return bits
+@composite(lambda function, type, *_: const(0, type))
+def on_bits(function: Callable[..., Value], type: DType, *bits: Value) -> Value:
+    """The result of a function that also takes its arguments zero-extended, cast to `type`."""
+    return function(*bits).cast(type)
 
 
 def swap_bytes(bits: Value) -> Value:

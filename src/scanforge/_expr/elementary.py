@@ -13,7 +13,6 @@ from scanforge._dtypes import FLOAT32, INT32, DType
 from scanforge._expr import polynomials
 from scanforge._expr.composite import composite
 from scanforge._expr.graph import Value, const, fma, isnan, where
-from scanforge._expr.overrides import overridable
 
 # Constants as sums of floats whose leading terms are short, so that their products with a small
 # integer are exact even on a processor without fused multiply-add.
@@ -113,7 +112,7 @@ def smaller(a: Value, b: Value) -> Value:
     return where(b < a, b, a)
 
 
-@overridable
+@composite()
 def add_logarithms(earlier: tuple[Value, ...], later: tuple[Value, ...]) -> tuple[Value, ...]:
     """The sum of two numbers that are each given as (top, rest), for exp(top) * (1 + rest)."""
     rises = later[0] > earlier[0]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from scanforge._expr.composite import Instructions, expansion
+from scanforge._expr.composite import Expander, Instructions
 from scanforge._expr.graph import Value
 
 
@@ -14,8 +14,7 @@ class Emitter(ABC):
     """Writes each node once, after its arguments."""
 
     def __init__(self, instructions: Instructions):
-        self._instructions = instructions
-        self._expansions: dict[Value, Value] = {}
+        self.expand = Expander(instructions)
         self._names: dict[Value, str] = {}
 
     @abstractmethod
@@ -32,7 +31,7 @@ class Emitter(ABC):
         while pending:  # not recursive: an unrolled scan is thousands of nodes deep
             node = pending[-1]
             is_composite = node.op == "composite"
-            args = [self._expansion(node)] if is_composite else self.needs(node)
+            args = [self.expand(node)] if is_composite else self.needs(node)
             missing = [arg for arg in args if arg not in names]
             if missing:
                 pending.extend(reversed(missing))
@@ -43,11 +42,6 @@ class Emitter(ABC):
             elif node not in names:
                 names[node] = self.write_node(node, [names[arg] for arg in args])
         return names[value]
-
-    def _expansion(self, node: Value) -> Value:
-        if node not in self._expansions:
-            self._expansions[node] = expansion(node, self._instructions)
-        return self._expansions[node]
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -27,14 +27,14 @@ complex types and the functions that are listed there, and until `unroll` has, c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, Union
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any, TypeVar, Union
 
 from scanforge._dtypes import BOOL, UINT64, DType
-from scanforge._expr.overrides import overridable
 from scanforge._layout import Shape
 
 Operand = Union["Value", float]
+Nested = TypeVar("Nested")
 
 
 class Value:
@@ -183,12 +183,15 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     return known if known.shape == chosen.shape else chosen
 
 
-@overridable
 def rarely(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     """`where`, for a condition that is nearly always false: a back end may branch on it."""
     chosen = where(condition, if_true, if_false)
     is_new = chosen.op == "select" and chosen.args[0] is condition and chosen is not if_false
     return Value("select", chosen.type, chosen.args, "rare") if is_new else chosen
+
+
+def is_rare(node: Value) -> bool:
+    return node.op == "select" and node.attr == "rare"
 
 
 def is_constant(value: Value, number: float) -> bool:
@@ -207,6 +210,25 @@ def isnan(x: Value) -> Value:
     return x.differs(x)
 
 
+def nodes_in(nested: object) -> State:
+    """Those in nested tuples, in order."""
+    if isinstance(nested, tuple):
+        return tuple([node for item in nested for node in nodes_in(item)])
+    return (nested,) if isinstance(nested, Value) else ()
+
+
+def with_nodes(nested: Nested, nodes: Iterable[Value]) -> Nested:
+    """The same tuples, named ones too, around other nodes."""
+    result: Nested = _refilled(nested, iter(nodes))
+    return result
+
+
+def _refilled(nested: Any, nodes: Iterator[Value]) -> Any:
+    if isinstance(nested, tuple):
+        return tuple.__new__(type(nested), [_refilled(item, nodes) for item in nested])
+    return next(nodes) if isinstance(nested, Value) else nested
+
+
 def ordered(results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
     """The nodes that lead from `known` ones to `results`, each after its arguments."""
     nodes: dict[Value, None] = {}
@@ -222,10 +244,12 @@ def ordered(results: Iterable[Value], known: Container[Value] = ()) -> list[Valu
     return list(nodes)
 
 
-def rewritten(results: Sequence[Value], rule: Callable[[Value], Value | None]) -> list[Value]:
-    """`rule` sees each node with its arguments rewritten, and returns None to keep it."""
-    new: dict[Value, Value] = {}
-    for old in ordered(results):
+def rewritten(
+    results: Sequence[Value], rule: Callable[[Value], Value | None], inputs: Iterable[Value] = ()
+) -> list[Value]:
+    """`rule` sees each node after `inputs`, with its arguments rewritten; None keeps it."""
+    new = {node: node for node in inputs}
+    for old in ordered(results, new):
         args = tuple([new[arg] for arg in old.args])
         node = old if args == old.args else Value(old.op, old.type, args, old.attr, old.shape)
         replacement = rule(node)

@@ -9,10 +9,8 @@ from __future__ import annotations
 from math import inf, nan
 from typing import NamedTuple
 
-from scanforge._expr import numbers
-from scanforge._expr.graph import State, Value, is_constant, rarely, where
-from scanforge._expr.numbers import Number
-from scanforge._expr.overrides import overridable
+from scanforge._expr.graph import Value, is_constant, nodes_in, rarely, where, with_nodes
+from scanforge._expr.numbers import Number, choose
 from scanforge._expr.scaled import Scaled
 from scanforge._expr.wide import Wide
 
@@ -28,12 +26,7 @@ class Affine(NamedTuple):
     term: Wide
     tail: Number
 
-    @property
-    def parts(self) -> State:
-        return self.gate.parts + self.term.parts + self.tail
 
-
-@overridable
 def prepared(first: Affine, second: Affine) -> tuple[Affine, Affine]:
     """Two maps with finite gates that compose by the usual rule, and the tail of the second."""
     is_special = _is_infinite(second)
@@ -46,8 +39,8 @@ def prepared(first: Affine, second: Affine) -> tuple[Affine, Affine]:
             sign * own.cast(sign.type) + term + tail.cast(sign.type)
             for own, term, tail in zip(earlier.tail, later.term.high, later.tail, strict=True)
         )
-        later = _choose(earlier.tail[0].differs(0), _only_sign(later, tuple(sums)), later)
-    return _rarely(is_special, earlier, first), _rarely(is_special, later, second)
+        later = choose(earlier.tail[0].differs(0), _only_sign(later, tuple(sums)), later)
+    return choose(is_special, (earlier, later), (first, second), rarely)
 
 
 def result(term: Number, tail: Number) -> Number:
@@ -65,7 +58,7 @@ def _is_infinite(map: Affine) -> Value:
 
 def _opened(map: Affine) -> Affine:
     """With an element's infinite gate moved into the tail."""
-    return _choose(_is_infinite(map), _only_sign(map, map.term.high), map)
+    return choose(_is_infinite(map), _only_sign(map, map.term.high), map)
 
 
 def _sign(map: Affine) -> Value:
@@ -78,18 +71,4 @@ def _only_sign(map: Affine, tail: Number) -> Affine:
     mantissa, exponent = map.gate
     gate = Scaled(Wide((_sign(map),), tuple(x.like(0) for x in mantissa.low)), exponent.like(0))
     tail = tuple(where(abs(x) < inf, 1, x).cast(map.tail[0].type) for x in tail)
-    return Affine(gate, map.term.with_parts(tuple(x.like(0) for x in map.term.parts)), tail)
-
-
-def _choose(condition: Value, a: Affine, b: Affine) -> Affine:
-    return _like(b, numbers.choose(condition, a.parts, b.parts))
-
-
-def _rarely(condition: Value, a: Affine, b: Affine) -> Affine:
-    return _like(b, tuple(rarely(condition, x, y) for x, y in zip(a.parts, b.parts, strict=True)))
-
-
-def _like(model: Affine, parts: State) -> Affine:
-    size, count = len(model.gate.parts), len(model.term.parts)
-    gate = Scaled(Wide(parts[:1], parts[1 : size - 1]), parts[size - 1])
-    return Affine(gate, model.term.with_parts(parts[size : size + count]), parts[size + count :])
+    return Affine(gate, with_nodes(map.term, [x.like(0) for x in nodes_in(map.term)]), tail)

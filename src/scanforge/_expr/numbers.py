@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from scanforge._dtypes import DType
 from scanforge._expr.elementary import cos_sin, divide, exp
-from scanforge._expr.graph import Value, const, fma, where
+from scanforge._expr.graph import Nested, Value, const, fma, nodes_in, where, with_nodes
 
 Number = tuple[Value, ...]
 
@@ -16,12 +17,16 @@ def constant(real: float, dtype: DType) -> Number:
     return tuple(const(part, dtype.part) for part in parts)
 
 
-def choose(condition: Value, if_true: Number, if_false: Number) -> Number:
-    return tuple(where(condition, a, b) for a, b in zip(if_true, if_false, strict=True))
+def choose(
+    condition: Value, if_true: Nested, if_false: Nested, select: Callable[..., Value] = where
+) -> Nested:
+    """Between numbers, or any nested tuples of nodes."""
+    pairs = zip(nodes_in(if_true), nodes_in(if_false), strict=True)
+    return with_nodes(if_false, [select(condition, a, b) for a, b in pairs])
 
 
-def zero_where(condition: Value, z: Number) -> Number:
-    return tuple(where(condition, 0, part) for part in z)
+def zero_where(condition: Value, z: Nested) -> Nested:
+    return with_nodes(z, [where(condition, 0, part) for part in nodes_in(z)])
 
 
 def is_zero(z: Number) -> Value:

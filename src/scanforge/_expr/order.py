@@ -8,6 +8,7 @@ scan, of clamps. It rounds nothing, so its result does not depend on how it is g
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
@@ -26,23 +27,13 @@ class Moves(NamedTuple):
 class Order(ABC):
     """How the states of a scan with one real result stand to that result."""
 
-    @property
-    def is_monotone(self) -> bool:
-        """Whether rounding alone keeps `level(combine(carry, prefix))` in order along a stretch.
-
-        The prefixes are then those of a left fold. Only the stretches' ends need following.
-        """
-        return False
-
-    @property
-    def is_monotone_by_element(self) -> bool:
-        """The same, where the elements are combined with the carry one after the other."""
-        return False
-
-    @property
-    def never_falls(self) -> bool:
-        """Whether only the start of a segment moves the result down."""
-        return False
+    # Whether rounding alone keeps `level(combine(carry, prefix))` in order along a stretch, whose
+    # prefixes are those of a left fold. Only the stretches' ends then need following.
+    is_monotone = False
+    # The same, where the elements are combined with the carry one after the other.
+    is_monotone_by_element = False
+    # Whether only the start of a segment moves the result down.
+    never_falls = False
 
     @abstractmethod
     def level(self, state: State) -> Value:
@@ -59,6 +50,29 @@ class Order(ABC):
     def state_near(self, state: State, level: Value) -> State:
         """Like `state_at`, but with a final value as near to that of `state` as `level` allows."""
         return self.state_at(level)
+
+
+class WrappedOrder(Order):
+    """`inner`, for states that are held in another form."""
+
+    def __init__(
+        self, inner: Order, unwrap: Callable[[State], State], wrap: Callable[[State], State]
+    ):
+        self._inner, self._unwrap, self._wrap = inner, unwrap, wrap
+        self.is_monotone, self.never_falls = inner.is_monotone, inner.never_falls
+        self.is_monotone_by_element = inner.is_monotone_by_element
+
+    def level(self, state: State) -> Value:
+        return self._inner.level(self._unwrap(state))
+
+    def moves(self, stretch: State, level: Value) -> Moves:
+        return self._inner.moves(self._unwrap(stretch), level)
+
+    def state_at(self, level: Value) -> State:
+        return self._wrap(self._inner.state_at(level))
+
+    def state_near(self, state: State, level: Value) -> State:
+        return self._wrap(self._inner.state_near(self._unwrap(state), level))
 
 
 def strays(previous: Value, level: Value, moves: Moves) -> Value:

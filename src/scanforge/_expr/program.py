@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from scanforge._dtypes import FLOAT32, FLOAT64, DType
 from scanforge._expr.graph import State as State
@@ -17,7 +18,6 @@ from scanforge._expr.order import Order
 
 # One array element as stored: one node for each part of its Storage.
 Element = tuple[Value, ...]
-Plain = TypeVar("Plain")
 
 
 class Storage(NamedTuple):
@@ -78,8 +78,68 @@ class MapProgram(ABC):
     def apply(self, inputs: Sequence[Element]) -> Sequence[Element]: ...
 
 
-class ScanProgram(ABC):
-    """A scan. Earlier and later mean scan order, so only the back end looks at `reverse`."""
+class Fold(ABC):
+    """How a scan's states are joined. Earlier and later mean scan order."""
+
+    @property
+    def heavy(self) -> bool:
+        """Whether `combine` costs much more than an addition."""
+        return False
+
+    @property
+    def sequential(self) -> bool:
+        """Whether `combine` is not associative, so that each line is a left fold from its start."""
+        return False
+
+    @property
+    def order(self) -> Order | None:
+        """If given, results must come from states whose levels follow one another."""
+        return None
+
+    @property
+    def loop(self) -> Loop | None:
+        return None
+
+    @abstractmethod
+    def identity(self) -> State:
+        """Constants that change no result when combined on either side; pads ragged edges."""
+
+    @abstractmethod
+    def combine(self, earlier: State, later: State) -> State:
+        """Associative but not commutative. It also takes states that `widen` returned."""
+
+
+class Wrapper(Fold):
+    """A dataclass that joins its states as its field `inner` does."""
+
+    inner: Fold
+
+    @property
+    def heavy(self) -> bool:
+        return self.inner.heavy
+
+    @property
+    def sequential(self) -> bool:
+        return self.inner.sequential
+
+    @property
+    def order(self) -> Order | None:
+        return self.inner.order
+
+    @property
+    def loop(self: Any) -> Loop | None:
+        loop = self.inner.loop
+        return loop._replace(plain=replace(self, inner=loop.plain)) if loop else None
+
+    def identity(self) -> State:
+        return self.inner.identity()
+
+    def combine(self, earlier: State, later: State) -> State:
+        return self.inner.combine(earlier, later)
+
+
+class ScanProgram(Fold):
+    """A scan with its operands. Only the back end looks at `reverse`."""
 
     @property
     @abstractmethod
@@ -89,39 +149,12 @@ class ScanProgram(ABC):
     @abstractmethod
     def reverse(self) -> bool: ...
 
-    @property
-    @abstractmethod
-    def heavy(self) -> bool:
-        """Whether `combine` costs much more than an addition."""
-
-    @property
-    def sequential(self) -> bool:
-        """Whether `combine` is not associative, so that each line is a left fold from its start."""
-        return False
-
-    @property
-    def order(self) -> Order | None:
-        """If given, `emit` and `end` must see states whose levels follow one another."""
-        return None
-
-    @property
-    def loop(self) -> Loop[ScanProgram] | None:
-        return None
-
-    @abstractmethod
-    def identity(self) -> State:
-        """Constants that change no result when combined on either side; pads ragged edges."""
-
     @abstractmethod
     def start(self, line_inputs: Sequence[Element]) -> State:
         """The state before a line's first element."""
 
     @abstractmethod
     def lift(self, inputs: Sequence[Element]) -> State: ...
-
-    @abstractmethod
-    def combine(self, earlier: State, later: State) -> State:
-        """Associative but not commutative. It also takes states that `widen` returned."""
 
     @abstractmethod
     def emit(self, before: State, after: State, inputs: Sequence[Element]) -> Sequence[Element]:
@@ -132,10 +165,11 @@ class ScanProgram(ABC):
         """The line outputs, from the very state that `emit` saw after the last element."""
 
 
-class Loop(NamedTuple, Generic[Plain]):
+class Loop(NamedTuple):
     """A cheaper form of a scan, for a back end that takes a few dozen elements one by one."""
 
-    plain: Plain
+    # An operator or a program, as the scan itself is.
+    plain: Any
     # From a carry, for results alone.
     enter: Callable[[State], State]
     # From a fold of elements to their total, which is right if the fold `is_in_range`.

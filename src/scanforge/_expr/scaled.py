@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from scanforge._dtypes import FLOAT32, FLOAT64, UINT32, UINT64, DType
 from scanforge._expr import numbers
+from scanforge._expr.composite import composite
 from scanforge._expr.elementary import bits_of, power_of_two
-from scanforge._expr.graph import State, Value, const, fma, is_constant, where
+from scanforge._expr.graph import Value, const, fma, is_constant, nodes_in, where
 from scanforge._expr.numbers import Number
-from scanforge._expr.overrides import overridable
 from scanforge._expr.wide import Wide
 
 # A float32 exponent counts in such large units that it becomes infinite rather than inexact.
@@ -44,34 +45,19 @@ class Scaled(NamedTuple):
             return cls(mantissa, _to_float(field >> _SHIFT, FLOAT64, 1, 1022))
         return cls(mantissa, _to_float((field >> _SHIFT + 1).cast(UINT32), FLOAT32, _UNIT, 511))
 
-    @classmethod
-    def from_parts(cls, parts: State, dtype: DType) -> Scaled:
-        size = 2 if dtype.kind == "complex" else 1
-        return cls(Wide(parts[:size], parts[size:-1]), parts[-1])
-
-    @property
-    def parts(self) -> State:
-        return (*self.mantissa.parts, self.exponent)
-
     @property
     def is_plain(self) -> bool:
         return is_constant(self.exponent, 0)
 
     @property
     def is_one(self) -> bool:
-        first, *others = self.parts
+        first, *others = nodes_in(self)
         return is_constant(first, 1) and all(is_constant(part, 0) for part in others)
 
     def times(self, other: Scaled) -> Scaled:
         if self.is_one or other.is_one:
             return other if self.is_one else self
-        mantissa, exponent = multiply(self.mantissa, other.mantissa)
-        for factor in (self, other):
-            if not factor.is_plain:
-                # Between blocks, exponents travel in float64.
-                own = factor.exponent
-                exponent = own if is_constant(exponent, 0) else exponent.cast(own.type) + own
-        return Scaled(mantissa, exponent)
+        return product(self, other)
 
     def value(self) -> Number:
         """In float64."""
@@ -105,9 +91,21 @@ class Scaled(NamedTuple):
         return [*[_power(half, 1)] * 2, _power(last, 1)]
 
 
-@overridable
-def multiply(a: Wide, b: Wide) -> Scaled:
-    """The product of two mantissas."""
+@composite(lambda a, b: a if b.is_plain else b)
+def product(a: Scaled, b: Scaled) -> Scaled:
+    return product_by(_multiply, a, b)
+
+
+def product_by(multiply: Callable[[Wide, Wide], Scaled], a: Scaled, b: Scaled) -> Scaled:
+    """`multiply` takes the mantissas."""
+    mantissa, exponent = multiply(a.mantissa, b.mantissa)
+    for own in (factor.exponent for factor in (a, b) if not factor.is_plain):
+        # Between blocks, exponents travel in float64.
+        exponent = own if is_constant(exponent, 0) else exponent.cast(own.type) + own
+    return Scaled(mantissa, exponent)
+
+
+def _multiply(a: Wide, b: Wide) -> Scaled:
     if not a.low:
         return Scaled.normalized(a.times(b))
     (a, first), (b, second) = Scaled.normalized(a), Scaled.normalized(b)

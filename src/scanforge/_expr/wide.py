@@ -42,10 +42,6 @@ class Wide(NamedTuple):
     def pairs(self) -> list[Pair]:
         return list(map(Pair, self.high, self.low))
 
-    @property
-    def parts(self) -> tuple[Value, ...]:
-        return self.high + self.low
-
     def times(self, other: Wide) -> Wide:
         if not self.low:
             return Wide(numbers.multiply(self.high, other.high))
@@ -67,6 +63,3 @@ class Wide(NamedTuple):
         if not self.low:
             return Wide(numbers.multiply_add(self.high, x.high, y.high))
         return Wide.of_pairs(list(map(Pair.plus, self.times(x).pairs, y.pairs)))
-
-    def with_parts(self, parts: Number) -> Wide:
-        return Wide(parts[: len(self.high)], parts[len(self.high) :])

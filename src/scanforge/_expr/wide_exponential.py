@@ -31,8 +31,7 @@ def exponential(z: Number) -> Wide:
     if len(z) == 1:
         return size
     # A phase that is not finite gives NaN, unless it has nothing to turn.
-    turned = size.times(_phasor(z[1]))
-    return Wide(*(numbers.zero_where(z[0].equals(-math.inf), parts) for parts in turned))
+    return numbers.zero_where(z[0].equals(-math.inf), size.times(_phasor(z[1])))
 
 
 def _single(x: Value) -> Wide:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scanforge._dtypes import FLOAT64, INT64
-from scanforge._expr.order import Order
 from scanforge._expr.program import (
     Element,
     MapProgram,
@@ -18,6 +17,7 @@ from scanforge._expr.program import (
     ScanProgram,
     State,
     Storage,
+    Wrapper,
     narrow,
 )
 
@@ -42,49 +42,35 @@ def loaded(words: Sequence[Element], like: State) -> State:
 
 
 @dataclass(frozen=True)
-class _Altered(ScanProgram):
-    """`scan`, but for how its lines start and end."""
+class _Altered(Wrapper, ScanProgram):
+    """`inner`, but for how its lines start and end."""
 
-    scan: ScanProgram
+    inner: ScanProgram
 
     @property
     def reverse(self) -> bool:
-        return self.scan.reverse
+        return self.inner.reverse
 
     @property
-    def heavy(self) -> bool:
-        return self.scan.heavy
-
-    @property
-    def sequential(self) -> bool:
-        return self.scan.sequential
-
-    @property
-    def order(self) -> Order | None:
-        return self.scan.order
-
-    def identity(self) -> State:
-        return self.scan.identity()
+    def loop(self) -> None:
+        """A loop's state is fit for results alone."""
 
     def lift(self, inputs: Sequence[Element]) -> State:
-        return self.scan.lift(inputs)
-
-    def combine(self, earlier: State, later: State) -> State:
-        return self.scan.combine(earlier, later)
+        return self.inner.lift(inputs)
 
     def emit(self, before: State, after: State, inputs: Sequence[Element]) -> Sequence[Element]:
-        return self.scan.emit(before, after, inputs)
+        return self.inner.emit(before, after, inputs)
 
 
 class Totalled(_Altered):
-    """Its line outputs are the state after each line. `scan` has none of its own."""
+    """Its line outputs are the state after each line. `inner` has none of its own."""
 
     @property
     def operands(self) -> Operands:
-        return self.scan.operands._replace(line_outputs=storages(self))
+        return self.inner.operands._replace(line_outputs=storages(self))
 
     def start(self, line_inputs: Sequence[Element]) -> State:
-        return self.scan.start(line_inputs)
+        return self.inner.start(line_inputs)
 
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
         # A line's last state is only fit for results: a product in it may not be normalized. One
@@ -98,7 +84,7 @@ class Resumed(_Altered):
 
     @property
     def operands(self) -> Operands:
-        own = self.scan.operands
+        own = self.inner.operands
         return own._replace(line_inputs=own.line_inputs + storages(self))
 
     def start(self, line_inputs: Sequence[Element]) -> State:
@@ -106,7 +92,7 @@ class Resumed(_Altered):
         return narrow(loaded(line_inputs[-len(like) :], like), like)
 
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
-        return self.scan.end(state, line_inputs[: -len(state)])
+        return self.inner.end(state, line_inputs[: -len(state)])
 
 
 @dataclass(frozen=True)

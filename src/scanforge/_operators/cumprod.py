@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from scanforge._dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, at_least_float32
 from scanforge._expr import numbers
-from scanforge._expr.graph import Value, const
+from scanforge._expr.graph import Value, const, nodes_in, with_nodes
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Moves
 from scanforge._expr.program import Loop, State
@@ -51,28 +51,28 @@ class Product(ScaledOperator, ArithmeticOperator):
     is_monotone = is_monotone_by_element = True
 
     @property
-    def loop(self) -> Loop[ScanOperator] | None:
+    def loop(self) -> Loop | None:
         if self.state_type is not FLOAT32:
             return None
         plain = ProductLoop(self.dtype, self)
         return Loop(plain, plain.enter, plain.leave, plain.is_in_range, by_prefixes=True)
 
     def identity(self) -> State:
-        return Scaled.of(Wide.one(self.state_type)).parts
+        return nodes_in(Scaled.of(Wide.one(self.state_type)))
 
     def lift(self, *inputs: Number) -> State:
-        return Scaled.of(Wide.of(inputs[0])).parts
+        return nodes_in(Scaled.of(Wide.of(inputs[0])))
 
     def product(self, state: State) -> Scaled:
-        return Scaled.from_parts(state, self.dtype)
+        return with_nodes(Scaled.of(Wide.one(self.state_type)), state)
 
     def combine(self, earlier: State, later: State) -> State:
-        return self.product(earlier).times(self.product(later)).parts
+        return nodes_in(self.product(earlier).times(self.product(later)))
 
     def begin(self, start: State, first: State) -> State:
         """This stands for an element, and multiplying plainly needs those to have no exponent."""
         a, b = (self.product(x).mantissa for x in (start, first))
-        return Scaled.of(b._replace(high=numbers.multiply(a.high, b.high))).parts
+        return nodes_in(Scaled.of(b._replace(high=numbers.multiply(a.high, b.high))))
 
     def finish(self, state: State) -> tuple[Number, ...]:
         # A 16-bit result is rounded from the final value, with which a streamed piece goes on.

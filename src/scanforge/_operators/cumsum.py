@@ -21,7 +21,7 @@ class Sum(ArithmeticOperator):
     is_monotone_by_element = True
 
     @property
-    def is_monotone(self) -> bool:
+    def is_monotone(self) -> bool:  # type: ignore[override]
         return not self._has_pairs
 
     @property

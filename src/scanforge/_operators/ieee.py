@@ -8,7 +8,7 @@ from functools import reduce
 from operator import or_
 
 from scanforge._dtypes import BOOL, INT64, UINT64, DType
-from scanforge._expr.conversions import in_register, to_bits
+from scanforge._expr.conversions import on_bits, to_bits
 from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.graph import Value, const, where
 from scanforge._expr.program import Element, MapProgram
@@ -87,7 +87,7 @@ class FloatPair(Function):
     def bits(self, argument: Input) -> Value:
         encoding, element = argument
         if encoding.dtype is self.dtype:
-            return in_register(encoding.read_bits(element)[0])
+            return encoding.read_bits(element)[0]
         return to_bits(encoding.read(element, self.dtype)[0], self.dtype)
 
     def either_is_nan(self, a: Value, b: Value) -> Value:
@@ -108,18 +108,16 @@ class NextAfter(FloatPair):
     """One step, or as many as a third argument says."""
 
     def apply(self, output: Encoding, *inputs: Input) -> Element:
-        x, toward = self.bits(inputs[0]), self.bits(inputs[1])
-        if len(inputs) == 2:
-            moved, arrived = self._step(x, toward)
-        else:
-            moved, arrived = self._leap(x, toward, inputs[2][1][0].cast(x.type))
+        x, toward, *steps = *map(self.bits, inputs[:2]), *(count for _, (count,) in inputs[2:])
+        return output.write_bits((on_bits(self._moved, self.dtype.unsigned, x, toward, *steps),))
+
+    def _moved(self, x: Value, toward: Value, steps: Value | None = None) -> Value:
+        moved, arrived = self._step(x, toward) if steps is None else self._leap(x, toward, steps)
         format = self.dtype.format
         if not format.has_negative_zero:
             moved = where(moved.equals(_sign_bit(self.dtype)), 0, moved)
         result = where(self.either_is_nan(x, toward), format.nan, where(arrived, toward, moved))
-        if len(inputs) == 3:
-            result = where(inputs[2][1][0].equals(0), x, result)
-        return output.write_bits((result.cast(self.dtype.unsigned),))
+        return result if steps is None else where(steps.equals(0), x, result)
 
     def fourfold(self, sources: Sequence[Source], output: Encoding) -> MapProgram | None:
         encodings = {output, *(source.encoding for source in sources)}
@@ -148,8 +146,10 @@ class NextAfter(FloatPair):
 
 class UlpDistance(FloatPair):
     def apply(self, output: Encoding, *inputs: Input) -> Element:
-        x, y = self.bits(inputs[0]), self.bits(inputs[1])
-        steps = _distance(_rank(x, self.dtype), _rank(y, self.dtype)).cast(UINT64)
         largest = (1 << output.dtype.bits - 1) - 1
-        saturated = where(self.either_is_nan(x, y) | (steps > largest), largest, steps)
-        return output.write((saturated.bitcast(INT64),))
+
+        def saturated(x: Value, y: Value) -> Value:
+            steps = _distance(_rank(x, self.dtype), _rank(y, self.dtype)).cast(UINT64)
+            return where(self.either_is_nan(x, y) | (steps > largest), largest, steps)
+
+        return output.write((on_bits(saturated, UINT64, *map(self.bits, inputs)).bitcast(INT64),))

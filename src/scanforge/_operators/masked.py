@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from scanforge._dtypes import BOOL, DType
 from scanforge._expr.numbers import Number, choose
-from scanforge._expr.order import Order
-from scanforge._expr.program import Loop, State
+from scanforge._expr.program import State, Wrapper
 from scanforge._operators.scan import ScanOperator
 
 
 @dataclass(frozen=True)
-class Masked(ScanOperator):
+class Masked(Wrapper, ScanOperator):
     """`inner`, with a last input that is false where an element is to be skipped."""
 
     inner: ScanOperator
-
-    @property
-    def heavy(self) -> bool:
-        return self.inner.heavy
-
-    @property
-    def sequential(self) -> bool:
-        return self.inner.sequential
-
-    @property
-    def order(self) -> Order | None:
-        return self.inner.order
-
-    @property
-    def loop(self) -> Loop[ScanOperator] | None:
-        loop = self.inner.loop
-        return loop._replace(plain=replace(self, inner=loop.plain)) if loop else None
 
     @property
     def state_type(self) -> DType:
@@ -52,14 +34,8 @@ class Masked(ScanOperator):
     def emit(self, state: State, *inputs: Number) -> tuple[Number, ...]:
         return self.inner.emit(state, *inputs[:-1])
 
-    def identity(self) -> State:
-        return self.inner.identity()
-
     def start(self, *initial: Number) -> State:
         return self.inner.start(*initial)
-
-    def combine(self, earlier: State, later: State) -> State:
-        return self.inner.combine(earlier, later)
 
     def begin(self, start: State, first: State) -> State:
         return self.inner.begin(start, first)

@@ -94,10 +94,6 @@ class Pin(ScanProgram):
     def reverse(self) -> bool:
         return not self.scan.reverse
 
-    @property
-    def heavy(self) -> bool:
-        return False
-
     def identity(self) -> State:
         return (const(0, UINT32),)
 

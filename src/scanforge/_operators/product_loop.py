@@ -7,7 +7,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from scanforge._dtypes import FLOAT64, UINT32, UINT64, DType
-from scanforge._expr.graph import Value, const, where
+from scanforge._expr.graph import Value, const, nodes_in, where
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import State
 from scanforge._expr.scaled import Scaled
@@ -63,7 +63,7 @@ class ProductLoop(ScanOperator):
         return self.lift((where(has_overflowed, largest, value),))
 
     def leave(self, state: State) -> State:
-        return Scaled.normalized(Wide(state[:1])).parts
+        return nodes_in(Scaled.normalized(Wide(state[:1])))
 
     def is_in_range(self, state: State) -> Value:
         return state[1] < 2 * _REACH << 21

@@ -8,7 +8,7 @@ from scanforge._dtypes import FLOAT32, DType
 from scanforge._expr import affine, infinite_gates, numbers, wide_exponential
 from scanforge._expr.elementary import rough_exp
 from scanforge._expr.encoding import Encoding
-from scanforge._expr.graph import Value, const
+from scanforge._expr.graph import Value, const, nodes_in, with_nodes
 from scanforge._expr.infinite_gates import Affine
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import Element, Loop, State
@@ -17,7 +17,6 @@ from scanforge._expr.wide import Wide
 from scanforge._operators.cumprod import ScaledOperator
 from scanforge._operators.elementwise import Function, Input
 from scanforge._operators.recurrence_loop import RecurrenceLoop
-from scanforge._operators.scan import ScanOperator
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Recurrence(ScaledOperator):
         return self.gate_type, self.dtype
 
     @property
-    def loop(self) -> Loop[ScanOperator]:
+    def loop(self) -> Loop:
         plain = RecurrenceLoop(self.dtype, self)
         return Loop(plain, plain.enter, plain.leave, plain.is_in_range)
 
@@ -71,7 +70,7 @@ class Recurrence(ScaledOperator):
         return self.state_of(Scaled.of(gate), self.wide_term(gate, inputs[-1], self.absorbs))
 
     def combine(self, earlier: State, later: State) -> State:
-        return affine.compose(self.affine(earlier), self.affine(later), self.absorbs).parts
+        return nodes_in(affine.compose(self.affine(earlier), self.affine(later), self.absorbs))
 
     def begin(self, start: State, first: State) -> State:
         """Nothing is combined ahead of this, so it needs no gate."""
@@ -83,17 +82,17 @@ class Recurrence(ScaledOperator):
         return (infinite_gates.result(self.narrowed(term.rounded()), tail),)
 
     def affine(self, state: State) -> Affine:
-        size = len(Wide.one(self.gate_type).parts) + 1
-        one = Wide.one(self.state_type)
-        end = size + len(one.parts)
-        gate = Scaled.from_parts(state[:size], self.gate_type)
-        return Affine(gate, one.with_parts(state[size:end]), state[end:])
+        one = self._map(Scaled.of(Wide.one(self.gate_type)), Wide.one(self.state_type))
+        return with_nodes(one, state)
 
     def state_of(self, gate: Scaled, term: Wide) -> State:
+        return nodes_in(self._map(gate, term))
+
+    def _map(self, gate: Scaled, term: Wide) -> Affine:
         # A complex infinity has no sign to keep, and derivatives need only `absorbs`.
         has_tail = self.gate_type.kind == "float" and not self.absorbs
         tail = (const(0, FLOAT32),) * len(term.high) if has_tail else ()
-        return Affine(gate, term, tail).parts
+        return Affine(gate, term, tail)
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class Adjoint(Recurrence):
         term = gate.times(Wide.of(given))
         if not absorbs:
             return term
-        return term.with_parts(numbers.zero_where(_either_is_zero(gate.high, given), term.parts))
+        return numbers.zero_where(_either_is_zero(gate.high, given), term)
 
     def emit(self, state: State, *inputs: Number) -> tuple[Number, ...]:
         (passed,) = self.finish(state)

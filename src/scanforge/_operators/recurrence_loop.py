@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from scanforge._dtypes import FLOAT32, FLOAT64, INT64, DType
 from scanforge._expr import affine, numbers
 from scanforge._expr.elementary import smaller
-from scanforge._expr.graph import Value, const, where
+from scanforge._expr.graph import Value, const, nodes_in, where, with_nodes
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import State
 from scanforge._expr.scaled import Scaled
@@ -35,10 +35,6 @@ class _Steps(NamedTuple):
     # The term as it is passed on.
     total: Wide
     term: Number
-
-    @property
-    def parts(self) -> State:
-        return self.gate + self.product.parts + self.lowest + self.total.parts + self.term
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class RecurrenceLoop(ScanOperator):
         steps = _Steps(gate, product, lowest, product, self.inner.term(gate, inputs[-1]))
         # If a 0 meets an inf, the stretch is out of range anyway.
         total = self.inner.wide_term(self._wide_gate(steps), inputs[-1], absorbs=False)
-        return steps._replace(total=total).parts
+        return nodes_in(steps._replace(total=total))
 
     def combine(self, earlier: State, later: State) -> State:
         first, second = self._steps(earlier), self._steps(later)
@@ -87,11 +83,11 @@ class RecurrenceLoop(ScanOperator):
         least = smaller(numbers.size(first.gate), numbers.size(second.gate))
         lowest = tuple(smaller(x, numbers.size(product.high)) for x in first.lowest)
         gate = least, *[least.like(0)] * (len(first.gate) - 1)
-        return _Steps(gate, product, lowest, total, term).parts
+        return nodes_in(_Steps(gate, product, lowest, total, term))
 
     def begin(self, start: State, first: State) -> State:
         steps = self._steps(self.combine(start, first))
-        return self._steps(start)._replace(total=steps.total, term=steps.term).parts
+        return nodes_in(self._steps(start)._replace(total=steps.total, term=steps.term))
 
     def finish(self, state: State) -> tuple[Number, ...]:
         return (self._steps(state).term,)
@@ -106,7 +102,9 @@ class RecurrenceLoop(ScanOperator):
             product = Wide((const(0, FLOAT64),) * len(product.high))
         lowest = product.high[:1] if product.low else ()
         (term,) = self.inner.finish(state)
-        return _Steps(numbers.constant(1, gate_type), product, lowest, Wide.of(term), term).parts
+        return nodes_in(
+            _Steps(numbers.constant(1, gate_type), product, lowest, Wide.of(term), term)
+        )
 
     def leave(self, state: State) -> State:
         steps = self._steps(state)
@@ -144,7 +142,5 @@ class RecurrenceLoop(ScanOperator):
 
     def _steps(self, state: State) -> _Steps:
         one = Wide.one(self.inner.gate_type)
-        parts = iter(state)
-        models = one.high, *one, one.low[:1], *Wide.one(self.state_type)
-        gate, high, low, lowest, *total = (tuple(next(parts) for _ in model) for model in models)
-        return _Steps(gate, Wide(high, low), lowest, Wide(*total), tuple(parts))
+        total = Wide.one(self.state_type)
+        return with_nodes(_Steps(one.high, one, one.low[:1], total, total.high), state)

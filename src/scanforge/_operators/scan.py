@@ -2,39 +2,19 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
 from scanforge._dtypes import DType
 from scanforge._expr.numbers import Number
-from scanforge._expr.order import Order
-from scanforge._expr.program import Loop, State
+from scanforge._expr.program import Fold, State
 
 
 @dataclass(frozen=True)
-class ScanOperator(ABC):
+class ScanOperator(Fold):
     """The scalar mathematics of a scan whose inputs are cast to `dtype`."""
 
     dtype: DType
-
-    @property
-    def heavy(self) -> bool:
-        """Whether `combine` costs much more than an addition."""
-        return False
-
-    @property
-    def sequential(self) -> bool:
-        """Whether `combine` is not associative."""
-        return False
-
-    @property
-    def order(self) -> Order | None:
-        """For operators whose results must keep the order of the exact ones."""
-        return None
-
-    @property
-    def loop(self) -> Loop[ScanOperator] | None:
-        return None
 
     @property
     @abstractmethod
@@ -51,13 +31,7 @@ class ScanOperator(ABC):
         return (self.state_type,)
 
     @abstractmethod
-    def identity(self) -> State: ...
-
-    @abstractmethod
     def lift(self, *inputs: Number) -> State: ...
-
-    @abstractmethod
-    def combine(self, earlier: State, later: State) -> State: ...
 
     @abstractmethod
     def finish(self, state: State) -> tuple[Number, ...]:

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from scanforge._dtypes import BOOL, DType
 from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Order
-from scanforge._expr.program import Element, Loop, Operands, ScanProgram, State, Storage
+from scanforge._expr.program import Element, Operands, ScanProgram, State, Storage, Wrapper
 from scanforge._operators.scan import ScanOperator
 
 
 @dataclass(frozen=True)
-class Scan(ScanProgram):
+class Scan(Wrapper, ScanProgram):
     """The line outputs are `firsts`, then `finals`. Operands that the operator lacks are unused."""
 
-    operator: ScanOperator
+    inner: ScanOperator
     inputs: tuple[Source, ...]
     outputs: tuple[Encoding, ...]
     initial: tuple[Source, ...] = ()
@@ -43,60 +43,41 @@ class Scan(ScanProgram):
         return self.backwards
 
     @property
-    def heavy(self) -> bool:
-        return self.operator.heavy
-
-    @property
-    def sequential(self) -> bool:
-        return self.operator.sequential
-
-    @property
     def order(self) -> Order | None:
         # A derivative that asks for more digits than the result has wants them as they are.
-        is_result = [output.dtype for output in self.outputs] == [self.operator.dtype]
-        return self.operator.order if is_result else None
-
-    @property
-    def loop(self) -> Loop[ScanProgram] | None:
-        loop = self.operator.loop
-        return Loop(replace(self, operator=loop.plain), *loop[1:]) if loop else None
-
-    def identity(self) -> State:
-        return self.operator.identity()
+        is_result = [output.dtype for output in self.outputs] == [self.inner.dtype]
+        return self.inner.order if is_result else None
 
     def start(self, line_inputs: Sequence[Element]) -> State:
         if not self.initial:
             return self.identity()
-        return self.operator.start(*self.read_initial(line_inputs))
+        return self.inner.start(*self.read_initial(line_inputs))
 
     def lift(self, inputs: Sequence[Element]) -> State:
-        return self.operator.lift(*self.read(inputs))
-
-    def combine(self, earlier: State, later: State) -> State:
-        return self.operator.combine(earlier, later)
+        return self.inner.lift(*self.read(inputs))
 
     def emit(self, before: State, after: State, inputs: Sequence[Element]) -> Sequence[Element]:
-        results = self.operator.emit(before if self.exclusive else after, *self.read(inputs))
+        results = self.inner.emit(before if self.exclusive else after, *self.read(inputs))
         return write(self.outputs, results)
 
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
         elements: list[Element] = []
         if self.firsts:
-            elements += write(self.firsts, self.operator.finish(self.start(line_inputs)))
+            elements += write(self.firsts, self.inner.finish(self.start(line_inputs)))
         if self.finals:
             initial = self.read_initial(line_inputs)
-            elements += write(self.finals, self.operator.end(state, *initial))
+            elements += write(self.finals, self.inner.end(state, *initial))
         return elements
 
     def ends_segment(self, inputs: Sequence[Element]) -> Value:
         return const(False, BOOL)
 
     def read(self, inputs: Sequence[Element]) -> list[Number]:
-        return _read(self.inputs, self.operator.input_types, inputs, 0)
+        return _read(self.inputs, self.inner.input_types, inputs, 0)
 
     def read_initial(self, elements: Sequence[Element]) -> list[Number]:
         first_scalar = sum(source.scalars for source in self.inputs)
-        return _read(self.initial, self.operator.initial_types, elements, first_scalar)
+        return _read(self.initial, self.inner.initial_types, elements, first_scalar)
 
 
 def _arrays(sources: Sequence[Source]) -> tuple[Storage, ...]:

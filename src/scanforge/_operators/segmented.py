@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from scanforge._dtypes import UINT32
 from scanforge._expr.graph import Value, const
 from scanforge._expr.numbers import Number, choose, zero_where
-from scanforge._expr.order import Moves, Order
-from scanforge._expr.program import Element, Loop, Operands, ScanProgram, State
+from scanforge._expr.order import Moves, Order, WrappedOrder
+from scanforge._expr.program import Element, Loop, Operands, State
 from scanforge._operators.marks import HIGHEST, LOWEST, STRAY
 from scanforge._operators.scan_program import Scan, write
 
@@ -28,11 +27,11 @@ class SegmentedScan(Scan):
 
     @property
     def order(self) -> Order | None:
-        inner = super().order
-        return inner and _SegmentedOrder(inner, self.identity()[-1])
+        inner, no_boundary = super().order, self.identity()[-1:]
+        return inner and _SegmentedOrder(inner, lambda s: s[:-1], lambda s: s + no_boundary)
 
     @property
-    def loop(self) -> Loop[ScanProgram] | None:
+    def loop(self) -> Loop | None:
         loop = super().loop
         return loop and Loop(
             loop.plain,
@@ -43,7 +42,7 @@ class SegmentedScan(Scan):
         )
 
     def identity(self) -> State:
-        state = self.operator.identity()
+        state = self.inner.identity()
         narrowest = min((part.type.unsigned for part in state), key=lambda type: type.bits)
         return (*state, const(0, narrowest if narrowest.bits < 32 else UINT32))
 
@@ -54,26 +53,26 @@ class SegmentedScan(Scan):
         marks, initial = self._split(inputs)
         state = super().lift(inputs)
         if initial:
-            started = self.operator.begin(self.operator.start(*initial), state)
+            started = self.inner.begin(self.inner.start(*initial), state)
             state = choose(_is_proper(marks, self._first), started, state)
         return (*state, (marks & self._first).cast(self.identity()[-1].type))
 
     def combine(self, earlier: State, later: State) -> State:
         pair = earlier[:-1], later[:-1]
-        restarted, joined = self.operator.restart(*pair), self.operator.combine(*pair)
+        restarted, joined = self.inner.restart(*pair), self.inner.combine(*pair)
         return (*choose(later[-1].differs(0), restarted, joined), earlier[-1] | later[-1])
 
     def emit(self, before: State, after: State, inputs: Sequence[Element]) -> Sequence[Element]:
         marks, initial = self._split(inputs)
-        start, before, after = self.operator.identity(), before[:-1], after[:-1]
+        start, before, after = self.inner.identity(), before[:-1], after[:-1]
         if initial:
-            start = choose((marks & STRAY).equals(0), self.operator.start(*initial), start)
+            start = choose((marks & STRAY).equals(0), self.inner.start(*initial), start)
         begins = (marks & self._first).differs(0)
-        before = choose(begins, self.operator.restart(before, start), before)
+        before = choose(begins, self.inner.restart(before, start), before)
         elements = list(super().emit(before, after, inputs))
         if self.finals:
             inside = ~self.ends_segment(inputs)
-            finals = [zero_where(inside, final) for final in self.operator.end(after, *initial)]
+            finals = [zero_where(inside, final) for final in self.inner.end(after, *initial)]
             elements += write(self.finals, finals)
         return elements
 
@@ -92,35 +91,10 @@ class SegmentedScan(Scan):
         return inputs[count - 1][0], self.read_initial(inputs[count:])
 
 
-@dataclass(frozen=True)
-class _SegmentedOrder(Order):
-    inner: Order
-    no_boundary: Value
-
-    @property
-    def is_monotone(self) -> bool:
-        return self.inner.is_monotone
-
-    @property
-    def is_monotone_by_element(self) -> bool:
-        return self.inner.is_monotone_by_element
-
-    @property
-    def never_falls(self) -> bool:
-        return self.inner.never_falls
-
-    def level(self, state: State) -> Value:
-        return self.inner.level(state[:-1])
-
+class _SegmentedOrder(WrappedOrder):
     def moves(self, stretch: State, level: Value) -> Moves:
         restarts = stretch[-1].differs(0)
-        return Moves(*(restarts | way for way in self.inner.moves(stretch[:-1], level)))
-
-    def state_at(self, level: Value) -> State:
-        return (*self.inner.state_at(level), self.no_boundary)
-
-    def state_near(self, state: State, level: Value) -> State:
-        return (*self.inner.state_near(state[:-1], level), self.no_boundary)
+        return Moves(*(restarts | way for way in super().moves(stretch, level)))
 
 
 def _is_proper(marks: Value, end: int) -> Value:

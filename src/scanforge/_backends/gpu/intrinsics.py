@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from scanforge._dtypes import FLOAT32, UINT16, UINT32
+from scanforge._dtypes import FLOAT32, UINT16, UINT32, DType
 from scanforge._expr import activations, affine, conversions, elementary
 from scanforge._expr.composite import Instructions
 from scanforge._expr.graph import Value, fma, intrinsic, where
-from scanforge._expr.overrides import Overrides
 
 _LOG_SERIES = tuple((-1) ** (k + 1) / k for k in range(7, 1, -1))
 
@@ -66,11 +66,14 @@ def _rsqrt(x: Value) -> Value | None:
     return intrinsic("rough_reciprocal_root", FLOAT32, x) if x.type is FLOAT32 else None
 
 
-OVERRIDES: Overrides = {
-    affine.compose: affine.compose_plainly,
-    conversions.in_register: lambda bits: bits.cast(UINT32) if bits.type.bits == 8 else None,
-}
+def _on_bits(function: Callable[..., Value], type: DType, *bits: Value) -> Value | None:
+    """There is no arithmetic on bytes."""
+    return function(*(x.cast(UINT32) for x in bits)).cast(type) if bits[0].type.bits == 8 else None
+
+
 INSTRUCTIONS: Instructions = {
+    affine.compose: affine.compose_plainly,
+    conversions.on_bits: _on_bits,
     activations.exp: _exp,
     activations.tanh: _tanh,
     activations.rsqrt: _rsqrt,

@@ -8,13 +8,11 @@ from collections.abc import Sequence
 
 from scanforge._backends.gpu.arguments import Constants, with_constants
 from scanforge._backends.gpu.images import Access, argument_fields
-from scanforge._backends.gpu.intrinsics import OVERRIDES
 from scanforge._backends.gpu.render import function, item_name, literal, struct_of, type_name
 from scanforge._backends.gpu.runtime import Kernel
 from scanforge._backends.gpu.source import arrays, assemble, elements, traits
 from scanforge._backends.gpu.tuning import MapSetting
 from scanforge._expr.graph import leaf
-from scanforge._expr.overrides import overriding
 from scanforge._expr.program import MapProgram, Operands
 
 
@@ -78,8 +76,7 @@ def many_kernel(program: MapProgram, setting: MapSetting, count: int, blocks: in
 def stencil_kernel(program: MapProgram, setting: MapSetting, is_adjacent: bool) -> Kernel:
     names = ("below", "own", "above", "ends")
     types = [storage.type for storage in program.operands.inputs]
-    with overriding(OVERRIDES):
-        ((byte,),) = program.apply([(leaf(*pair),) for pair in zip(names, types, strict=True)])
+    ((byte,),) = program.apply([(leaf(*pair),) for pair in zip(names, types, strict=True)])
     members = [
         *traits(Arguments="::Arguments", Integer=type_name(types[0]), ADJACENT=is_adjacent),
         *traits(THREADS=setting.threads, DEPTH=setting.depth),
@@ -109,8 +106,7 @@ def _dense_arrays(program: MapProgram, dense: Sequence[bool]) -> list[str]:
 
 def _map(program: MapProgram, own: Sequence[str]) -> str:
     inputs, outputs, *_ = stored_operands(program)
-    with overriding(OVERRIDES):
-        results = program.apply(elements("inputs", inputs))
+    results = program.apply(elements("inputs", inputs))
     declaration = "typedef Outputs::Items Results;"
     if program.vetoes:
         declaration = "struct Results { u8 holds; };"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from scanforge._backends.gpu.intrinsics import INSTRUCTIONS
 from scanforge._dtypes import BOOL, FLOAT32, UINT32, DType
 from scanforge._expr.emitter import Emitter
-from scanforge._expr.graph import State, Value, leaf, ordered
+from scanforge._expr.graph import State, Value, is_rare, leaf, ordered
 from scanforge._expr.program import Storage
 
 _INFIX = {
@@ -112,11 +112,18 @@ class _Body(Emitter):
         self.lines: list[str] = []
         self._count = 0
         self._rare: dict[Value, list[Value]] = {}
-        for node in filter(_is_rare, ordered(results)):
-            self._rare.setdefault(node.args[0], []).append(node)
+        self._find_rare(results, set())
+
+    def _find_rare(self, results: Sequence[Value], seen: set[Value]) -> None:
+        seen.update(nodes := ordered(results, seen))
+        for node in nodes:
+            if is_rare(node):
+                self._rare.setdefault(node.args[0], []).append(node)
+            elif node.op == "composite":
+                self._find_rare([self.expand(node)], seen)
 
     def needs(self, node: Value) -> Sequence[Value]:
-        if not _is_rare(node):
+        if not is_rare(node):
             return node.args
         return [node.args[0], *(select.args[2] for select in self._rare[node.args[0]])]
 
@@ -131,7 +138,7 @@ class _Body(Emitter):
         return self._names[node]
 
     def write_node(self, node: Value, args: Sequence[str]) -> str:
-        if _is_rare(node):
+        if is_rare(node):
             return self._write_branch(node, args[0], args[1:])
         if node.op == "leaf":
             return str(node.attr)
@@ -146,10 +153,6 @@ class _Body(Emitter):
         name = f"{self._prefix}{self._count}"
         self.lines.append(f"{qualifier}{type_name(type)} {name} = {expression};")
         return name
-
-
-def _is_rare(node: Value) -> bool:
-    return node.op == "select" and node.attr == "rare"
 
 
 def _expression(node: Value, args: Sequence[str]) -> str:

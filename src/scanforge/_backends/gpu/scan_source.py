@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from scanforge._backends.gpu.arguments import Constants, with_constants
 from scanforge._backends.gpu.images import Access, argument_fields
-from scanforge._backends.gpu.intrinsics import OVERRIDES
 from scanforge._backends.gpu.operator_source import OperatorSource
 from scanforge._backends.gpu.render import state_struct, struct_of
 from scanforge._backends.gpu.runtime import Kernel
 from scanforge._backends.gpu.source import arrays, assemble, elements, traits
 from scanforge._expr.graph import leaf, ordered
-from scanforge._expr.overrides import overriding
 from scanforge._expr.program import Element, Operands, ScanProgram
 
 _REGISTER_FILE = 65536
@@ -61,13 +59,10 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
     }
     count = len(operands.arrays) + operands.scalars
     is_chained = variant.schedule == "CHAINED"
-    with overriding(OVERRIDES):
-        passed = _passed(outward)
-        operators = [OperatorSource(program, operands, passed).struct("Operator")]
-        if outward:
-            operators.append(
-                OperatorSource(outward, operands, [], is_outward=True).struct("Outward")
-            )
+    passed = _passed(outward)
+    operators = [OperatorSource(program, operands, passed).struct("Operator")]
+    if outward:
+        operators.append(OperatorSource(outward, operands, [], is_outward=True).struct("Outward"))
     scan = traits(
         Arguments="::Arguments",
         **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from scanforge._dtypes import BOOL, INT32, INT64
 from scanforge._expr.graph import Value, const, leaf, where
-from scanforge._expr.order import Moves, Order
+from scanforge._expr.order import Order, WrappedOrder
 from scanforge._expr.program import Element, Operands, ScanProgram, State
 
 
@@ -72,7 +72,7 @@ class _SignFlags(ScanProgram):
     @property
     def order(self) -> Order | None:
         inner = self._inner.order
-        return inner and _SignFlagsOrder(inner, self)
+        return inner and WrappedOrder(inner, self._as_given, self._as_signs)
 
     def identity(self) -> State:
         return self._as_signs(self._inner.identity())
@@ -104,34 +104,3 @@ class _SignFlags(ScanProgram):
         return tuple(
             (x < 0).cast(self._types[i]) if i in self._flags else x for i, x in enumerate(state)
         )
-
-
-class _SignFlagsOrder(Order):
-    def __init__(self, inner: Order, program: _SignFlags):
-        self._inner = inner
-        self._program = program
-
-    @property
-    def is_monotone(self) -> bool:
-        return self._inner.is_monotone
-
-    @property
-    def is_monotone_by_element(self) -> bool:
-        return self._inner.is_monotone_by_element
-
-    @property
-    def never_falls(self) -> bool:
-        return self._inner.never_falls
-
-    def level(self, state: State) -> Value:
-        return self._inner.level(self._program._as_given(state))
-
-    def moves(self, stretch: State, level: Value) -> Moves:
-        return self._inner.moves(self._program._as_given(stretch), level)
-
-    def state_at(self, level: Value) -> State:
-        return self._program._as_signs(self._inner.state_at(level))
-
-    def state_near(self, state: State, level: Value) -> State:
-        given = self._program._as_given(state)
-        return self._program._as_signs(self._inner.state_near(given, level))

@@ -17,9 +17,9 @@ from scanforge._backends.cpu.codegen.ir import WORD, Word
 from scanforge._backends.cpu.codegen.states import StateList
 from scanforge._backends.cpu.codegen.vectors import StateVariable
 from scanforge._backends.cpu.scans.walks import Walk
+from scanforge._expr.composite import applies
 from scanforge._expr.elementary import add_logarithms, largest
 from scanforge._expr.graph import Value, fma, leaf, where
-from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram, State
 
 # By width of float. exp(-spacing) is a normal number and exp(-1.5 spacing) is not, so a factor
@@ -29,16 +29,9 @@ _SPACING = {32: 64, 64: 512}
 
 def is_log_sum(program: ScanProgram) -> bool:
     """Whether `combine` is just `add_logarithms`, and each element a single term."""
-    pair = [tuple(leaf(None, part.type) for part in program.identity()) for _ in range(2)]
-    calls: list[State] = []
-
-    def record(earlier: State, later: State) -> State:
-        calls.append((*earlier, *later))
-        return leaf(calls, earlier[0].type), leaf(calls, earlier[0].type)
-
-    with overriding({add_logarithms: record}):
-        joined = program.combine(*pair)
-    if calls != [pair[0] + pair[1]] or any(part.attr is not calls for part in joined):
+    earlier, later = (tuple(leaf(None, x.type) for x in program.identity()) for _ in range(2))
+    joined = program.combine(earlier, later)
+    if not all(applies(x, [add_logarithms]) and x.args == earlier + later for x in joined):
         return False
     inputs = [(leaf(None, storage.type),) * storage.parts for storage in program.operands.inputs]
     return _is_zero(program.lift(inputs)[1])

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from scanforge._dtypes import FLOAT64, UINT64
-from scanforge._expr import infinite_gates, scaled
+from scanforge._expr import affine, scaled
+from scanforge._expr.composite import Instructions, expanded
 from scanforge._expr.graph import Value, leaf
-from scanforge._expr.overrides import overriding
 from scanforge._expr.program import ScanProgram, State
 from scanforge._expr.scaled import Scaled
 from scanforge._expr.wide import Wide
@@ -15,6 +16,7 @@ from scanforge._expr.wide import Wide
 # A plain product lies within 2^_LOWEST and 2^(_LOWEST + 512), so that two of them and a carry's
 # mantissa can be multiplied without a check. Gates shrink far more often than they grow.
 _LOWEST = -448
+_FINITE: Instructions = {affine.compose: affine.compose_finite}
 
 
 class Multiplication(NamedTuple):
@@ -37,8 +39,7 @@ def signed_if_in_range(bits: Value) -> Value:
 
 def combine_finite(program: ScanProgram, earlier: State, later: State) -> State:
     """For states in which no gate was infinite."""
-    with overriding({infinite_gates.prepared: lambda *maps: maps}):
-        return program.combine(earlier, later)
+    return expanded(program.combine(earlier, later), earlier + later, _FINITE)
 
 
 def combine_plainly(
@@ -50,8 +51,11 @@ def combine_plainly(
         done.append(Multiplication(a, b, a.times(b)))
         return Scaled.of(done[-1].product)
 
-    with overriding({scaled.multiply: multiply}):
-        return combine_finite(program, earlier, later), done
+    forms: Instructions = {
+        **_FINITE,
+        scaled.product: functools.partial(scaled.product_by, multiply),
+    }
+    return expanded(program.combine(earlier, later), earlier + later, forms), done
 
 
 def has_products(program: ScanProgram) -> bool:

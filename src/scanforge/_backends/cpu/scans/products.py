@@ -23,10 +23,10 @@ from scanforge._backends.cpu.scans.plain_products import (
     signed_if_in_range,
 )
 from scanforge._dtypes import FLOAT64, UINT64
-from scanforge._expr import numbers
+from scanforge._expr import affine, numbers
+from scanforge._expr.composite import expanded
 from scanforge._expr.elementary import bits_of
-from scanforge._expr.graph import Value, const, leaf, rarely, where
-from scanforge._expr.overrides import overriding
+from scanforge._expr.graph import Value, const, is_rare, leaf, rewritten, where
 from scanforge._expr.program import ScanProgram, State
 
 # A carry within this factor of 1, times a plain product, still makes a mantissa.
@@ -206,12 +206,15 @@ def combine_branching(
     """The very bits of `combine`, without computing what is `rarely` needed unless it is."""
     conditions: dict[Value, None] = {}
 
-    def usually(condition: Value, if_true: Value, if_false: Value) -> Value:
-        conditions[condition] = None
-        return if_false
+    def usually(node: Value) -> Value | None:
+        if not is_rare(node):
+            return None
+        conditions[node.args[0]] = None
+        return node.args[2]
 
-    with overriding({rarely: usually}):
-        usual = program.combine(earlier, later)
+    forms, inputs = {affine.compose: affine.compose_carefully}, earlier + later
+    careful = expanded(program.combine(earlier, later), inputs, forms)
+    usual = tuple(rewritten(careful, usually, inputs))
     if not conditions:
         return usual
     variable = StateVariable(code, usual)
