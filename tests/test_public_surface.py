@@ -22,6 +22,7 @@ SIGNATURES = {
     **dict.fromkeys(EXTREMES, ("x", "axis", f"return_indices {OPTIONS}")),
     "linear_recurrence": ("a b", "axis", f"log_a {OPTIONS}"),
     "associative_scan": ("combine xs", "axis", f"identity assume_associative {OPTIONS}"),
+    "scan": ("step initial xs", "axis", "dim length reverse where segments offsets"),
     **dict.fromkeys(["isnan", "isinf", "isfinite"], ("x", "", "out")),
     "all_finite": ("arrays", "", ""),
     "nextafter": ("x toward", "", "steps out"),

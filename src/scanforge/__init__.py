@@ -3,6 +3,7 @@
 from scanforge import array_api, distributed, math
 from scanforge._api.accelerate import accelerate
 from scanforge._api.elementwise import all_finite, isfinite, isinf, isnan, nextafter, ulp_distance
+from scanforge._api.loop import scan
 from scanforge._api.scans import (
     associative_scan,
     cummax,
@@ -34,6 +35,7 @@ __all__ = [
     "logcumsumexp",
     "math",
     "nextafter",
+    "scan",
     "set_num_threads",
     "ulp_distance",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from scanforge import _first_use
 from scanforge._adapters.base import Adapter
 from scanforge._adapters.numpy_arrays import NUMPY
 
-__all__ = ["NUMPY", "adapter_of", "register"]
+__all__ = ["NUMPY", "adapter_of", "imported_adapters", "register"]
 
 _registered: list[tuple[str, Callable[[Any], Any], str]] = []
 _by_type: dict[type, Adapter | None] = {np.ndarray: NUMPY}
@@ -38,7 +38,16 @@ def _find(kind: type) -> Adapter | None:
     for library, array_types, module in _registered:
         imported = sys.modules.get(library)
         if imported and issubclass(kind, array_types(imported)):
-            with _first_use.lock:
-                adapter: Adapter = importlib.import_module(module).ADAPTER
-            return adapter
+            return _loaded(module)
     return None
+
+
+def imported_adapters() -> Iterator[Adapter]:
+    yield NUMPY
+    yield from (_loaded(module) for library, _, module in _registered if sys.modules.get(library))
+
+
+def _loaded(module: str) -> Adapter:
+    with _first_use.lock:
+        adapter: Adapter = importlib.import_module(module).ADAPTER
+    return adapter

@@ -41,6 +41,12 @@ class Placement:
                 self.device = adapter.describe(value, name).device
                 break
 
+    def copy(self) -> Placement:
+        """Without what it has seen of pandas' objects."""
+        other = Placement(())
+        other.adapter, other.device, other.name = self.adapter, self.device, self.name
+        return other
+
     def array(
         self,
         value: Any,

@@ -95,6 +95,13 @@ def refuse_missing(column: Column, name: str) -> None:
         )
 
 
+def unmasked(name: str) -> ValueError:
+    return ValueError(
+        f"{name} has missing values, which an integer or a bool cannot hold; skip them all "
+        f"with where={name}.notna(), or pass {name}.fillna(value)"
+    )
+
+
 def check_member(member: Any, first: Any, name: str) -> None:
     """Of a list, which NumPy reads without labels, and through floats if a value is missing."""
     pairs = zip(getattr(member, "axes", ()), getattr(first, "axes", ()), strict=False)

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from scanforge._adapters import adapter_of
 from scanforge._calls.arguments import Placement
-from scanforge._calls.columns import TRAILING
+from scanforge._calls.columns import TRAILING, unmasked
 from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.discrete import SAME_OFFSETS, IdMarks, OfOffsets
 from scanforge._derivatives.rule import ArrayOps, Arrays, Unbatched
@@ -28,10 +28,14 @@ def checked_mask(placement: Placement, where: Any, shape: Shape, axis: int | Non
     if where is None or where is True:
         return None
     array, spec = _limit_array(placement, where, "where", shape, axis)
-    if spec.dtype is not BOOL and spec.size:
-        raise TypeError(f"where has dtype {spec.dtype}, but must be bool; pass `where != 0`")
+    check_mask(spec)
     _check_shape(spec.shape, "where", shape, axis)
     return array if spec.size else None  # an empty list does not arrive as bools
+
+
+def check_mask(spec: Spec) -> None:
+    if spec.dtype is not BOOL and spec.size:
+        raise TypeError(f"where has dtype {spec.dtype}, but must be bool; pass `where != 0`")
 
 
 def check_missing(placement: Placement, mask: Array, inputs: Arrays, request: ScanRequest) -> None:
@@ -47,21 +51,22 @@ def check_missing(placement: Placement, mask: Array, inputs: Arrays, request: Sc
             missing = missing if axis is not None else np.broadcast_to(missing, shape).ravel()
             if not (missing & aligned(placement.adapter.ops, mask, shape, axis)).any():
                 continue
-        raise ValueError(
-            f"{name} has missing values, which an integer or a bool cannot hold; skip them all "
-            f"with where={name}.notna(), or pass {name}.fillna(value)"
-        )
+        raise unmasked(name)
 
 
 def checked_ids(placement: Placement, segments: Any, shape: Shape, axis: int | None) -> Array:
     array, spec = _limit_array(placement, segments, "segments", shape, axis)
+    check_ids(spec)
+    _check_shape(spec.shape, "segments", shape, axis)
+    return array
+
+
+def check_ids(spec: Spec) -> None:
     if not spec.dtype.is_integer and spec.size:
         raise TypeError(
             f"segments has dtype {spec.dtype}, but must hold integer ids, and equal ids must be "
             "adjacent; the cumsum of flags that mark each start gives such ids"
         )
-    _check_shape(spec.shape, "segments", shape, axis)
-    return array
 
 
 def _limit_array(
@@ -135,11 +140,13 @@ class Offsets:
             )
         if not spec.dtype.is_integer:
             raise TypeError(f"offsets has dtype {spec.dtype}, but must hold integers")
+        self._may_be_empty = True
         if self._checked:
 
             def checked(array: Array) -> Array:
                 values = own_placement.adapter.as_numpy(array)
                 self._check(values)
+                self._may_be_empty = bool((values[1:] == values[:-1]).any())
                 return placement.adapter.from_host(
                     values.astype(np.int64), placement.device, exact=True
                 )
@@ -166,6 +173,22 @@ class Offsets:
 
     def marks(self) -> Array:
         return self._along_axis(self._derive(marks.from_offsets, checked=self._checked))
+
+    def numbers(self, highest: bool) -> Array:
+        """A line with each segment's number at one of its ends, and -1 elsewhere."""
+        ends = self._derive(marks.segment_ends, highest=highest, other=self._length)
+        counts = self._ops.place(self._derive(marks.segment_counts), ends, 0, self._length + 1)
+        return self._ops.without_last(counts, 0) - 1
+
+    def or_initial(self, finals: Array, initial: Array | Scalar, dtype: DType, axis: int) -> Array:
+        """`finals`, which has the segments along `axis`, with `initial` for the empty ones."""
+        if not self._may_be_empty:
+            return finals
+        ops, shape = self._ops, tuple(finals.shape)
+        is_filled = self._derive(marks.segment_ends, highest=True, other=-1) >= 0
+        line = resized((1,) * len(shape), axis % len(shape), shape[axis])
+        initial = broadcast_to(ops, ops.cast(ops.array(initial, finals), dtype), shape)
+        return ops.where(ops.reshape(is_filled, line), finals, initial)
 
     def spread(self, initial: Array | Scalar, reverse: bool) -> Array | Scalar:
         """Moves each segment's initial value to its first position."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from scanforge._dtypes import INT64, UINT8
+from scanforge._dtypes import INT32, INT64, UINT8
 from scanforge._engine import devices, elementwise, replay, scan
 from scanforge._engine.arrays import Array, Scalar, Spec, source_of
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._expr.encoding import Encoding, Source
 from scanforge._layout import dense_strides, memory_order, resized
+from scanforge._operators.cumsum import Sum
 from scanforge._operators.elementwise import Map
 from scanforge._operators.extremes import Extreme
 from scanforge._operators.marks import HIGHEST, LOWEST, IdChanges, OffsetMarks, SegmentEnd
@@ -87,6 +88,13 @@ def _offset_marker(offsets: Spec, stray: bool) -> devices.Runner:
     return elementwise.map_runner(
         OffsetMarks(offsets.encoding, stray), offsets, shape, strides, (0,)
     )
+
+
+def segment_counts(offsets: Array, spec: Spec, length: int) -> Array:
+    """1, 2, 3, ...: one for each segment."""
+    shape = (spec.size - 1,)
+    ones = elementwise.full(shape, to_scalar(1, INT32), spec.library, spec.device)
+    return scan.scan(ScanRequest(Sum(INT32), shape, 0, False, False, (INT32,)), [ones])[0]
 
 
 def segment_ends(offsets: Array, spec: Spec, length: int, *, highest: bool, other: int) -> Array:

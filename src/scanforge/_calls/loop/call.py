@@ -1,0 +1,142 @@
+"""A warm call traces its step once, on the state that the last like call settled on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scanforge._adapters import NUMPY, adapter_of, imported_adapters
+from scanforge._calls import trees
+from scanforge._calls.arguments import Placement
+from scanforge._calls.loop import state
+from scanforge._calls.loop.arguments import Arguments, Given, checked
+from scanforge._calls.loop.plan import Plan
+from scanforge._calls.loop.state import TracedStep
+from scanforge._engine.arrays import CPU, Array, Scalar
+from scanforge._engine.devices import plan_cache
+from scanforge._engine.scalars import python_number, to_scalar
+from scanforge._tracing.tracer import Graph, Leaf
+
+_OUTSIDE = "an array that step takes from outside"
+
+
+class Call(NamedTuple):
+    given: Given
+    placement: Placement
+    plan: Plan
+    step: TracedStep
+
+    def result(self, leaves: Sequence[Array]) -> tuple[Any, Any]:
+        rest = iter(leaves)
+        return trees.build(self.given.state_tree, rest), trees.build(self.step.y_tree, rest)
+
+
+def scan(given: Given) -> tuple[Any, Any]:
+    call = bind(given)
+    return call.result(call.plan.run(given, call.placement, call.step.outside))
+
+
+class _Memo:
+    """Of the calls with one key: what the latest found out."""
+
+    known: tuple[Placement, list[Leaf]] | None = None
+
+
+class _Slot:
+    plan: Plan | None = None
+
+
+@plan_cache
+def _memo(*key: object) -> _Memo:
+    return _Memo()
+
+
+@plan_cache
+def _slot(memo: _Memo, graph: Graph, adapter: object) -> _Slot:
+    return _Slot()
+
+
+def bind(given: Given) -> Call:
+    arguments = None
+    if (key := _key(given)) is None:
+        arguments = checked(given, given.placement())
+        key = _key(given)
+    memo = _memo(*key) if key else _Memo()
+    if memo.known and (call := _again(given, memo, *memo.known)):
+        return call
+    arguments, step, leaves = _settled(given, arguments or checked(given, given.placement()))
+    placement = arguments.placement
+    slot = _slot(memo, step.graph, placement.adapter)
+    plan = slot.plan = slot.plan or Plan(arguments, step)
+    memo.known = placement.copy(), leaves
+    return Call(given, _with_outside(placement, step), plan, step)
+
+
+def _key(given: Given) -> list[object] | None:
+    """All that the checks look at, and a hint at the step. None unless all is numbers or arrays."""
+    step, offsets = given.step, given.offsets
+    key: list[object] = [id(getattr(step, "__code__", type(step))), given.states]
+    key += given.axis, given.length, given.reverse
+    try:
+        key.append(None if offsets is None else len(offsets))
+        for value in given.values[: given.states]:
+            adapter = adapter_of(value)
+            if not (adapter or isinstance(value, (int, float, complex, np.generic))):
+                return None
+            key.append(adapter.describe(value, "") if adapter else type(value))
+        for value in (*given.values[given.states :], given.where, given.segments):
+            adapter = adapter_of(value)
+            if not adapter and value is not None:
+                return None
+            key.append(adapter and adapter.describe(value, ""))
+    except TypeError:  # the checks know the argument's name
+        return None
+    return key
+
+
+def _again(given: Given, memo: _Memo, placement: Placement, leaves: list[Leaf]) -> Call | None:
+    try:
+        step = state.traced(given, leaves, placement.adapter.dialect())
+    except Exception:  # it may be another step, which needs another state
+        return None
+    plan = _slot(memo, step.graph, placement.adapter).plan
+    return plan and Call(given, _with_outside(placement, step), plan, step)
+
+
+def _settled(given: Given, arguments: Arguments) -> tuple[Arguments, TracedStep, list[Leaf]]:
+    """Without an array among the arguments, the library is the first that can trace the step."""
+    placement, errors = arguments.placement, []
+    for adapter in (placement.adapter,) if placement.name else imported_adapters():
+        placement.adapter = adapter
+        try:
+            return arguments, *state.settled(given, arguments)
+        except TypeError as error:
+            errors.append(error)
+        if any(operand.is_array for operand in arguments.operands):
+            break
+    raise errors[0]
+
+
+def _with_outside(placement: Placement, step: TracedStep) -> Placement:
+    """Checks the arrays from outside, and brings the host's to the call's device."""
+    outside, placement = step.outside, placement.copy()
+    for place, value in enumerate(outside):
+        if type(value) is Scalar:
+            continue
+        own = adapter_of(value)
+        if own is not placement.adapter:
+            NUMPY.describe(value, _OUTSIDE)
+            outside[place] = placement.adapter.from_host(value, placement.device, exact=True)
+            continue
+        spec = own.describe(value, _OUTSIDE)
+        if spec.device == placement.device:
+            continue
+        if not placement.name:
+            placement.device, placement.name = spec.device, _OUTSIDE
+        elif spec.device == CPU and not spec.shape and not own.ops.follows(value):
+            outside[place] = to_scalar(python_number(value.item()), spec.dtype)
+        else:
+            placement.array(value, _OUTSIDE)
+    return placement
