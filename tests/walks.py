@@ -56,9 +56,9 @@ def _apply(node, args, lanes):
     if node.op == "expand":
         rank = len(lanes)
         kept = [place for place in node.attr if place is not None]
-        x = args[0].reshape(*lanes, *(node.shape[place] for place in kept))
-        x = x.transpose(*range(rank), *(rank + np.argsort(kept)))
-        return x.reshape(*lanes, *(n if d in kept else 1 for d, n in enumerate(node.shape)))
+        x = args[0].reshape((*lanes, *(node.shape[place] for place in kept)))
+        x = x.transpose((*range(rank), *(rank + np.argsort(kept))))
+        return x.reshape((*lanes, *(n if d in kept else 1 for d, n in enumerate(node.shape))))
     if node.op in ("slice", "pad"):
         dim, start, step = node.attr
         count = (node if node.op == "slice" else node.args[0]).shape[dim]

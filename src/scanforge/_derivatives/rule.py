@@ -36,15 +36,19 @@ class Frame(NamedTuple):
 
 
 class Rule(ABC):
-    """A holomorphic function with real coefficients, and its derivatives.
+    """A function of arrays, and its derivatives. The library casts each to its proper type."""
 
-    `vjp` multiplies by the plain transpose. A library that wants the conjugate transpose passes
-    conjugated operands. The library casts each derivative to the type that it must have.
-    """
-
+    # With real coefficients. Then `vjp` multiplies by the plain transpose, and a library that wants
+    # the conjugate one passes conjugated operands. Any other rule asks `ArrayOps.conjugates`.
+    is_holomorphic: ClassVar[bool] = True
     # Which arrays the derivatives look at; the library keeps no others alive.
     needed_inputs: ClassVar[slice] = slice(0)
     needs_outputs: ClassVar[bool] = False
+
+    @property
+    def saves(self) -> int:
+        """How many of the last results are only for `vjp` to read. They have no derivatives."""
+        return 0
 
     @abstractmethod
     def run(self, library: Library, inputs: Arrays) -> Arrays: ...
@@ -59,10 +63,14 @@ class Rule(ABC):
     def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         """Many calls at once. Each array has a further, first dimension, of `size` or of 1."""
 
+    def recorded(self, ops: ArrayOps, inputs: Arrays) -> Rule:
+        """What autograd runs in its place on these inputs. It may have further `saves`."""
+        return self
+
     # The rest is for libraries that transform a rule after it was applied.
 
     def for_gradients(self, shapes: Shapes) -> Rule:
-        """The same function, whose `vjp` is right for at least the inputs with these shapes."""
+        """Like `recorded`: its `vjp` is right for at least the inputs that have a shape here."""
         return self
 
     def takes_array(self, place: int) -> bool:
@@ -124,6 +132,8 @@ class ArrayOps(ABC):
 
     # Whether kernels always run inside programs that the library compiles.
     compiles: ClassVar[bool] = False
+    # Whether its reverse mode multiplies by the conjugate transpose.
+    conjugates: ClassVar[bool] = True
 
     def __init__(self, library: Library):
         self.library = library
@@ -131,6 +141,10 @@ class ArrayOps(ABC):
     @abstractmethod
     def records(self, *values: object) -> bool:
         """Whether derivatives of what is computed from these values may be asked for."""
+
+    def pulls(self, value: object) -> bool:
+        """Whether this value's gradient may be asked for."""
+        return self.records(value)
 
     def traces(self, *values: object) -> bool:
         """Whether arrays may be stand-ins without memory, which only `apply` can run kernels on."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from scanforge._dtypes import DType
+from scanforge._dtypes import UINT32, DType
 from scanforge._engine import devices, elementwise, replay
 from scanforge._engine.arrays import Argument, Array, Device, Library, Spec, source_of, words_of
 from scanforge._engine.scalars import to_scalar
@@ -68,7 +68,11 @@ def _plan(
 
     count, results, is_empty = len(walk.inputs), results_of(walk, extent), 0 in extent.lanes
     indexed = {place for place, x in enumerate(walk.outputs) if x.port.entry is not None}
-    allocators = [allocator(*x, is_empty or place in indexed) for place, x in enumerate(results)]
+    stored = [
+        *results[: len(walk.outputs)],
+        *(_exact(library, *x) for x in results[len(walk.outputs) :]),
+    ]
+    allocators = [allocator(*x, is_empty or place in indexed) for place, x in enumerate(stored)]
     if is_empty:
         return _Plan(allocators, devices.do_nothing)
     program = WalkProgram(walk, tuple(map(source_of, kinds[:count])))
@@ -80,6 +84,12 @@ def _plan(
     layout = _layout(program, extent, [*given, *made, *saves])
     launch = devices.backend_for(device).walk(program, layout)
     return _Plan(allocators, devices.runner(launch, library, device))
+
+
+def _exact(library: Library, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
+    """A save of a type that the library lacks is kept as its bits, along one more dimension."""
+    is_available = library.available(dtype) is dtype
+    return (shape, dtype) if is_available else ((*shape, dtype.bits // 32), UINT32)
 
 
 def _layout(

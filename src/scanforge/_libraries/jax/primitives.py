@@ -38,6 +38,7 @@ def has_wide_types() -> bool:
 
 class JaxArrayOps(ArrayOps):
     compiles = True
+    conjugates = False
 
     def __repr__(self) -> str:
         """As a jaxpr shows it."""
@@ -248,29 +249,32 @@ def _batch_step(arrays: Arrays, dims: Sequence[int | None], *, ops: ArrayOps, st
 
 
 def _step_jvp(arrays: Arrays, tangents: Arrays, *, ops: ArrayOps, step: Step) -> Any:
-    results = _step_p.bind(*arrays, ops=ops, step=step)
-    moving, inexact = [not _is_zero(t) for t in tangents], list(map(_is_inexact, results))
-    if not (any(moving) and any(inexact)):
-        return results, list(map(_zero, results))
+    moving = [not _is_zero(t) for t in tangents]
+    derivative, results = _Derivative.of(ops, step, arrays, moving)
+    count = len(results) - derivative.step.rule.saves + step.rule.saves
+    zeros = list(map(_zero, results))
+    if not (any(moving) and any(derivative.inexact)):
+        return results[:count], zeros[:count]
     if isinstance(step.rule, Fused):
         spelled_out = functools.partial(_spelled_out, ops, step)
         return results, _differentiated(spelled_out, arrays, tangents)[1]
-    derivative = _Derivative.of(step, arrays, results, moving)
     seen = itertools.compress([*arrays, *results], derivative.seen)
     pushed = _tangent_p.bind(
         *seen, *itertools.compress(tangents, moving), ops=ops, derivative=derivative
     )
-    return results, _merged(inexact, pushed, list(map(_zero, results)))
+    return results[:count], _merged(derivative.inexact, pushed, zeros)[:count]
 
 
 def _transpose_step(cotangents: Arrays, *arrays: Array, ops: ArrayOps, step: Step) -> Arrays:
     linear = list(map(ad.is_undefined_primal, arrays))
     if not step.rule.is_linear(list(itertools.compress(step.places, linear))):
-        raise TypeError("only cumsum, and linear_recurrence in b and initial, can be transposed")
+        raise TypeError(
+            "only cumsum, linear_recurrence in b and initial, and a scan in what its step is "
+            "linear in, can be transposed"
+        )
     zeros = [_as_type(None, x.aval) for x in itertools.compress(arrays, linear)]
     point = _merged(linear, zeros, arrays)
-    results = _step_p.bind(*point, ops=ops, step=step)
-    derivative = _Derivative.of(step, point, results, linear)
+    derivative, results = _Derivative.of(ops, step, point, linear)
     seen = list(itertools.compress([*point, *results], derivative.seen))
     pulled = derivative.pull(ops, seen, list(itertools.compress(cotangents, derivative.inexact)))
     return _merged(linear, map(_as_type, pulled, map(jax.typeof, zeros)), [None] * len(arrays))
@@ -290,24 +294,32 @@ class _Derivative:
     results: tuple[Any, ...]
 
     @classmethod
-    def of(cls, step: Step, arrays: Arrays, results: Arrays, moving: Sequence[bool]) -> _Derivative:
+    def of(
+        cls, ops: ArrayOps, step: Step, arrays: Arrays, moving: Sequence[bool]
+    ) -> tuple[_Derivative, Arrays]:
+        """Also runs the step, for its results and what the derivative needs it to save."""
         shapes = (np.shape(x) if moves else None for x, moves in zip(arrays, moving, strict=True))
         rule = step.rule.for_gradients(step.filled(shapes, scalars=False))
+        derived = replace(step, rule=rule)
+        saves_more = rule.saves > step.rule.saves
+        results = _step_p.bind(*arrays, ops=ops, step=derived if saves_more else step)
         needed = range(len(step.operands))[rule.needed_inputs]
-        seen = [place in needed for place in step.places] + [rule.needs_outputs] * len(results)
-        types = tuple(map(jax.typeof, results))
-        return cls(replace(step, rule=rule), tuple(seen), tuple(moving), types)
+        seen = [place in needed for place in step.places]
+        seen += [rule.needs_outputs] * (len(results) - rule.saves) + [True] * rule.saves
+        return cls(derived, tuple(seen), tuple(moving), tuple(map(jax.typeof, results))), results
 
     def __str__(self) -> str:
         return str(self.step)
 
     @property
     def inexact(self) -> list[bool]:
-        return list(map(_is_inexact, self.results))
+        """For each result, whether it has a tangent."""
+        count = len(self.results) - self.step.rule.saves
+        return [place < count and _is_inexact(type) for place, type in enumerate(self.results)]
 
     @property
     def types(self) -> list[Any]:
-        return [type.to_tangent_aval() for type in self.results if _is_inexact(type)]
+        return [type.to_tangent_aval() for type in itertools.compress(self.results, self.inexact)]
 
     def push(self, ops: ArrayOps, *arrays: Array) -> Arrays:
         count = sum(self.seen)

@@ -43,12 +43,13 @@ class PaddleArrayOps(ArrayOps):
         recorded = [index for index, x in enumerate(inputs) if self.records(x)]
         if not recorded:
             return rule.run(self.library, inputs)
-        step = _Step(self, rule, inputs, recorded)
+        step = _Step(self, rule.recorded(self, inputs), inputs, recorded)
         # In one list: of separate inputs, `paddle.grad` would refuse a gradient that it did not
         # ask for, without telling which those are.
         outputs: Arrays = Scanforge.apply(step, [inputs[index] for index in recorded])
         spent.guard(list(filter(_is_inexact, outputs)), step)
-        return outputs if len(outputs) == 1 else list(map(_with_own_node, outputs))
+        saves, step.saves = step.saves[: rule.saves], ()
+        return [*(outputs if len(outputs) == 1 else map(_with_own_node, outputs)), *saves]
 
     @_without_autocast()
     def reshape(self, array: Array, shape: Shape) -> Array:
@@ -127,6 +128,7 @@ class _Step:
 
     def __init__(self, ops: PaddleArrayOps, rule: Rule, inputs: Arrays, recorded: list[int]):
         self._ops, self._rule, self._inputs, self._recorded = ops, rule, inputs, recorded
+        self.saves: Arrays = ()
         self._models = [ops.library.describe(inputs[index], "array") for index in recorded]
         # A saved output would keep its own node alive for good, so outputs are made again.
         needed = range(len(inputs))[slice(None) if rule.needs_outputs else rule.needed_inputs]
@@ -139,8 +141,10 @@ class _Step:
     def run(self, ctx: Any) -> tuple[Array, ...]:
         inputs = self._inputs
         self._inputs = [None if isinstance(x, paddle.Tensor) else x for x in inputs]
-        outputs = tuple(self._rule.run(self._ops.library, inputs))
-        ctx.save_for_backward(*(inputs[index] for index in self._saved))
+        results = tuple(self._rule.run(self._ops.library, inputs))
+        count = len(results) - self._rule.saves
+        outputs, self.saves = results[:count], results[count:]
+        ctx.save_for_backward(*(inputs[index] for index in self._saved), *self.saves)
         ctx.mark_non_differentiable(*(y for y in outputs if not _is_inexact(y)))
         return outputs
 
@@ -149,12 +153,14 @@ class _Step:
         ops, rule = self._ops, self._rule
         gradients: Arrays = [None] * len(self._inputs)
         if any(g is not None for g in cotangents):
-            inputs = self._conjugate_point(saved)
+            inputs, saves = self._point(saved[: len(self._saved)]), saved[len(self._saved) :]
             outputs = ops.apply(rule, *inputs) if rule.needs_outputs else [None] * len(cotangents)
             if len(cotangents) > 1 or rule.needs_outputs:  # so the rule may add or multiply them
                 cotangents = list(map(self._computable, cotangents))
                 inputs = list(map(self._computable, inputs)) if rule.needs_outputs else inputs
-            gradients = rule.vjp(ops, inputs, outputs, cotangents)
+            gradients = rule.vjp(
+                ops, inputs, [*outputs, *saves], [*cotangents, *[None] * len(saves)]
+            )
         # Paddle's own nodes and optimisers expect a tensor, and a dense one.
         return [
             elementwise.full(x.shape, to_scalar(0, x.dtype), x.library, x.device)[0]
@@ -169,7 +175,7 @@ class _Step:
             return self._ops.cast(x, at_least_float32(OURS[x.dtype]))
         return x
 
-    def _conjugate_point(self, saved: Arrays) -> Arrays:
+    def _point(self, saved: Arrays) -> Arrays:
         """Paddle wants the conjugate transpose: the plain one, at the conjugate point."""
         inputs = list(self._inputs)
         for (index, (original, version)), x in zip(self._saved.items(), saved, strict=True):
@@ -184,7 +190,7 @@ class _Step:
                     "scanforge has no higher derivative under saved_tensors_hooks, which detach "
                     "what it saves; drop the hooks, or create_graph"
                 )
-            inputs[index] = x.conj() if x.is_complex() else x
+            inputs[index] = x.conj() if x.is_complex() and self._rule.is_holomorphic else x
         return inputs
 
 

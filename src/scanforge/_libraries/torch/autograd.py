@@ -38,6 +38,13 @@ class TorchArrayOps(ArrayOps):
                 return True
         return False
 
+    def pulls(self, value: object) -> bool:
+        if not isinstance(value, torch.Tensor):
+            return False
+        while _is_wrapped(value) and not value.requires_grad:
+            value = torch._C._functorch.get_unwrapped(value)
+        return value.requires_grad and (torch.is_grad_enabled() or _is_transforming())
+
     def traces(self, *values: object) -> bool:
         for value in values:
             if isinstance(value, torch.Tensor) and _is_wrapped(value):
@@ -50,13 +57,16 @@ class TorchArrayOps(ArrayOps):
             if not self.records(*inputs):
                 return rule.run(self.library, inputs)
             function = Scanforge
-        outputs: Arrays = function.apply(_Step(self, rule, inputs), *inputs)
-        return outputs
+        step = _Step(self, rule, inputs)
+        outputs: Arrays = function.apply(step, *inputs)
+        return outputs[step.visible]
 
     def prepared(self, rule: Rule, inputs: Arrays) -> Callable[..., Arrays]:
         # The Python part of `Function.apply` is for transforms, whose tensors have no key.
         native: Any = super(torch.autograd.Function, Scanforge)
-        return partial(native.apply, _RepeatedStep(self, rule, inputs))
+        step = _RepeatedStep(self, rule, inputs)
+        apply, visible = partial(native.apply, step), step.visible
+        return (lambda *inputs: apply(*inputs)[visible]) if visible.stop else apply
 
     def reshape(self, array: Array, shape: Shape) -> Array:
         return array.reshape(shape)
@@ -102,7 +112,10 @@ class _Step:
     """What a rule's derivatives need to know of its inputs, but for the tensors."""
 
     def __init__(self, ops: TorchArrayOps, rule: Rule, inputs: Arrays):
-        self.ops, self.rule = ops, rule
+        self.ops, self.rule = ops, rule.recorded(ops, inputs)
+        # The results that the caller expects.
+        self.visible = slice(rule.saves - self.rule.saves or None)
+        self._saves = self.rule.saves
         self._types = [x.dtype if isinstance(x, torch.Tensor) else None for x in inputs]
         self._scalars = [None if isinstance(x, torch.Tensor) else x for x in inputs]
         self._kept = [i for i in range(len(inputs))[rule.needed_inputs] if self._types[i]]
@@ -118,7 +131,9 @@ class _Step:
     def remember(self, ctx: Any, inputs: Arrays, outputs: Arrays) -> None:
         ctx.step, ctx.output_models = self, [(y.shape, y.dtype, y.device) for y in outputs]
         ctx.set_materialize_grads(False)
-        kept = [inputs[i] for i in self._kept] + [*outputs] * self.rule.needs_outputs
+        saves = outputs[len(outputs) - self._saves :]
+        ctx.mark_non_differentiable(*saves)
+        kept = [*(inputs[i] for i in self._kept), *(outputs if self.rule.needs_outputs else saves)]
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
 
@@ -126,7 +141,8 @@ class _Step:
         if all(g is None for g in cotangents):
             return (None,) * len(ctx.needs_input_grad)
         # PyTorch wants the conjugate transpose: the plain one, at the conjugate point.
-        point = self._operands([x.conj() for x in saved], len(cotangents))
+        saved = [x.conj() for x in saved] if self.rule.is_holomorphic else saved
+        point = self._operands(saved, len(cotangents))
         gradients = self.rule.vjp(self.ops, *point, _with_memory(cotangents))
         wanted = zip(gradients, self._types, ctx.needs_input_grad[1:], strict=True)
         return None, *(
@@ -141,11 +157,11 @@ class _Step:
         results = self.rule.jvp(self.ops, *point, _with_memory(tangents))
         return tuple(
             None
-            if not is_inexact(dtype)
+            if not is_inexact(dtype) or place >= len(models) - self._saves
             else torch.zeros(shape, dtype=dtype, device=device)
             if dy is None
             else _own(dy, dtype, tangents).reshape(shape)
-            for dy, (shape, dtype, device) in zip(results, models, strict=True)
+            for place, (dy, (shape, dtype, device)) in enumerate(zip(results, models, strict=True))
         )
 
     def _run(self, inputs: Arrays) -> tuple[Array, ...]:
@@ -155,7 +171,8 @@ class _Step:
         inputs = list(self._scalars)
         for index, tensor in zip(self._kept, saved, strict=False):
             inputs[index] = tensor
-        return inputs, saved[len(self._kept) :] or [None] * outputs
+        results = saved[len(self._kept) :]
+        return inputs, [*[None] * (outputs - len(results)), *results]
 
 
 class _RepeatedStep(_Step):
@@ -175,11 +192,16 @@ class _RepeatedStep(_Step):
             return _Step.forward(self, ctx, inputs)
         entry, tensors = self._forward, [*itertools.compress(inputs, self._types)]
         ctx.step, ctx.materialize_grads = self, False
-        if self._kept:
-            ctx.save_for_backward(*map(inputs.__getitem__, self._kept))
         if entry.replay:
-            return entry.replay(tensors)
-        return replay.first_run(entry, self._library, tensors, partial(self._run, inputs))
+            outputs = entry.replay(tensors)
+        else:
+            outputs = replay.first_run(entry, self._library, tensors, partial(self._run, inputs))
+        saves = outputs[len(outputs) - self._saves :]
+        if saves:
+            ctx.mark_non_differentiable(*saves)
+        if self._kept:
+            ctx.save_for_backward(*map(inputs.__getitem__, self._kept), *saves)
+        return outputs
 
     def pull(self, ctx: Any, saved: Arrays, cotangents: Arrays) -> Any:
         if torch.is_grad_enabled():  # this pass is to be differentiated too
