@@ -272,6 +272,18 @@ def test_the_whole_state_crosses_ranks(group):
     assert_equal(run("cumprod", [2.0**100] * 2 + [2.0**-100] * 2)[0][2:], [2.0**100, 1])
 
 
+def on_rank_complex_numbers(x, sizes):
+    leaf = shard(x, sizes).requires_grad_()
+    y = sf.distributed.linear_recurrence(leaf, 1j, 0, initial=2j)
+    return as_numpy(torch.autograd.grad(y, leaf, torch.ones_like(y)))
+
+
+def test_complex_numbers_are_conjugated_too(group):
+    sizes = {2: (2, 1), 3: (1, 1, 1)}[group.size]
+    gradients = group.run(on_rank_complex_numbers, np.array([1, 2, 3], "complex64"), sizes)
+    assert_equal(assembled(gradients, 1)[0], [-18j, -12j, -7j])
+
+
 def on_rank_gpu(device, operands, ids, weights, sizes):
     def own(x):
         return shard(x, sizes).to("cuda" if device == "cuda" else "cpu")

@@ -68,6 +68,12 @@ class Scalar(NamedTuple):
     dtype: DType
     words: tuple[int, ...]
 
+    def conj(self) -> Scalar:
+        if self.dtype.kind != "complex":
+            return self
+        real, imaginary = self.words
+        return Scalar(self.dtype, (real, imaginary ^ 1 << self.dtype.part.bits - 1))
+
 
 # An array with its spec, or a Scalar with its type.
 Argument = tuple[Any, "Spec | DType"]

@@ -153,7 +153,8 @@ class _Step:
         ops, rule = self._ops, self._rule
         gradients: Arrays = [None] * len(self._inputs)
         if any(g is not None for g in cotangents):
-            inputs, saves = self._point(saved[: len(self._saved)]), saved[len(self._saved) :]
+            inputs = self._point(saved[: len(self._saved)])
+            saves = list(map(self._conjugate, saved[len(self._saved) :]))
             outputs = ops.apply(rule, *inputs) if rule.needs_outputs else [None] * len(cotangents)
             if len(cotangents) > 1 or rule.needs_outputs:  # so the rule may add or multiply them
                 cotangents = list(map(self._computable, cotangents))
@@ -177,7 +178,7 @@ class _Step:
 
     def _point(self, saved: Arrays) -> Arrays:
         """Paddle wants the conjugate transpose: the plain one, at the conjugate point."""
-        inputs = list(self._inputs)
+        inputs = list(map(self._conjugate, self._inputs))
         for (index, (original, version)), x in zip(self._saved.items(), saved, strict=True):
             is_original = x is original()
             if is_original and x.inplace_version != version:
@@ -190,8 +191,12 @@ class _Step:
                     "scanforge has no higher derivative under saved_tensors_hooks, which detach "
                     "what it saves; drop the hooks, or create_graph"
                 )
-            inputs[index] = x.conj() if x.is_complex() and self._rule.is_holomorphic else x
+            inputs[index] = self._conjugate(x)
         return inputs
+
+    def _conjugate(self, x: Array) -> Array:
+        is_real = x is None or (isinstance(x, paddle.Tensor) and not x.is_complex())
+        return x if is_real or not self._rule.is_holomorphic else x.conj()
 
 
 class Scanforge(paddle.autograd.PyLayer):  # type: ignore[misc]

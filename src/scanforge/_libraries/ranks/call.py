@@ -120,7 +120,7 @@ class _Shard:
             self._marks = split_segments.open_marks(call.placement, self._ids, axis)
             starts = call.starts_with_axis()
         self._records = call.records
-        self._inputs, self._starts = (list(map(self._conjugable, x)) for x in (call.inputs, starts))
+        self._inputs, self._starts = list(call.inputs), list(starts)
         self._relay = Relay(ranks, request.reverse, bool(request.finals))
 
     def run(self, group: Any) -> Any:
@@ -169,7 +169,7 @@ class _Shard:
         blocks = [block_of(request, self._inputs, self._starts, *limits)]
         if operator := rebuilding_operator(request.operator):
             inputs, starts = (
-                [x if isinstance(x, Scalar) else x.conj() for x in group]
+                [x.conj() for x in group]
                 for group in (self._inputs[: len(operator.input_types)], self._starts)
             )
             blocks.append(block_of(request._replace(operator=operator), inputs, starts, *limits))
@@ -184,13 +184,6 @@ class _Shard:
         described = repr((request.operator, self._axis, flags, lines, self._records))
         offsets = b"" if call.offsets is None else call.offsets.array.tobytes()
         return zlib.crc32(described.encode() + offsets)
-
-    def _conjugable(self, x: Array | Scalar) -> Array | Scalar:
-        is_complex = isinstance(x, Scalar) and x.dtype.kind == "complex"
-        if not (is_complex and self._records):
-            return x
-        like = next(x for x in self._call.inputs if not isinstance(x, Scalar))
-        return TORCH.ops.array(x, like)
 
     def _first_slots(self) -> Arrays:
         """What `include_initial` adds: the whole result of a scan of nothing."""

@@ -141,9 +141,10 @@ class _Step:
         if all(g is None for g in cotangents):
             return (None,) * len(ctx.needs_input_grad)
         # PyTorch wants the conjugate transpose: the plain one, at the conjugate point.
-        saved = [x.conj() for x in saved] if self.rule.is_holomorphic else saved
-        point = self._operands(saved, len(cotangents))
-        gradients = self.rule.vjp(self.ops, *point, _with_memory(cotangents))
+        inputs, outputs = point = self._operands(saved, len(cotangents))
+        if self.rule.is_holomorphic:
+            inputs, outputs = ([x if x is None else x.conj() for x in part] for part in point)
+        gradients = self.rule.vjp(self.ops, inputs, outputs, _with_memory(cotangents))
         wanted = zip(gradients, self._types, ctx.needs_input_grad[1:], strict=True)
         return None, *(
             _cast(g, t) if t and need and g is not None else None for g, t, need in wanted
