@@ -18,6 +18,10 @@ def _with_backward(scan, *shape):
     y.backward(torch.empty_like(y))
 
 
+def _long_recurrence():
+    _with_backward(lambda x: sf.linear_recurrence(x, x, 0, reverse=True), 900, 200)
+
+
 # The last kernel of each call is its sample.
 CALLS = {
     "short rows": lambda: sf.cumsum(_ones(8, 40, dtype=torch.bfloat16), 1, include_initial=True),
@@ -32,6 +36,7 @@ CALLS = {
     ),
     "short round trip": lambda: _with_backward(lambda x: sf.linear_recurrence(x, x, 1), 4, 300),
     "chained round trip": lambda: _with_backward(lambda x: sf.logcumsumexp(x, 0), LONG),
+    "chained from checkpoints": _long_recurrence,
     "dense map": lambda: sf.nextafter(_ones(64, dtype=torch.float8_e4m3fn), 0),
     "tiled map": lambda: sf.nextafter(_ones(99, 99, dtype=torch.float16).T, _ones(99, 99), steps=2),
     "veto": lambda: sf.all_finite(_ones(9000, dtype=torch.float8_e5m2)),
@@ -39,6 +44,7 @@ CALLS = {
 }
 # The first kernel of each of these is.
 PREPARATIONS = {
+    "chained with checkpoints": _long_recurrence,
     "stencil": lambda: sf.cumsum(_ones(64), segments=_ones(64, dtype=torch.int32)),
 }
 

@@ -27,6 +27,8 @@ class ScanLayout(NamedTuple):
     batch: tuple[Dim, ...]
     axis: Dim
     lanes: Dim
+    # The elements from one checkpoint to the next, which is the stride of those along the axis.
+    interval: int = 0
 
 
 class WalkLayout(NamedTuple):

@@ -83,5 +83,13 @@ class Backend(ABC):
         The outputs of `outward` are the first inputs of `back` and are never stored. The other
         inputs, the line inputs and the scalars are the same for both, and `outward` has no line
         outputs. The operands are those of `back` without the unstored inputs.
+
+        If `checkpoint_interval` asks for checkpoints, they are given too, as `scan` wrote them.
         """
         return None
+
+    def checkpoint_interval(
+        self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout
+    ) -> int:
+        """At which a round trip needs checkpoints of `outward`; 0 if it takes none."""
+        return 0

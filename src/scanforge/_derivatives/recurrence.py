@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
 from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Fused, Rule, Shapes
@@ -61,17 +61,45 @@ class RecurrenceRule(ScanRule):
         return extended(RecurrenceRule.apply(ops, request, *terms, initial, None, at.marks))
 
     def pull(self, ops: ArrayOps, core: ScanRequest, at: Point, cotangent: Extended) -> Arrays:
-        linear = self._linear
-        types = zip(at.values, self.shapes, (linear.gate_type, linear.dtype), strict=False)
-        rule = _Pull(self, core, tuple(self._gradient_type(ops.library, *entry) for entry in types))
+        rule = _Pull(self, core, self._gradient_types(ops.library, at.values), at.checkpoints)
         pulled = iter(ops.apply_fused(rule, *at.values, at.initial, at.marks, *cotangent))
         return [next(pulled) if is_given else None for is_given in rule.given]
+
+    def recorded(self, ops: ArrayOps, inputs: Arrays) -> Rule:
+        library, (*values, initial, mask, marks) = ops.library, inputs
+        if (
+            mask is not None
+            or not (self._has_terms and ops.pulls(values[0]))
+            or ops.traces(*inputs)
+        ):
+            return self
+        # Such an operand stands for the cotangent. With it, a scan for the checkpoints alone also
+        # has this one's tiles, so that a gradient's bits do not depend on who wrote them.
+        like_results = [x for x in values if self._is_like_result(library.argument(x)[1])]
+        if not like_results:
+            return self
+        pull = _Pull(self, self._core, self._gradient_types(library, values))
+        trip = pull.round_trip(library, (*values, initial, marks, like_results[0], None))
+        return replace(self, request=self.request._replace(interval=engine.interval_for(*trip)))
 
     def takes_array(self, place: int) -> bool:
         return True
 
     def is_linear(self, inputs: Collection[int]) -> bool:
         return 0 not in inputs
+
+    def _is_like_result(self, kind: Spec | DType) -> bool:
+        request = self.request
+        return (
+            isinstance(kind, Spec)
+            and (kind.shape, kind.dtype) == (request.shape, request.outputs[0])
+            and kind.strides[self._axis] != 0
+        )
+
+    def _gradient_types(self, library: Library, values: Arrays) -> tuple[DType, ...]:
+        linear = self._linear
+        entries = zip(values, self.shapes, (linear.gate_type, linear.dtype), strict=False)
+        return tuple(self._gradient_type(library, *entry) for entry in entries)
 
     def _gradient_type(self, library: Library, x: Array, shape: Shape | None, wide: DType) -> DType:
         """The input's own type, unless the gradient is still to be summed."""
@@ -109,6 +137,7 @@ class _Pull(Fused):
     core: ScanRequest
     # Of the values' gradients.
     types: tuple[DType, ...]
+    checkpoints: engine.Checkpoints | None = field(default=None, compare=False)
 
     @property
     def given(self) -> tuple[bool, ...]:
@@ -116,24 +145,22 @@ class _Pull(Fused):
         return gates is not None, *[True] * len(terms), initial is not None
 
     def run(self, library: Library, inputs: Arrays) -> Arrays:
-        *values, initial, marks, g, final = inputs
-        scan, core, linear = self.scan, self.core, self.scan._linear
-        adjoint = Adjoint(
-            linear.dtype, linear.gate_type, linear.log_gates, True, (), core.exclusive
-        )
-        starts = []
-        if initial is not None or final is not None:
-            defaults = ((initial, 0 if scan._has_terms else 1), (final, 0))
-            numbers = (to_scalar(n, linear.dtype) if x is None else x for x, n in defaults)
-            starts = [library.argument(value) for value in numbers]
-
-        if scan.shapes[0] is None and scan._has_terms:
-            back = self._back(adjoint, self.types[1:])
-            return engine.scan(*with_marks(library, back, (values[0], g), marks), starts)
-        outward = core._replace(exclusive=True, outputs=(linear.dtype,), finals=())
-        back = self._back(replace(adjoint, scan_inputs=core.operator.input_types), self.types)
-        pulled = engine.round_trip(outward, *with_marks(library, back, (*values, g), marks), starts)
+        if self.scan.shapes[0] is None and self.scan._has_terms:
+            gates, _, initial, marks, g, final = inputs
+            back = self._back(self._adjoint(()), self.types[1:])
+            starts = self._starts(library, initial, final)
+            return engine.scan(*with_marks(library, back, (gates, g), marks), starts)
+        pulled = engine.round_trip(*self.round_trip(library, inputs), self.checkpoints)
         return list(itertools.compress(pulled, self.given))
+
+    def round_trip(
+        self, library: Library, inputs: Arrays
+    ) -> tuple[ScanRequest, ScanRequest, engine.Arguments, engine.Arguments]:
+        *values, initial, marks, g, final = inputs
+        outward = self.core._replace(exclusive=True, outputs=(self.scan.state_type,), finals=())
+        back = self._back(self._adjoint(self.core.operator.input_types), self.types)
+        starts = self._starts(library, initial, final)
+        return outward, *with_marks(library, back, (*values, g), marks), starts
 
     def spelled_out(self, ops: ArrayOps, inputs: Arrays) -> Arrays:
         *values, initial, marks, g, final = inputs
@@ -158,6 +185,19 @@ class _Pull(Fused):
 
     def within(self, shape: Shape) -> Rule:
         return replace(self, core=self.core._replace(shape=shape))
+
+    def _adjoint(self, scan_inputs: tuple[DType, ...]) -> Adjoint:
+        linear, exclusive = self.scan._linear, self.core.exclusive
+        return Adjoint(
+            linear.dtype, linear.gate_type, linear.log_gates, True, scan_inputs, exclusive
+        )
+
+    def _starts(self, library: Library, initial: Array, final: Array) -> engine.Arguments:
+        if initial is None and final is None:
+            return []
+        defaults = ((initial, 0 if self.scan._has_terms else 1), (final, 0))
+        numbers = (to_scalar(n, self.scan.state_type) if x is None else x for x, n in defaults)
+        return [library.argument(value) for value in numbers]
 
     def _back(self, operator: ScanOperator, outputs: tuple[DType, ...]) -> ScanRequest:
         return self.core._replace(

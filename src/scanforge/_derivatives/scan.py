@@ -23,6 +23,7 @@ class Point(NamedTuple):
     initial: Array
     mask: Array
     marks: Array
+    checkpoints: engine.Checkpoints | None = None
 
 
 class Extended(NamedTuple):
@@ -66,6 +67,10 @@ class ScanRule(Rule):
     def state_type(self) -> DType:
         return self.request.operator.state_type
 
+    @property
+    def saves(self) -> int:
+        return int(self.request.interval > 0)
+
     def run(self, library: Library, inputs: Arrays) -> Arrays:
         count = len(self.request.operator.input_types)
         values = [library.argument(x) for x in inputs[:count]]
@@ -77,15 +82,18 @@ class ScanRule(Rule):
         return engine.scan(*engine.restricted(request, values, mask, marks), initial)
 
     def results(self, library: Library, inputs: Arrays) -> list[tuple[Shape, DType]]:
-        """The shape and type of each array that `run` returns."""
+        """The shape and type of each array that `run` returns. Checkpoints have no shape here."""
         request = self.request
         whole, line = result_shape(request, library), line_shape(request, inputs[-1])
         finals = map(library.available, request.finals)
-        return [(whole, t) for t in request.outputs] + [(line, t) for t in finals]
+        saves: list[tuple[Shape, DType]] = [((), self.state_type)] * self.saves
+        return [(whole, t) for t in request.outputs] + [(line, t) for t in finals] + saves
 
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         request, at = self.request, self._point(ops, inputs)
-        values, final = cotangents[0], cotangents[-1] if request.finals else None
+        if self.saves and outputs[-1].shape:  # they are blank if the scan was skipped
+            at = at._replace(checkpoints=engine.Checkpoints(outputs[-1], request.interval))
+        values, final = cotangents[0], cotangents[len(request.outputs)] if request.finals else None
         if values is None:
             values = ops.zeros(request.shape, request.operator.dtype, final)
         elif request.include_initial:
@@ -107,7 +115,8 @@ class ScanRule(Rule):
             last = ops.reshape(final, resized(request.shape, self._axis, 1))
             pieces = [ops.cast(piece, request.outputs[0]) for piece in (values, last)]
             values = ops.concatenate(pieces[::-1] if request.reverse else pieces, self._axis)
-        return (values, *[None] * (len(request.outputs) - 1), *[final] * len(request.finals))
+        others = [None] * (len(request.outputs) - 1)
+        return (values, *others, *[final] * len(request.finals), *[None] * self.saves)
 
     def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         request, count = self.request, len(self.request.operator.input_types)
@@ -143,6 +152,7 @@ class ScanRule(Rule):
             outputs=request.outputs[:1],
             finals=(self.state_type,) if request.finals or request.include_initial else (),
             include_initial=False,
+            interval=0,
         )
 
     def _point(self, ops: ArrayOps, inputs: Arrays) -> Point:

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from scanforge._dtypes import DType
 from scanforge._engine import elementwise, replay
 from scanforge._engine.arrays import Argument, Array, Spec, words_of
 from scanforge._engine.overlap import would_clobber
-from scanforge._engine.scan_plan import ScanPlan, ScanRequest, plan_round_trip, plan_scan
+from scanforge._engine.scan_plan import (
+    ScanPlan,
+    ScanRequest,
+    checkpoint_interval,
+    plan_round_trip,
+    plan_scan,
+)
 from scanforge._operators.elementwise import Cast
 from scanforge._operators.masked import Masked
 
@@ -26,6 +33,13 @@ def restricted(
     if marks:
         request, inputs = request._replace(segmented=True), (*inputs, marks)
     return request, inputs
+
+
+class Checkpoints(NamedTuple):
+    """The last result of a scan whose request had this interval."""
+
+    array: Array
+    interval: int
 
 
 def scan(request: ScanRequest, inputs: Arguments, initial: Arguments = ()) -> list[Array]:
@@ -51,23 +65,46 @@ def scan_into(
 
 
 def round_trip(
-    outward: ScanRequest, back: ScanRequest, inputs: Arguments, initial: Arguments
+    outward: ScanRequest,
+    back: ScanRequest,
+    inputs: Arguments,
+    initial: Arguments,
+    checkpoints: Checkpoints | None = None,
 ) -> list[Array]:
     """The results of `back`, whose first inputs are the outputs of `outward`.
 
     `inputs` and `initial` are the rest of what `back` takes, and begin with what `outward` does.
+    `checkpoints` that an earlier scan wrote may spare a pass over the inputs.
     """
-    plan = plan_round_trip(outward, back, _kinds(inputs), _kinds(initial))
-    if plan:
-        return _run(plan, inputs, initial, ())
     operator, marks = outward.operator, inputs[-1] if back.segmented else None
-    own = restricted(outward, inputs[: len(operator.input_types)], None, marks)
     library = next(kind.library for _, kind in inputs if isinstance(kind, Spec))
-    passed = scan(*own, initial[: len(operator.initial_types)])
-    stored = [(array, library.describe(array, "array")) for array in passed]
+
+    def scan_outward(request: ScanRequest) -> list[Array]:
+        own = restricted(request, inputs[: len(operator.input_types)], None, marks)
+        return scan(*own, initial[: len(operator.initial_types)])
+
+    kinds = _kinds(inputs), _kinds(initial)
+    if interval := checkpoint_interval(outward, back, *kinds):
+        if checkpoints and checkpoints.interval == interval:
+            array = checkpoints.array
+        else:
+            (array,) = scan_outward(outward._replace(outputs=(), interval=interval))
+        spec = library.describe(array, "array")
+        if plan := plan_round_trip(outward, back._replace(interval=interval), *kinds, spec):
+            return _run(plan, inputs, initial, (), library.address(array))
+    elif plan := plan_round_trip(outward, back, *kinds, None):
+        return _run(plan, inputs, initial, ())
+    stored = [(array, library.describe(array, "array")) for array in scan_outward(outward)]
     if back.outputs[0] is outward.outputs[-1]:
         return scan_into(stored[-1:], back, [*stored, *inputs], initial)
     return scan(back, [*stored, *inputs], initial)
+
+
+def interval_for(
+    outward: ScanRequest, back: ScanRequest, inputs: Arguments, initial: Arguments
+) -> int:
+    """That of the checkpoints which `round_trip` would take for arrays like these, or 0."""
+    return checkpoint_interval(outward, back, _kinds(inputs), _kinds(initial))
 
 
 def _kinds(arguments: Arguments) -> tuple[Spec | DType, ...]:
@@ -75,7 +112,7 @@ def _kinds(arguments: Arguments) -> tuple[Spec | DType, ...]:
 
 
 def _run(
-    plan: ScanPlan, inputs: Arguments, initial: Arguments, outs: Sequence[Array]
+    plan: ScanPlan, inputs: Arguments, initial: Arguments, outs: Sequence[Array], *checkpoints: int
 ) -> list[Array]:
     allocators = plan.outputs[len(outs) :] + plan.finals
     made = [new() for new in allocators]
@@ -83,7 +120,7 @@ def _run(
     (read, scalars), (starts, start_scalars) = words_of(inputs), words_of(initial)
     written = list(map(plan.library.address, results))
     middle = starts + written[:count] if plan.segmented else written[:count] + starts
-    addresses, scalars = read + middle + written[count:], scalars + start_scalars
+    addresses, scalars = [*read, *middle, *written[count:], *checkpoints], scalars + start_scalars
     plan.run(addresses + scalars)
     replay.note(plan.run, addresses, scalars, allocators, made)
     return results

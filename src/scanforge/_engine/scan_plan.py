@@ -37,7 +37,8 @@ class ScanRequest(NamedTuple):
     """A checked call, whose inputs broadcast to `shape`.
 
     `axis` counts from the front; None flattens the only input. If `segmented`, the last input holds
-    marks, and the initial and final values have the whole shape.
+    marks, and the initial and final values have the whole shape. With an `interval` that
+    `checkpoint_interval` gave, the last result is an array of checkpoints.
     """
 
     operator: ScanOperator
@@ -49,12 +50,13 @@ class ScanRequest(NamedTuple):
     finals: tuple[DType, ...] = ()
     include_initial: bool = False
     segmented: bool = False
+    interval: int = 0
 
 
 class ScanPlan(NamedTuple):
     """`run` takes the addresses of the inputs, outputs, initial arrays and finals, then scalars.
 
-    If `segmented`, the initial arrays come before the outputs.
+    If `segmented`, the initial arrays come before the outputs. Checkpoints follow the finals.
     """
 
     library: Library
@@ -93,30 +95,52 @@ def plan_scan(
 
 @devices.plan_cache
 def plan_round_trip(
-    outward: ScanRequest, back: ScanRequest, inputs: Kinds, initial: Kinds
+    outward: ScanRequest, back: ScanRequest, inputs: Kinds, initial: Kinds, checkpoints: Spec | None
 ) -> ScanPlan | None:
     """The plan of `back` reading the unstored outputs of `outward`, if the device can fuse them."""
     if 0 in back.shape:
         return None
+    geometry = _Geometry(back, inputs, initial, (), checkpoints)
+    like, programs = geometry.like, _round_trip(outward, geometry.program)
+    launch = devices.backend_for(like.device).round_trip(*programs, geometry.layout())
+    return launch and geometry.plan(devices.runner(launch, like.library, like.device))
+
+
+@devices.plan_cache
+def checkpoint_interval(
+    outward: ScanRequest, back: ScanRequest, inputs: Kinds, initial: Kinds
+) -> int:
+    """At which that round trip needs checkpoints of `outward`; 0 if it takes none."""
+    if 0 in back.shape:
+        return 0
     geometry = _Geometry(back, inputs, initial, ())
-    second, like = geometry.program, geometry.like
+    backend = devices.backend_for(geometry.like.device)
+    return backend.checkpoint_interval(*_round_trip(outward, geometry.program), geometry.layout())
+
+
+def _round_trip(outward: ScanRequest, back: Scan) -> tuple[Scan, Scan]:
     first = replace(
-        second,
+        back,
         inner=outward.operator,
         outputs=tuple(map(Encoding, outward.outputs)),
         finals=(),
         backwards=outward.reverse,
         exclusive=outward.exclusive,
     )
-    second = replace(second, inputs=(*map(Source, first.outputs), *second.inputs))
-    launch = devices.backend_for(like.device).round_trip(first, second, geometry.layout())
-    return launch and geometry.plan(devices.runner(launch, like.library, like.device))
+    return first, replace(back, inputs=(*map(Source, first.outputs), *back.inputs))
 
 
 class _Geometry:
     """A scan along one axis: its program, and the strides of all its operands."""
 
-    def __init__(self, request: ScanRequest, inputs: Kinds, initial: Kinds, outs: tuple[Spec, ...]):
+    def __init__(
+        self,
+        request: ScanRequest,
+        inputs: Kinds,
+        initial: Kinds,
+        outs: tuple[Spec, ...],
+        checkpoints: Spec | None = None,
+    ):
         assert request.axis is not None
         self.request, self.shape, self.axis = request, request.shape, request.axis
         self.like = max((kind for kind in inputs if isinstance(kind, Spec)), key=_distinct_elements)
@@ -126,6 +150,18 @@ class _Geometry:
         if not request.segmented:
             self.line_shape = without_item(self.shape, self.axis)
             self.line_order = tuple(d - (d > self.axis) for d in self.order if d != self.axis)
+
+        # The shapes, orders and types of the new arrays that follow the outputs.
+        self.ends = [(self.line_shape, self.line_order, dtype) for dtype in request.finals]
+        self.checkpoints = [(checkpoints.encoding, checkpoints.strides)] if checkpoints else []
+        if request.interval and not checkpoints:
+            count, dtype = (
+                -(-self.shape[self.axis] // request.interval),
+                request.operator.state_type,
+            )
+            shape = resized(self.shape, self.axis, count)
+            self.ends.append((shape, self.order, dtype))
+            self.checkpoints = [(Encoding(dtype), dense_strides(shape, self.order, dtype.itemsize))]
 
         fresh = request.outputs[len(outs) :]
         outputs = (*(out.encoding for out in outs), *map(Encoding, fresh))
@@ -138,6 +174,7 @@ class _Geometry:
             finals=tuple(map(Encoding, request.finals)),
             backwards=request.reverse,
             exclusive=request.exclusive,
+            checkpoints=tuple(encoding for encoding, _ in self.checkpoints),
         )
         self.input_strides = _strides(inputs, self.shape)
         self.output_strides = [out.strides for out in outs]
@@ -160,17 +197,16 @@ class _Geometry:
     def layout(self) -> ScanLayout:
         lines = [with_item(strides, self.axis, 0) for strides in self.line_strides]
         strides = self.input_strides + self.output_strides + lines
-        return scan_layout(self.shape, strides, self.order, self.axis)
+        strides += [own for _, own in self.checkpoints]
+        layout = scan_layout(self.shape, strides, self.order, self.axis)
+        return layout._replace(interval=self.request.interval)
 
     def plan(self, run: devices.Runner) -> ScanPlan:
         request, library, device = self.request, self.like.library, self.like.device
         return ScanPlan(
             library,
             [library.allocator(self.result_shape, self.order, t, device) for t in request.outputs],
-            [
-                library.allocator(self.line_shape, self.line_order, t, device)
-                for t in request.finals
-            ],
+            [library.allocator(*end, device) for end in self.ends],
             request.segmented,
             run,
         )

@@ -35,7 +35,8 @@ class Operands(NamedTuple):
     """A program's arguments, in the order of a launch's words: addresses, then scalars.
 
     Line operands have one element for each line of a scan. An output may be the very same array
-    as an input; nothing else overlaps an output.
+    as an input; nothing else overlaps an output. Checkpoints hold a line's state at every
+    `interval`-th boundary between its elements, counted in memory from the line's lower end.
     """
 
     inputs: tuple[Storage, ...]
@@ -43,10 +44,12 @@ class Operands(NamedTuple):
     line_inputs: tuple[Storage, ...] = ()
     line_outputs: tuple[Storage, ...] = ()
     scalars: int = 0
+    checkpoints: tuple[Storage, ...] = ()
 
     @property
     def arrays(self) -> tuple[Storage, ...]:
-        return self.inputs + self.outputs + self.line_inputs + self.line_outputs
+        lines = self.line_inputs + self.line_outputs
+        return self.inputs + self.outputs + lines + self.checkpoints
 
 
 class MapProgram(ABC):
@@ -163,6 +166,13 @@ class ScanProgram(Fold):
     @abstractmethod
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
         """The line outputs, from the very state that `emit` saw after the last element."""
+
+    def checkpoint(self, state: State) -> Sequence[Element]:
+        """For a program that has checkpoints: all that later outputs need of this state."""
+        raise NotImplementedError
+
+    def resume(self, checkpoints: Sequence[Element]) -> State:
+        raise NotImplementedError
 
 
 class Loop(NamedTuple):

@@ -27,6 +27,7 @@ class Scan(Wrapper, ScanProgram):
     finals: tuple[Encoding, ...] = ()
     backwards: bool = False
     exclusive: bool = False
+    checkpoints: tuple[Encoding, ...] = ()
 
     @property
     def operands(self) -> Operands:
@@ -36,6 +37,7 @@ class Scan(Wrapper, ScanProgram):
             line_inputs=_arrays(self.initial),
             line_outputs=tuple(encoding.storage for encoding in self.firsts + self.finals),
             scalars=sum(source.scalars for source in self.inputs + self.initial),
+            checkpoints=tuple(encoding.storage for encoding in self.checkpoints),
         )
 
     @property
@@ -68,6 +70,13 @@ class Scan(Wrapper, ScanProgram):
             initial = self.read_initial(line_inputs)
             elements += write(self.finals, self.inner.end(state, *initial))
         return elements
+
+    def checkpoint(self, state: State) -> Sequence[Element]:
+        return write(self.checkpoints, self.inner.finish(state))
+
+    def resume(self, checkpoints: Sequence[Element]) -> State:
+        sources = [Source(encoding) for encoding in self.checkpoints]
+        return self.inner.start(*_read(sources, self.inner.initial_types, checkpoints, 0))
 
     def ends_segment(self, inputs: Sequence[Element]) -> Value:
         return const(False, BOOL)

@@ -22,8 +22,8 @@ class SegmentedScan(Scan):
 
     @property
     def operands(self) -> Operands:
-        inputs, outputs, initial, finals, scalars = super().operands
-        return Operands(inputs + initial, outputs + finals, scalars=scalars)
+        inputs, outputs, initial, finals, scalars, checkpoints = super().operands
+        return Operands(inputs + initial, outputs + finals, (), (), scalars, checkpoints)
 
     @property
     def order(self) -> Order | None:
@@ -78,6 +78,12 @@ class SegmentedScan(Scan):
 
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
         return []
+
+    def checkpoint(self, state: State) -> Sequence[Element]:
+        return super().checkpoint(state[:-1])
+
+    def resume(self, checkpoints: Sequence[Element]) -> State:
+        return (*super().resume(checkpoints), self.identity()[-1])
 
     def ends_segment(self, inputs: Sequence[Element]) -> Value:
         return _is_proper(self._split(inputs)[0], self._first ^ LOWEST ^ HIGHEST)

@@ -30,5 +30,15 @@ class GpuBackend(Backend):
     def walk(self, program: WalkProgram, layout: WalkLayout) -> Launch:
         return walks.plan_walk(self._runtime, program, layout)
 
-    def round_trip(self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout) -> Launch:
+    def round_trip(
+        self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout
+    ) -> Launch | None:
+        # Checkpoints in an order of their own can change the layout, and with it the runs.
+        if layout.interval and layout.interval != self.checkpoint_interval(outward, back, layout):
+            return None
         return scans.plan_scan(self._runtime, back, outward, layout)
+
+    def checkpoint_interval(
+        self, outward: ScanProgram, back: ScanProgram, layout: ScanLayout
+    ) -> int:
+        return scans.checkpoint_interval(back, outward, layout)

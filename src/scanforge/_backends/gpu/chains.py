@@ -63,14 +63,14 @@ def bundled(grid: Grid, setting: Setting, tile_bytes: int) -> Grid:
 class Scratch(NamedTuple):
     # For each kernel, where its `_REGIONS` are.
     offsets: Sequence[Sequence[int]] = ((0,) * len(_REGIONS),)
-    # The checkpoints follow what must start as zeros.
+    # The saved states follow what must start as zeros.
     zeroed: int = 0
     size: int = 0
 
     def describe(self, arguments: Arguments, chain: Chain, kernel: int, lead: int) -> None:
         for name, offset in zip(_REGIONS, self.offsets[kernel], strict=True):
             arguments.int64(f"chain.{name}", offset)
-        arguments.int64("chain.checkpoints", self.zeroed)
+        arguments.int64("chain.saved", self.zeroed)
         arguments.divisor("chain.span", chain.span, fixed=True)
         arguments.int32("chain.spans", chain.spans)
         arguments.int32("chain.lead", lead)
@@ -78,9 +78,9 @@ class Scratch(NamedTuple):
 
 
 def scratch_for(
-    grid: Grid, chain: Chain, words: Sequence[int], is_ordered: bool, checkpoint_bytes: int
+    grid: Grid, chain: Chain, is_ordered: bool, words: Sequence[int], saved_bytes: int
 ) -> Scratch:
-    """`words` has those of a state for each kernel. Each thread saves one checkpoint."""
+    """`words` has those of a state for each kernel. Each thread saves `saved_bytes`."""
     steps, lines = grid.counts[AXIS], grid.strips * grid.extents[LANE]
     spans = chain.spans * (chain.spans > 1)
     offsets: list[list[int]] = []
@@ -93,4 +93,4 @@ def scratch_for(
         for size in (_COUNTER_BYTES, *(8 * lines * n for n in (*slots, spans * is_ordered))):
             offsets[-1].append(end)
             end += rounded_up(size, _COUNTER_BYTES)
-    return Scratch(offsets, end, end + grid.strips * steps * grid.threads * checkpoint_bytes)
+    return Scratch(offsets, end, end + grid.strips * steps * grid.threads * saved_bytes)

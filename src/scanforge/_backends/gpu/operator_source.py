@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,6 @@ from scanforge._backends.gpu.render import (
     fields,
     function,
     state_struct,
-    struct_bytes,
     struct_of,
     type_name,
 )
@@ -25,23 +23,9 @@ from scanforge._expr.program import Element, Operands, ScanProgram
 _COMBINE = "State combine(const State& earlier, const State& later)"
 
 
-def _steps(program: ScanProgram) -> bool:
+def takes_steps(program: ScanProgram) -> bool:
     """Whether a run's results are a plain loop from its carry."""
     return bool(program.loop and not program.loop.by_prefixes)
-
-
-def _resumed(program: ScanProgram, state: State) -> State:
-    """The state from which a run's results are made."""
-    return program.loop.enter(state) if program.loop and _steps(program) else state
-
-
-def _not_constant(state: State) -> State:
-    return tuple(part for part in state if part.op != "const")
-
-
-@functools.cache
-def checkpoint_bytes(program: ScanProgram) -> int:
-    return struct_bytes(_not_constant(_resumed(program, fields("state", program.identity()))))
 
 
 def _flat(elements: Sequence[Element]) -> State:
@@ -79,6 +63,8 @@ class OperatorSource:
         del self._inputs[len(program.operands.inputs) :]
         first = len(operands.inputs + operands.outputs)
         self._line_inputs = elements("line", program.operands.line_inputs, first)
+        first = len(operands.arrays) - len(operands.checkpoints)
+        self._checkpoints = elements("checkpoints", operands.checkpoints, first)
 
     def struct(self, name: str) -> str:
         program = self._program
@@ -89,7 +75,7 @@ class OperatorSource:
             *_monoid(like, combined, program.reverse),
             *self._walker(program),
             *traits(ORDERED=order is not None, HAS_LOOP=loop is not None),
-            *traits(STEPS=_steps(program)),
+            *traits(STEPS=takes_steps(program)),
             function(
                 "State start(const LineInputs::Items& line)", program.start(self._line_inputs)
             ),
@@ -103,6 +89,7 @@ class OperatorSource:
                 state_struct("State", plain),
                 function("State identity()", plain),
                 *self._walker(loop.plain),
+                *(self._checkpointing(loop.plain) if self._checkpoints else ()),
             ]
             state, quick = fields("state", like), fields("quick", plain)
             if loop.by_prefixes:
@@ -115,17 +102,6 @@ class OperatorSource:
                 function("State from_loop(const Loop::State& quick)", loop.leave(quick)),
                 function("bool is_in_range(const Loop::State& quick)", loop.is_in_range(quick)),
             ]
-        resumed = _resumed(program, fields("state", like))
-        kept, resumed_type = _not_constant(resumed), "Loop::State" if _steps(program) else "State"
-        saved = iter(fields("checkpoint", kept))
-        members += [
-            state_struct("Checkpoint", kept),
-            function("Checkpoint checkpoint(const State& state)", kept),
-            function(
-                f"{resumed_type} resumed(const Checkpoint& checkpoint)",
-                [part if part.op == "const" else next(saved) for part in resumed],
-            ),
-        ]
         return struct_of(name, members)
 
     def _walker(self, program: ScanProgram) -> Iterator[str]:
@@ -150,6 +126,13 @@ class OperatorSource:
         yield function(
             "LineOutputs::Items end(const State& state, const LineInputs::Items& line)",
             _flat(program.end(state, self._line_inputs)),
+        )
+
+    def _checkpointing(self, program: ScanProgram) -> Iterator[str]:
+        kept = _flat(program.checkpoint(fields("state", program.identity())))
+        yield function("Checkpoints::Items checkpoint(const State& state)", kept)
+        yield function(
+            "State resume(const Checkpoints::Items& checkpoints)", program.resume(self._checkpoints)
         )
 
     def _ordering(self, order: Order) -> Iterator[str]:

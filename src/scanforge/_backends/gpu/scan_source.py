@@ -31,6 +31,8 @@ class ScanVariant(NamedTuple):
     chain: tuple[int, int, bool]
     # Whether it is the first kernel of a chained round trip.
     saves: bool
+    # The most that a run writes.
+    checkpoints: int
     chunk: int
     longest_run: int
     registers: int
@@ -52,10 +54,10 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
     program, outward = variant.program, variant.outward
     operands = stored_operands(program, outward)
     numbers = iter(range(len(operands.arrays)))
-    names = "Inputs", "Outputs", "LineInputs", "LineOutputs"
+    names = "Inputs", "Outputs", "LineInputs", "LineOutputs", "Checkpoints"
     groups = {
         name: arrays(itertools.islice(numbers, len(storages)))
-        for name, storages in zip(names, operands[:4], strict=True)
+        for name, storages in zip(names, (*operands[:4], operands.checkpoints), strict=True)
     }
     count = len(operands.arrays) + operands.scalars
     is_chained = variant.schedule == "CHAINED"
@@ -70,6 +72,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         Fetched=arrays(lifted_inputs(outward)) if outward and variant.saves else "::Inputs",
         Chained="::Outward" if variant.saves else "::Operator",
         SAVES=variant.saves,
+        CHECKPOINTS=variant.checkpoints,
         LOOKS=variant.chain[0],
         BATCH=variant.chain[1],
         APART=variant.chain[2],
@@ -81,7 +84,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
     )
     rendered = [
         f"struct Arguments {{ u64 words[{count + is_chained}]; Grid grid; Teams teams;",
-        f"  Chain chain; {argument_fields(variant.accesses)} }};",
+        f"  Chain chain; u32 interval; {argument_fields(variant.accesses)} }};",
         with_constants(variant.constants),
         *map(Access.declaration, variant.accesses, itertools.count(), operands.arrays),
         *(f"typedef {group} {name};" for name, group in groups.items()),
@@ -90,7 +93,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         struct_of("Scan", [f"static constexpr Schedule SCHEDULE = {variant.schedule};", *scan]),
     ]
     return assemble(
-        ("movers", "tile", "team", "carry", "mailbox", "look_back", "run", "scan"),
+        ("movers", "tile", "team", "carry", "mailbox", "look_back", "checkpoints", "run", "scan"),
         {"RANK": variant.rank, "FIRST_SCALAR": len(operands.arrays)},
         rendered,
         "scan<Scan>",

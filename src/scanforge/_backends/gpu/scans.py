@@ -14,11 +14,12 @@ from scanforge._backends.gpu.images import (
     Grid,
     Images,
     Known,
+    ceil_div,
     place_images,
     rounded_up,
     split_batch,
 )
-from scanforge._backends.gpu.operator_source import checkpoint_bytes
+from scanforge._backends.gpu.operator_source import takes_steps
 from scanforge._backends.gpu.render import struct_bytes
 from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Run, Runtime, checked_blocks
 from scanforge._backends.gpu.scan_source import (
@@ -38,13 +39,14 @@ def plan_scan(
     plan = _Plan(program, outward, layout)
     if not plan.is_chained:
         return Launch(plan.bind(runtime, Scratch()))
-    state_words = [_state_words(scan) for scan in (program, outward) if scan]
-    checkpoint = checkpoint_bytes(outward) if outward else 0
-    is_ordered = program.order is not None
-    scratch = chains.scratch_for(plan.grid, plan.chain, state_words, is_ordered, checkpoint)
-    if not outward:
-        return Launch(plan.bind(runtime, scratch), scratch.size)
-    save, scan = plan.bind(runtime, scratch, saves=True), plan.bind(runtime, scratch)
+    scratch_for = functools.partial(chains.scratch_for, plan.grid, plan.chain, bool(program.order))
+    if not outward or layout.interval:
+        scratch = scratch_for([_state_words(program)], 0)
+        return Launch(plan.bind(runtime, scratch, scratch.zeroed), scratch.size)
+    saved_bytes = struct_bytes(outward.identity())
+    scratch = scratch_for([_state_words(program), _state_words(outward)], saved_bytes)
+    save = plan.bind(runtime, scratch, scratch.zeroed, saves=True)
+    scan = plan.bind(runtime, scratch)
 
     def run(words: Sequence[int], stream: int) -> None:
         save(words, stream)
@@ -53,9 +55,15 @@ def plan_scan(
     return Launch(run, scratch.size)
 
 
+def checkpoint_interval(back: ScanProgram, outward: ScanProgram, layout: ScanLayout) -> int:
+    """A plain loop can resume from any of its results, so one for each run will do."""
+    plan = _Plan(back, outward, layout)
+    return plan.run if plan.is_chained and takes_steps(outward) else 0
+
+
 class _Plan:
     def __init__(self, program: ScanProgram, outward: ScanProgram | None, layout: ScanLayout):
-        self._program, self._outward = program, outward
+        self._program, self._outward, self._interval = program, outward, layout.interval
         operands = self._operands = stored_operands(program, outward)
         work = _work(program, outward, tuple(map(bool, layout.axis.strides)))
         batch, stack = split_batch(layout.batch, len(operands.arrays))
@@ -66,7 +74,7 @@ class _Plan:
             teams = self._teams = tile(work, setting, *sizes)
             if teams.cut.steps >= layout.axis.size or program.sequential:
                 break
-        steps = min(teams.cut.steps, layout.axis.size)
+        self.run, steps = teams.cut.run, min(teams.cut.steps, layout.axis.size)
         self.is_chained = steps < layout.axis.size and not program.sequential
 
         while True:
@@ -101,7 +109,9 @@ class _Plan:
             one_step=self.schedule == "SHORT",
         )
 
-    def bind(self, runtime: Runtime, scratch: Scratch, *, saves: bool = False) -> Run:
+    def bind(
+        self, runtime: Runtime, scratch: Scratch, cleared_bytes: int = 0, *, saves: bool = False
+    ) -> Run:
         grid, outward, setting, images = self.grid, self._outward, self._setting, self._images
         if saves and outward:
             images = self._place(lifted_inputs(outward))
@@ -109,6 +119,7 @@ class _Plan:
         grid.describe(arguments, self._known)
         self._teams.describe(arguments, self._known, (PIECE, self._region_bytes))
         scratch.describe(arguments, self.chain, saves, self._lead)
+        arguments.int32("interval", self._interval)
         images.describe(arguments, grid, self._known)
         variant = ScanVariant(
             self._program,
@@ -119,15 +130,15 @@ class _Plan:
             arguments.constants,
             (self.chain.looks, self.chain.batch, self.chain.sums_apart),
             saves,
+            ceil_div(self.run, self._interval) if self._interval and not outward else 0,
             setting.chunk,
             setting.longest_run if outward else 1,
             tuning.registers_for(setting, grid.threads),
         )
         words = len(self._operands.arrays) + self._operands.scalars + self.is_chained
         blocks = checked_blocks(grid.tickets)
-        cleared = scratch.zeroed if saves or not outward else 0  # by the first kernel
         sizes = blocks, grid.threads, images.end, words
-        return runtime.bind(scan_kernel(variant), *sizes, arguments.packed, cleared)
+        return runtime.bind(scan_kernel(variant), *sizes, arguments.packed, cleared_bytes)
 
     @property
     def _region_bytes(self) -> int:

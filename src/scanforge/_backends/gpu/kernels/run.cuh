@@ -1,8 +1,8 @@
 // What a thread does with its own run of a line. It walks the run twice: for its total, and then,
 // knowing the state before it, for the results. The elements stay in shared memory in between.
 //
-// `Scan` names the operands: Inputs, Outputs, LineInputs and LineOutputs. In a round trip, each
-// position also has `Passed`, what the outward scan hands to the other. Those stay in registers.
+// `Scan` names the operands: Inputs, Outputs, LineInputs, LineOutputs and Checkpoints. In a round
+// trip, each position also has `Passed`, what the outward scan hands to the other, in registers.
 
 template <class Scan> struct Run {
   typedef typename Scan::Arguments Arguments;
@@ -44,49 +44,61 @@ template <class Scan> struct Run {
     }
   }
 
-  template <class Op, class Results> DEVICE void put(int at, Passed* passed, const Results& results) const {
-    if constexpr (Op::OUTWARD) passed[at] = results;
+  template <class Op, class Results> DEVICE void put(int at, Passed& passed, const Results& results) const {
+    if constexpr (Op::OUTWARD) passed = results;
     else Scan::Outputs::write(args, to, at, results);
   }
 
   // Calls step(inputs, passed, position, opens) in the order of the scan. CHUNK elements are read at
   // once, since the compiler would not move a read ahead of an earlier element's write. The first of
   // them `opens` the chunk. Only an UNROLLED walk can index registers.
-  template <bool REVERSE, int CHUNK, bool UNROLLED, class Step> DEVICE void walk(const Passed* passed, Step step) const {
+  template <bool REVERSE, int CHUNK, bool UNROLLED, class Step> DEVICE void walk(Passed* passed, Step step) const {
     Inputs inputs[CHUNK];
     if constexpr (UNROLLED) {
-      constexpr int CHUNKS = (Scan::LONGEST_RUN + CHUNK - 1) / CHUNK;
+      // What follows the whole chunks always has the last registers, so only there is each step tested.
+      constexpr int CHUNKS = (Scan::LONGEST_RUN + 1) / CHUNK - (Scan::LONGEST_RUN + 1 >= CHUNK), REST = Scan::LONGEST_RUN - CHUNKS * CHUNK;
+      int whole = least((u32)count / CHUNK * CHUNK, CHUNKS * CHUNK);
+      auto walk_rest = [&]() INLINED {
+#pragma unroll
+        for (int n = 0; n < REST; n++) {
+          int k = REVERSE ? REST - 1 - n : n;
+          if (whole + k < count) step(read(whole + k), passed[CHUNKS * CHUNK + k], whole + k, (k + REVERSE) % CHUNK == 0);
+        }
+      };
+      if constexpr (REVERSE) walk_rest();
 #pragma unroll
       for (int chunk = 0; chunk < CHUNKS; chunk++) {
         int first = (REVERSE ? CHUNKS - 1 - chunk : chunk) * CHUNK;
-        if (first >= count) continue;
+        if (first >= whole) continue;
 #pragma unroll
-        for (int k = 0; k < CHUNK; k++) inputs[k] = first + k < count ? read(first + k) : Inputs{};
+        for (int k = 0; k < CHUNK; k++) inputs[k] = read(first + k);
 #pragma unroll
         for (int n = 0; n < CHUNK; n++) {
           int k = REVERSE ? CHUNK - 1 - n : n;
-          if (first + k < Scan::LONGEST_RUN && first + k < count) step(inputs[k], passed[first + k], first + k, n == 0);
+          step(inputs[k], passed[first + k], first + k, n == 0);
         }
       }
+      if constexpr (!REVERSE) walk_rest();
     } else {
       constexpr int WAY = REVERSE ? -1 : 1;
       int at = REVERSE ? count - 1 : 0, left = count;
+      Passed none = {};
 #pragma unroll 1
       for (; left >= CHUNK; left -= CHUNK, at += WAY * CHUNK) {
 #pragma unroll
         for (int k = 0; k < CHUNK; k++) inputs[k] = read(at + WAY * k);
 #pragma unroll
-        for (int k = 0; k < CHUNK; k++) step(inputs[k], Passed{}, at + WAY * k, k == 0);
+        for (int k = 0; k < CHUNK; k++) step(inputs[k], none, at + WAY * k, k == 0);
       }
       if constexpr (Scan::IS_HEAVY) {
 #pragma unroll 1
-        for (int k = 0; CHUNK > 1 && k < left; k++) step(read(at + WAY * k), Passed{}, at + WAY * k, k == 0);
+        for (int k = 0; CHUNK > 1 && k < left; k++) step(read(at + WAY * k), none, at + WAY * k, k == 0);
       } else if (left) {
 #pragma unroll
         for (int k = 0; k < CHUNK - 1; k++) inputs[k] = k < left ? read(at + WAY * k) : Inputs{};
 #pragma unroll
         for (int k = 0; k < CHUNK - 1; k++)
-          if (k < left) step(inputs[k], Passed{}, at + WAY * k, k == 0);
+          if (k < left) step(inputs[k], none, at + WAY * k, k == 0);
       }
     }
   }
@@ -106,7 +118,7 @@ template <class Scan> struct Run {
     }
   };
 
-  template <int CHUNK, class Op> DEVICE typename Op::State fold(const Op& op, const Passed* passed) const {
+  template <int CHUNK, class Op> DEVICE typename Op::State fold(const Op& op, Passed* passed) const {
     auto base = op.identity(), prefix = base;
     walk<Op::REVERSE, CHUNK, Op::LIFTS_PASSED>(passed, [&](const Inputs& inputs, const Passed& other, int, bool opens) INLINED {
       if constexpr (Op::BY_CHUNKS)
@@ -118,7 +130,7 @@ template <class Scan> struct Run {
   }
 
   // An operator may have a `Loop`: a cheaper form, which is right while its numbers stay in range.
-  template <class Op> DEVICE typename Op::State total(const Op& op, const Passed* passed) {
+  template <class Op> DEVICE typename Op::State total(const Op& op, Passed* passed) {
     if constexpr (Op::HAS_LOOP) {
       auto quick = fold<Scan::CHUNK>(op.loop(), passed);
       is_in_range = op.is_in_range(quick);
@@ -130,29 +142,32 @@ template <class Scan> struct Run {
 
   // One step after another, as a plain loop does.
   template <class Op> DEVICE typename Op::State step_through(const Op& op, typename Op::State state, Passed* passed) const {
-    walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at, bool) INLINED {
+    Checkpointer<Scan> checkpointer(args, tile, place);
+    walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, Passed& other, int at, bool) INLINED {
       auto after = op.append(state, inputs, other);
-      put<Op>(at, passed, op.emit(state, after, inputs, other));
+      put<Op>(at, other, op.emit(state, after, inputs, other));
+      checkpointer.note(op, Op::REVERSE ? after : state, at);
       state = after;
     });
+    checkpointer.write(count);
     end(op, state);
     return state;
   }
 
   template <class Op> DEVICE void join_prefixes(const Op& op, const typename Op::State& before, Passed* passed) const {
     Prefixes<Op> prefixes(op, before);
-    walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, const Passed& other, int at, bool opens) INLINED {
+    walk<Op::REVERSE, Scan::CHUNK, Scan::ROUND_TRIP>(passed, [&](const Inputs& inputs, Passed& other, int at, bool opens) INLINED {
       auto previous = prefixes.state;
       prefixes.add(op, inputs, other, opens);
-      put<Op>(at, passed, op.emit(previous, prefixes.state, inputs, other));
+      put<Op>(at, other, op.emit(previous, prefixes.state, inputs, other));
     });
     end(op, prefixes.state);
   }
 
   // The results, from the state before the run.
-  template <class Op> DEVICE void write(const Op& op, const typename Op::Checkpoint& checkpoint, Passed* passed) const {
-    if constexpr (Op::STEPS) step_through(op.loop(), op.resumed(checkpoint), passed);
-    else join_prefixes(op, op.resumed(checkpoint), passed);
+  template <class Op> DEVICE void write(const Op& op, const typename Op::State& before, Passed* passed) const {
+    if constexpr (Op::STEPS) step_through(op.loop(), op.to_loop(before), passed);
+    else join_prefixes(op, before, passed);
   }
 
   // The same, with results that follow one another from the carry's level to its last.
@@ -168,13 +183,13 @@ template <class Scan> struct Run {
     Prefixes<Op> prefixes(op, carry.state);
     auto& state = prefixes.state;
     int k = 0;
-    walk<Op::REVERSE, Op::MONOTONE ? 1 : Scan::CHUNK, false>(nullptr, [&](const Inputs& inputs, const Passed& other, int at, bool opens) INLINED {
+    walk<Op::REVERSE, Op::MONOTONE ? 1 : Scan::CHUNK, false>(nullptr, [&](const Inputs& inputs, Passed& other, int at, bool opens) INLINED {
       if constexpr (Op::HAS_SPARE_DIGITS) state = op.append(state, inputs, other);
       else prefixes.add(op, inputs, other, opens);
       auto previous = carry.level;
       auto own = op.follow(carry.last, op.level(state), backwards({k < last_rise, Op::CAN_FALL && k < last_fall}));
       carry.level = op.follow(previous, own, op.moves(inputs, own));
-      put<Op>(at, nullptr, op.emit_levels(previous, carry.level, state, inputs));
+      put<Op>(at, other, op.emit_levels(previous, carry.level, state, inputs));
       k++;
     });
     end(op, op.settled(state, carry.level));

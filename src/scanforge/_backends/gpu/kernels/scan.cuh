@@ -5,14 +5,15 @@
 //   CHAINED   A line has several tiles, which find their carries by a look-back.
 //   IN_ORDER  The operator is not associative, and a thread takes its line from end to end.
 //
-// A round trip is two scans in opposite directions, of which the outward one feeds the other. Lines
-// of several tiles take two kernels for it. The first only SAVES the outward state before each run.
+// A round trip is two scans in opposite directions, of which the outward one feeds the other. On a line
+// of several tiles it needs the outward state before each run. That is among its checkpoints, or else
+// a first kernel SAVES it.
 
 enum Schedule { SHORT, CHAINED, IN_ORDER };
 
 template <class Scan, class Op>
 DEVICE void write_results(const Op& op, const Run<Scan>& run, const Carry<Op>& carry, const typename Op::State& total, typename Scan::Passed* passed) {
-  if constexpr (Scan::Outputs::COUNT == 0) {
+  if constexpr (Scan::Outputs::COUNT + Scan::CHECKPOINTS == 0) {
     run.end(op, op.combine(carry.state, total));
   } else if constexpr (Op::ORDERED) {
     if constexpr (Op::MONOTONE) {
@@ -23,7 +24,7 @@ DEVICE void write_results(const Op& op, const Run<Scan>& run, const Carry<Op>& c
     }
     run.write_in_order(op, carry);
   } else {
-    run.write(op, op.checkpoint(carry.state), passed);
+    run.write(op, carry.state, passed);
   }
 }
 
@@ -43,7 +44,7 @@ template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& arg
     };
     if constexpr (Scan::ROUND_TRIP) {
       const typename Scan::Outward outward = {args};
-      run.write(outward, outward.checkpoint(carry_of(outward, run.total(outward, passed), OUTWARD_STATES).state), passed);
+      run.write(outward, carry_of(outward, run.total(outward, passed), OUTWARD_STATES).state, passed);
     }
     const typename Scan::Operator op = {args};
     auto total = run.total(op, passed);
@@ -56,8 +57,19 @@ template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& arg
 template <class Scan> DEVICE auto& saved_for(const Run<Scan>& run) {
   const Grid& grid = run.args.grid;
   u64 tile = (u64)run.tile.strip * grid.steps + (Scan::SAVES ? run.tile.step : grid.steps - 1 - run.tile.step);
-  auto* saved = (typename Scan::Outward::Checkpoint*)(run.args.words[Scan::SCRATCH] + run.args.chain.checkpoints);
+  auto* saved = (typename Scan::Outward::State*)(run.args.words[Scan::SCRATCH] + run.args.chain.saved);
   return saved[tile * grid.threads + threadIdx.x];
+}
+
+// The state of the outward scan's loop before a run.
+template <class Scan, class Op> DEVICE typename Op::Loop::State resumed(const Op& outward, const Run<Scan>& run, const Member& member) {
+  const Grid& grid = run.args.grid;
+  if (!run.count) return outward.loop().identity();
+  // The upper end of a line has no checkpoint.
+  if (Op::REVERSE && run.tile.origin[AXIS] + run.place.axis + run.count == grid.size[AXIS]) return outward.to_loop(run.start(outward));
+  u64 tile = Op::REVERSE ? run.tile.step : grid.steps - 1 - run.tile.step;
+  u64 number = tile * member.width * member.warps + member.run() + Op::REVERSE;
+  return outward.loop().resume(Scan::Checkpoints::read_line(run.args, at_checkpoint(run.tile, number), run.place));
 }
 
 template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& args) {
@@ -78,10 +90,15 @@ template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& a
   LookBack<Op, Scan::LOOKS, Scan::BATCH, Scan::APART> look_back(op, member, scratch, tile, run.place.lane, run.has_line && member.warp == 0);
 
   typename Scan::Passed passed[Scan::LONGEST_RUN];
-  if constexpr (Scan::ROUND_TRIP && !Scan::SAVES) {
-    auto checkpoint = saved_for(run);
+  if constexpr (Scan::ROUND_TRIP && Scan::Checkpoints::COUNT > 0) {
+    const typename Scan::Outward outward = {args};
+    auto before = resumed(outward, run, member);
     Scan::Inputs::await();
-    run.write(typename Scan::Outward{args}, checkpoint, passed);
+    run.step_through(outward.loop(), before, passed);
+  } else if constexpr (Scan::ROUND_TRIP && !Scan::SAVES) {
+    auto before = saved_for(run);
+    Scan::Inputs::await();
+    run.write(typename Scan::Outward{args}, before, passed);
   } else {
     Scan::Inputs::await();
   }
@@ -91,7 +108,7 @@ template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& a
   if (member.warp == 0) carry = look_back.carry(folds.whole, run.start(op));
   carry = spread<true>(op, member, member.told(carry, TILE_CARRY), total, folds);
   if constexpr (Scan::SAVES) {
-    saved_for(run) = op.checkpoint(carry.state);
+    saved_for(run) = carry.state;
   } else {
     write_results(op, run, carry, total, passed);
     Scan::Outputs::send(args, tile);
