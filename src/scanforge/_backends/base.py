@@ -47,7 +47,29 @@ class Launch(NamedTuple):
     scratch_bytes: int = 0
 
 
+class Cutting(NamedTuple):
+    """Which walks are cut into chunks of time, and into how many. It fixes the bits.
+
+    A walk's breadth is its lanes after the axis, times how much dearer than a step its map is.
+    """
+
+    shortest: int
+    widest: int
+    breadth_per_step: float
+    # How many chunks there should be in all the lanes after the axis together.
+    chunks: int
+    shortest_chunk: int
+    # More maps than this are first composed in groups.
+    most_maps: int
+    # How many numbers a state may have if they depend on each other.
+    most_coupled: int
+    # Whether the input that picks a port's entries may differ from lane to lane.
+    picks_by_lane: bool
+
+
 class Backend(ABC):
+    cutting: Cutting | None = None
+
     @abstractmethod
     def map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch: ...
 

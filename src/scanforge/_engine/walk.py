@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from scanforge._dtypes import UINT32, DType
-from scanforge._engine import devices, elementwise, replay
+from scanforge._engine import cuts, devices, elementwise, replay
 from scanforge._engine.arrays import Argument, Array, Device, Library, Spec, source_of, words_of
 from scanforge._engine.scalars import to_scalar
 from scanforge._expr.walk import INTERVAL, Port, Walk, WalkProgram
@@ -82,7 +82,7 @@ def _plan(
     )
     made = [(x, dense_strides(x, range(len(x)), dtype.itemsize)) for x, dtype in results]
     layout = _layout(program, extent, [*given, *made, *saves])
-    launch = devices.backend_for(device).walk(program, layout)
+    launch = cuts.launch(devices.backend_for(device), program, layout, extent.lanes)
     return _Plan(allocators, devices.runner(launch, library, device))
 
 

@@ -54,6 +54,12 @@ def take(x: Value, dim: int, entries: range) -> Value:
     return Value("slice", x.type, (x,), (dim, entries.start, entries.step), shape)
 
 
+def entry(x: Value, dim: int, index: int) -> Value:
+    """Without that dimension."""
+    places = [*range(dim), None, *range(dim, len(x.shape) - 1)]
+    return expand(take(x, dim, range(index, index + 1)), without_item(x.shape, dim), places)
+
+
 def pad(x: Value, dim: int, entries: range, size: int) -> Value:
     """The transpose of `take`."""
     if entries == range(size):

@@ -42,7 +42,8 @@ class Port(NamedTuple):
     core: tuple[int, ...] = ()
     # The number of an input that says, for each step, which entry along `time` it reads or writes.
     # That input is an integer and has no lanes. Where it is negative, a step reads 0 and writes
-    # nothing. Such an output has all lanes, and holds zeros where no step wrote.
+    # nothing. Such an output is never summed, and holds zeros where no step wrote. In a walk that
+    # is cut, the input has the lane of the chunks, and the output lacks it.
     entry: int | None = None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from scanforge._backends.base import Backend, Launch
-from scanforge._backends.cpu import target
+from scanforge._backends.cpu import target, tuning
 from scanforge._backends.cpu.threads import get_num_threads, set_num_threads
 from scanforge._expr.program import MapProgram, ScanProgram
 from scanforge._expr.walk import WalkProgram
@@ -17,6 +17,8 @@ __all__ = ["CpuBackend", "get_num_threads", "instruction_set", "set_num_threads"
 
 class CpuBackend(Backend):
     """The code generators are imported on first use, to keep `import scanforge` quick."""
+
+    cutting = tuning.CUTTING
 
     def map(self, program: MapProgram, dims: tuple[Dim, ...]) -> Launch:
         return _map_launcher()(program, dims)

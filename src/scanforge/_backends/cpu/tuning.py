@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from scanforge._backends.base import Cutting
+
 KIB = 1024
 
 # These fix the order of combination: changing one changes the bits of results.
@@ -20,6 +22,16 @@ SHORT_GROUP = 48
 SHORT_LOG_SUM = 8
 # Longer rows are dealt to more vectors.
 MEDIUM_ROW = 512
+CUTTING = Cutting(
+    shortest=1 << 15,
+    widest=8,
+    breadth_per_step=1,
+    chunks=256,
+    shortest_chunk=1024,
+    most_maps=1024,
+    most_coupled=32,
+    picks_by_lane=False,
+)
 
 # These only move work around.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from scanforge._backends.base import Backend, Launch, VetoMany
-from scanforge._backends.gpu import maps, scans, walks
+from scanforge._backends.gpu import maps, scans, tuning, walks
 from scanforge._backends.gpu.runtime import Runtime
 from scanforge._expr.program import MapProgram, ScanProgram
 from scanforge._expr.walk import WalkProgram
@@ -11,6 +11,8 @@ from scanforge._layout import Dim, ScanLayout, WalkLayout
 
 
 class GpuBackend(Backend):
+    cutting = tuning.CUTTING
+
     def __init__(self, runtime: Runtime):
         self._runtime = runtime
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from scanforge._backends.base import Cutting
+
 
 class Work(NamedTuple):
     """What a scan costs for each position."""
@@ -84,6 +86,18 @@ def registers_for(setting: Setting, threads: int) -> int:
     if threads <= max(setting.threads, 192):
         return setting.registers
     return min(setting.registers, 96 if threads <= 256 else 64)
+
+
+CUTTING = Cutting(
+    shortest=4096,
+    widest=16384,
+    breadth_per_step=0.5,
+    chunks=1 << 17,
+    shortest_chunk=256,
+    most_maps=128,
+    most_coupled=32,
+    picks_by_lane=True,
+)
 
 
 class MapSetting(NamedTuple):

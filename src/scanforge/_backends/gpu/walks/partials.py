@@ -65,6 +65,7 @@ def _summed(program: WalkProgram, layout: WalkLayout) -> dict[int, int]:
     return {
         number: array.number
         for number, array in enumerate(outputs)
+        if array.port.entry is None
         if any(dim.size > 1 and not dim.strides[array.number] for dim in layout.lanes)
     }
 

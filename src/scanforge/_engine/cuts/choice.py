@@ -1,0 +1,103 @@
+"""Decides whether and where a walk is cut. Nothing here may depend on the batch or the threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+from scanforge._backends.base import Cutting
+from scanforge._expr.affine_steps import DOUBLE, PAIRED, AffineStep, Precision
+from scanforge._expr.affinity import Affinity, affinity_of
+from scanforge._expr.graph import ordered
+from scanforge._expr.walk import INTERVAL, Walk
+from scanforge._layout import Shape
+
+# How many times dearer a step is in pairs, and its matrix.
+_PAIR_COST = 4
+_MOST_CANDIDATES = 512
+
+
+class Recurrence(NamedTuple):
+    affinity: Affinity
+    step: AffineStep
+    precision: Precision
+    # The inputs that the gates depend on, or None if the gates change from step to step.
+    constants: tuple[int, ...] | None
+
+    @property
+    def size(self) -> int:
+        """The real numbers in the state."""
+        parts = self.step.nexts.values()
+        return sum(math.prod(x.shape) * x.type.bits // x.type.part.bits for x in parts)
+
+
+class Cut(NamedTuple):
+    recurrence: Recurrence
+    # In a chunk.
+    steps: int
+
+
+def width_of(walk: Walk, lanes: Shape) -> int:
+    """How many lanes lie after the axis."""
+    before: set[int] = set()
+    after: set[int] = set()
+    for port in (*walk.inputs, *(output.port for output in walk.outputs)):
+        for lane, dim in enumerate(port.lanes):
+            if dim is not None and port.time is not None:
+                (before if dim < port.time else after).add(lane)
+    return math.prod(lanes[lane] for lane in after - before)
+
+
+def cut_for(cutting: Cutting, walk: Walk, length: int, width: int) -> Cut | None:
+    widest = min(cutting.widest, length * cutting.breadth_per_step)
+    ports = (*walk.inputs, *(output.port for output in walk.outputs))
+    if length < cutting.shortest or width > widest or walk.only is not None:
+        return None
+    if not cutting.picks_by_lane and any(port.entry is not None for port in ports):
+        return None
+    if not (recurrence := _recurrence_of(walk)):
+        return None
+    cost = _PAIR_COST if recurrence.precision is PAIRED else 1
+    if not recurrence.affinity.is_diagonal:
+        if recurrence.size**2 * cost > cutting.most_coupled**2:
+            return None
+        width *= 1 if recurrence.constants is not None else recurrence.size + 2
+    if width * cost > widest:
+        return None
+    least = max(length * width // cutting.chunks, cutting.shortest_chunk)
+    return Cut(recurrence, even_size(length, least, INTERVAL))
+
+
+def even_size(total: int, least: int, unit: int = 1) -> int:
+    """A multiple of `unit` from about `least` to twice that, which leaves the least of `total`."""
+    first = max(least // unit, 1) * unit
+    return min(range(first, 2 * first, unit)[:_MOST_CANDIDATES], key=lambda size: total % size)
+
+
+@functools.lru_cache(256)
+def _recurrence_of(walk: Walk) -> Recurrence | None:
+    if not (affinity := affinity_of(walk)):
+        return None
+    nexts = walk.forward.nexts + (walk.back.nexts if walk.back else ())
+    step = AffineStep({number: nexts[number] for number in affinity.carried}, {})
+    if walk.back and any(
+        x.op == "state" and x.attr not in step.nexts for x in ordered(step.nexts.values())
+    ):
+        return None
+    leaves = [node for node in ordered(step.gates()) if node.op in ("argument", "state")]
+    varies = any(x.op == "state" or walk.inputs[x.attr].time is not None for x in leaves)
+    constants = None if varies else tuple(x.attr for x in leaves)
+    return Recurrence(affinity, step, _precision_for(walk, step), constants)
+
+
+def _precision_for(walk: Walk, step: AffineStep) -> Precision:
+    """Twice the digits of the state, or of the sequences if it is only wide to keep theirs."""
+    sequences = [output.dtype for output in walk.outputs if output.port.time is not None]
+    if sequences or walk.back:
+        read = (x for x in ordered(walk.values()) if x.op == "argument" and x.type.is_inexact)
+        sequences += [x.type for x in read if walk.inputs[x.attr].time is not None]
+    for types in [x.type for x in step.nexts.values()], sequences:
+        if types and all(type.is_inexact and type.part.bits < 64 for type in types):
+            return DOUBLE
+    return PAIRED

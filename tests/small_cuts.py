@@ -1,0 +1,38 @@
+"""Chunks of time so short that a few hundred steps cross every kind of seam."""
+
+import contextlib
+from unittest import mock
+
+from scanforge._backends.cpu import CpuBackend
+from scanforge._backends.gpu.backend import GpuBackend
+from scanforge._engine import cuts
+from scanforge._engine.devices import forget_plans
+
+_SMALL = {"shortest": 64, "widest": 4096, "breadth_per_step": 64, "chunks": 1 << 20}
+
+
+@contextlib.contextmanager
+def cutting(**settings):
+    """Gives the list of the cuts that are planned inside the block."""
+    planned, stages_of = [], cuts.stages_of
+
+    def noted(program, layout, width, cut, most_maps):
+        planned.append(cut)
+        return stages_of(program, layout, width, cut, most_maps)
+
+    with contextlib.ExitStack() as stack:
+        for backend in CpuBackend, GpuBackend:
+            table = backend.cutting._replace(**settings)
+            stack.enter_context(mock.patch.object(backend, "cutting", table))
+        stack.enter_context(mock.patch.object(cuts, "stages_of", noted))
+        stack.callback(forget_plans)
+        forget_plans()
+        yield planned
+
+
+def small(**settings):
+    return cutting(**_SMALL | {"shortest_chunk": 32} | settings)
+
+
+def none():
+    return cutting(shortest=1 << 62)
