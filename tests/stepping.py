@@ -4,6 +4,11 @@ import itertools
 
 import numpy as np
 
+import scanforge as sf
+
+M = sf.math
+BATCH, LENGTH, CHANNELS = 3, 37, 5
+
 
 def mapped(function, tree, *others):
     """The function of each leaf, in nested tuples, lists and dicts."""
@@ -80,3 +85,71 @@ def loop(
         for s, ends in enumerate(itertools.pairwise(map(int, offsets)))
     ]
     return stacked(finals), stacked(ys)
+
+
+def scanned(target, step, initial, xs=None, *axis, outside=(), **options):
+    """`sf.scan` on the target, with NumPy's arrays in and out. `step` also takes `outside`."""
+    given, results = (initial, xs, outside, options), []
+
+    def flat(*values):
+        rest = iter(values)
+        initial, xs, outside, options = mapped(lambda _: next(rest), given)
+        results.append(sf.scan(lambda h, x: step(h, x, *outside), initial, xs, *axis, **options))
+        return tuple(leaves(results[-1]))
+
+    rest = iter(target.run(flat, *leaves(given)))
+    return mapped(lambda _: next(rest), results[-1])
+
+
+def assert_trees(got, wanted, tolerance=1e-11):
+    """The same structure, shapes and values. With a tolerance of 0, the same types too."""
+    assert repr(mapped(np.shape, got)) == repr(mapped(np.shape, wanted))
+    for own, other in zip(leaves(got), leaves(wanted), strict=True):
+        if tolerance:
+            np.testing.assert_allclose(own, other, tolerance, tolerance)
+        else:
+            np.testing.assert_array_equal(own, other, strict=True)
+
+
+def check(target, step, initial, xs=None, *axis, outside=(), tolerance=1e-11, **options):
+    got = scanned(target, step, initial, xs, *axis, outside=outside, **options)
+    wanted = loop(lambda h, x: step(h, x, *outside), initial, xs, *axis, **options)
+    assert_trees(got, wanted, tolerance)
+    return got
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape)
+
+
+def leaky(h, x):
+    """Not affine, and all of it rounds as the loop does."""
+    h = h / (1 + h * h) + x
+    return h, h
+
+
+def selective(h, x, a):
+    u, dt, b, c = x
+    h = M.exp(dt[..., None] * a) * h + (dt * u)[..., None] * b[:, None]
+    return h, (h * c[:, None]).sum(-1)
+
+
+def selective_operands(batch=BATCH, length=LENGTH, channels=CHANNELS, seed=0):
+    """`xs` with the time on axis 1, and the array from outside."""
+    u, dt = normal(2, batch, length, channels, seed=seed)
+    return (u, abs(dt), *normal(2, batch, length, 4, seed=seed)), -abs(normal(channels, 4))
+
+
+def limits(names, length=LENGTH, batch=(BATCH,)):
+    """Those options, as in "where segments reverse". A name with "1" at its end has no batch."""
+    rng, options = np.random.default_rng(length), {}
+    for name in names.split():
+        shape = (length,) if name.endswith("1") else (*batch, length)
+        options[name.rstrip("1")] = {
+            "where": rng.random(shape) < 0.7,
+            "segments": np.cumsum(rng.random(shape) < 0.2, -1),
+            # With empty segments at both ends and inside.
+            "offsets": np.array([0, 0, 1, 17, 17, 18, 34, 37, 37]) * length // 37,
+            "reverse": True,
+        }[name.rstrip("1")]
+    return options

@@ -13,7 +13,9 @@ from scanforge._libraries.paddle import static as paddle_static
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_SEQUENCES = (list, tuple)
+_CONTAINERS = (list, tuple, dict)
+_NUMBERS = {bool, int, float, complex}
+_DEEPEST = 16  # a list may hold itself
 
 if sys.modules.get("torch"):  # an exported program needs the operators before any call
     import scanforge._libraries.torch.operators  # noqa: F401
@@ -66,11 +68,14 @@ def _lazy_types(core: Any) -> tuple[type, type]:
     return core.Array, getattr(sys.modules["dask.array"], "Array", core.Array)
 
 
-def _holds(kinds: tuple[type, ...], arguments: Iterable[object]) -> bool:
-    """Whether one is of these kinds, or is a sequence of arrays with one among them."""
+def _holds(kinds: tuple[type, ...], arguments: Iterable[object], depth: int = _DEEPEST) -> bool:
+    """Whether one is of these kinds, or is a tuple, a list or a dict with one inside."""
     for value in arguments:
         if isinstance(value, kinds):
             return True
-        if isinstance(value, _SEQUENCES) and not set(kinds).isdisjoint(map(type, value)):
-            return True
+        if isinstance(value, _CONTAINERS) and depth:
+            members = value.values() if isinstance(value, dict) else value
+            is_flat = _NUMBERS.issuperset(map(type, members))
+            if not is_flat and _holds(kinds, members, depth - 1):
+                return True
     return False

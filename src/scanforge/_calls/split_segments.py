@@ -15,7 +15,7 @@ from scanforge._dtypes import UINT8
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import Array, Scalar
 from scanforge._engine.scan_plan import ScanRequest
-from scanforge._layout import padded
+from scanforge._layout import Shape, padded
 from scanforge._operators.marks import HIGHEST, LOWEST
 
 _EVERY_BIT = 0xFF
@@ -70,6 +70,21 @@ class Stretch(NamedTuple):
     # Whether a segment goes on beyond its lowest and its highest element.
     is_cut: tuple[bool, bool]
 
+    @property
+    def own_finished(self) -> slice:
+        """`finished`, counted within `segments`."""
+        first = self.segments.start
+        return slice(self.finished.start - first, self.finished.stop - first)
+
+    def opened(self, placement: Placement, shape: Shape, axis: int) -> tuple[Offsets, Array]:
+        """Its offsets, and marks without the ends of segments that go on."""
+        offsets = Offsets(placement, self.offsets, shape, axis)
+        found = offsets.marks()
+        for highest in (False, True):
+            if self.is_cut[highest]:
+                _open(found, axis, highest)
+        return offsets, found
+
     def place(
         self,
         placement: Placement,
@@ -79,16 +94,11 @@ class Stretch(NamedTuple):
     ) -> tuple[Array, Arrays, Callable[[Arrays], Arrays]]:
         """The marks, the initial values by position, and what picks out the final values."""
         shape, axis, reverse = request.shape, request.axis or 0, request.reverse
-        offsets = Offsets(placement, self.offsets, shape, axis)
+        offsets, found = self.opened(placement, shape, axis)
         starts = [self._own(placement, start, len(shape), axis) for start in starts]
-        found = offsets.marks()
-        for highest in (False, True):
-            if self.is_cut[highest]:
-                _open(found, axis, highest)
         ends = zip(starts or identities, request.finals, strict=False)
         collectors = [offsets.collector(start, dtype, reverse) for start, dtype in ends]
-        first = self.segments.start
-        finished = along(axis, slice(self.finished.start - first, self.finished.stop - first))
+        finished = along(axis, self.own_finished)
 
         def collect(finals: Arrays) -> Arrays:
             return [one(final)[finished] for one, final in zip(collectors, finals, strict=True)]

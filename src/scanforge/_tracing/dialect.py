@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,6 +29,12 @@ class Dialect:
         self.to_dtype = to_dtype
         self.promotion = promotion
         self._arrays = arrays
+
+    def with_arrays(self, kinds: tuple[type, ...]) -> Dialect:
+        """One whose functions may also take such arrays from outside."""
+        other = copy.copy(self)
+        other._arrays += kinds
+        return other
 
     def begin(self) -> Trace:
         return Trace(self)

@@ -23,6 +23,9 @@ _PYTHON_TYPES = dict(zip(PYTHON_NUMBERS, (BOOL, INT64, FLOAT64, COMPLEX128), str
 class Given:
     """The arguments with their leaves laid flat. `values` are those of `initial`, then of `xs`."""
 
+    # Of further arrays that the step may take from outside.
+    lazy_types: tuple[type, ...] = ()
+
     def __init__(
         self,
         step: Any,

@@ -14,12 +14,12 @@ from scanforge._calls.loop import state
 from scanforge._calls.loop.arguments import Arguments, Given, checked
 from scanforge._calls.loop.plan import Plan
 from scanforge._calls.loop.state import TracedStep
-from scanforge._engine.arrays import CPU, Array, Scalar
+from scanforge._engine.arrays import CPU, Array
 from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import python_number, to_scalar
 from scanforge._tracing.tracer import Graph, Leaf
 
-_OUTSIDE = "an array that step takes from outside"
+OUTSIDE = "an array that step takes from outside"
 
 
 class Call(NamedTuple):
@@ -98,7 +98,7 @@ def _key(given: Given) -> list[object] | None:
 
 def _again(given: Given, memo: _Memo, placement: Placement, leaves: list[Leaf]) -> Call | None:
     try:
-        step = state.traced(given, leaves, placement.adapter.dialect())
+        step = state.traced(given, leaves, placement.adapter)
     except Exception:  # it may be another step, which needs another state
         return None
     plan = _slot(memo, step.graph, placement.adapter).plan
@@ -123,20 +123,19 @@ def _with_outside(placement: Placement, step: TracedStep) -> Placement:
     """Checks the arrays from outside, and brings the host's to the call's device."""
     outside, placement = step.outside, placement.copy()
     for place, value in enumerate(outside):
-        if type(value) is Scalar:
+        if not (own := adapter_of(value)):
             continue
-        own = adapter_of(value)
         if own is not placement.adapter:
-            NUMPY.describe(value, _OUTSIDE)
+            NUMPY.describe(value, OUTSIDE)
             outside[place] = placement.adapter.from_host(value, placement.device, exact=True)
             continue
-        spec = own.describe(value, _OUTSIDE)
+        spec = own.describe(value, OUTSIDE)
         if spec.device == placement.device:
             continue
         if not placement.name:
-            placement.device, placement.name = spec.device, _OUTSIDE
+            placement.device, placement.name = spec.device, OUTSIDE
         elif spec.device == CPU and not spec.shape and not own.ops.follows(value):
             outside[place] = to_scalar(python_number(value.item()), spec.dtype)
         else:
-            placement.array(value, _OUTSIDE)
+            placement.array(value, OUTSIDE)
     return placement

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scanforge._adapters import adapter_of
 from scanforge._calls import trees
 from scanforge._calls.arguments import Placement
 from scanforge._calls.initial import checked_number
@@ -40,21 +41,22 @@ class Plan:
             if not operand.is_array
         ]
 
-    def operands(self, given: Given, outside: Sequence[Any]) -> list[Any]:
-        """The step's own, with Scalars for numbers."""
-        values = [*given.values, *outside]
+    def operands(self, given: Given, placement: Placement, outside: Sequence[Any]) -> list[Any]:
+        """With Scalars for numbers, and None for what follows from segments and offsets."""
+        loop, values = self.loop, [*given.values, *outside]
         for place, name, carried in self._numbers:
             values[place] = checked_number(python_number(values[place]), name, carried)
+        values += [None] * (len(loop.operands) - len(values))
+        if loop.mask is not None:
+            values[loop.mask] = given.where
+        if loop.anchor in self._read:
+            values[loop.anchor] = _anchor(placement, values)
         return values
 
     def run(self, given: Given, placement: Placement, outside: Sequence[Any]) -> list[Array]:
         """The leaves of `final`, and then of `ys`."""
         loop, ops = self.loop, placement.adapter.ops
-        values = self.operands(given, outside)
-        values += [None] * (len(loop.operands) - len(values))
-        offsets = None
-        if loop.mask is not None:
-            values[loop.mask] = given.where
+        values, offsets = self.operands(given, placement, outside), None
         if given.offsets is not None:
             offsets = Offsets(placement, given.offsets, (loop.length,), 0)
             for number, highest in ((loop.firsts, loop.reverse), (loop.lasts, not loop.reverse)):
@@ -64,8 +66,6 @@ class Plan:
             ids = given.segments
             marks = offsets.marks() if offsets else ops.apply(IdMarks(len(ids.shape) - 1), ids)[0]
             values[loop.marks] = marks
-        if loop.anchor in self._read:
-            values[loop.anchor] = _anchor(placement, values)
         results: list[Array] = [None] * (len(loop.finals) + len(loop.ys))
         for part, rule in zip(self.parts, self._rules, strict=True):
             inputs = [values[n] if index is None else values[n][index] for n, index in part.inputs]
@@ -82,7 +82,7 @@ class Plan:
 def _anchor(placement: Placement, values: Sequence[Any]) -> Array:
     adapter = placement.adapter
     for value in values:
-        if value is not None and type(value) is not Scalar:
+        if adapter_of(value):
             return adapter.ops.array(Scalar(BOOL, (0,)), value)
     return adapter.from_host(np.array(False), placement.device, exact=True)
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from scanforge._adapters.base import Adapter
 from scanforge._calls import trees
 from scanforge._calls.arguments import type_name
 from scanforge._calls.loop.arguments import Arguments, Given
 from scanforge._expr.walk import argument
 from scanforge._layout import broadcast_shapes
-from scanforge._tracing.dialect import Dialect
 from scanforge._tracing.terms import Term
 from scanforge._tracing.tracer import Graph, Leaf, trace
+from scanforge._tracing.type_rules import Promotion
 
 _MOST_DIMENSIONS = 64
 
@@ -24,8 +25,10 @@ class TracedStep(NamedTuple):
     y_tree: trees.Tree
 
 
-def traced(given: Given, leaves: Sequence[Leaf], dialect: Dialect) -> TracedStep:
-    y_tree = None
+def traced(given: Given, leaves: Sequence[Leaf], adapter: Adapter) -> TracedStep:
+    dialect, y_tree = adapter.dialect(), None
+    if given.lazy_types:
+        dialect = dialect.with_arrays(given.lazy_types)
 
     def flat_step(inputs: list[Any]) -> list[Any]:
         nonlocal y_tree
@@ -51,10 +54,11 @@ def _described(value: object) -> str:
 
 def settled(given: Given, arguments: Arguments) -> tuple[TracedStep, list[Leaf]]:
     """The trace on the narrowest state that holds both `initial` and what the step returns."""
-    dialect, leaves = arguments.placement.adapter.dialect(), list(arguments.leaves)
+    adapter, leaves = arguments.placement.adapter, list(arguments.leaves)
+    promotion = adapter.dialect().promotion
     names = [operand.name for operand in arguments.operands]
     while True:
-        step, before = traced(given, leaves, dialect), list(leaves)
+        step, before = traced(given, leaves, adapter), list(leaves)
         results = step.graph.results[: arguments.states]
         # A leaf that is only handed on, as in a delay line, needs no further trace to follow.
         heirs: dict[int, list[int]] = {}
@@ -66,7 +70,7 @@ def settled(given: Given, arguments: Arguments) -> tuple[TracedStep, list[Leaf]]
             place, result = pending.pop()
             old, leaves[place] = (
                 leaves[place],
-                _joined(leaves[place], result, names[place], dialect),
+                _joined(leaves[place], result, names[place], promotion),
             )
             for heir in heirs.get(place, ()) if leaves[place] != old else ():
                 # Only a weak one is sure not to have been cast.
@@ -79,7 +83,7 @@ def settled(given: Given, arguments: Arguments) -> tuple[TracedStep, list[Leaf]]
                 raise ValueError(f"step gives {name} a further dimension each time that it runs")
 
 
-def _joined(leaf: Leaf, result: Term, name: str, dialect: Dialect) -> Leaf:
+def _joined(leaf: Leaf, result: Term, name: str, promotion: Promotion) -> Leaf:
     if (result.shape, result.dtype, result.weak) == leaf:
         return leaf
     try:
@@ -89,7 +93,7 @@ def _joined(leaf: Leaf, result: Term, name: str, dialect: Dialect) -> Leaf:
             f"the state must keep its shape, but step takes {name} with shape {leaf.shape} and "
             f"returns it with shape {result.shape}"
         ) from None
-    return Leaf(shape, dialect.promotion.common([_term(leaf), result]), leaf.weak and result.weak)
+    return Leaf(shape, promotion.common([_term(leaf), result]), leaf.weak and result.weak)
 
 
 def _term(leaf: Leaf) -> Term:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from scanforge._calls.call import DEFINITIONS
-from scanforge._libraries.dask import ieee, scans
+from scanforge._calls.loop.arguments import Given
+from scanforge._libraries.dask import ieee, loop, scans
 from scanforge._libraries.dask.planning import as_configured, as_graphs
 
 __all__ = ["lazily"]
@@ -21,6 +22,8 @@ def lazily(
     except TypeError as error:
         raise TypeError(f"{name}() {error}") from None
     bound.apply_defaults()
+    if name == "scan":
+        return loop.scan(Given(**bound.arguments))
     given = {key: as_graphs(value) for key, value in bound.arguments.items()}
     if given.get("out") is not None:
         raise TypeError(

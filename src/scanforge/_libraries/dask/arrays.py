@@ -78,10 +78,11 @@ def common_chunks(arrays: Iterable[Any], shape: Shape) -> Chunks:
         for d, sizes in enumerate(array.chunks, len(shape) - array.ndim):
             if sum(sizes) == shape[d]:
                 options[d].add(sizes)
-    return tuple(map(_merged, options, shape))
+    return tuple(map(merged, options, shape))
 
 
-def _merged(options: set[tuple[int, ...]], size: int) -> tuple[int, ...]:
+def merged(options: set[tuple[int, ...]], size: int) -> tuple[int, ...]:
+    """The chunks of one dimension that have the cuts of all these."""
     if len(options) == 1:
         return options.pop()
     cuts = sorted({0, size}.union(*map(itertools.accumulate, options)))

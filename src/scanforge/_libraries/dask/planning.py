@@ -11,6 +11,10 @@ from dask.core import flatten
 from dask.utils import key_split
 
 
+def lazy_types() -> tuple[type, ...]:
+    return GraphArray, da.Array
+
+
 def as_graphs(value: Any) -> Any:
     """An argument, with each expression in it lowered to its graph."""
     return value if da.Array is GraphArray else _mapped(_lowered, da.Array, value)

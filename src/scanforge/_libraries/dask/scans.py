@@ -20,7 +20,7 @@ from scanforge._libraries.dask.graph import Operands, ScanGraph
 
 
 def scan(definition: Definition, given: Given) -> Any:
-    stand_ins = _StandIns((*definition.operands, "initial", "where", "segments"))
+    stand_ins = StandIns((*definition.operands, "initial", "where", "segments"))
     mirrors_xs = ("xs", "initial") if isinstance(given.get("xs"), tuple) else ()
     swapped = {key: stand_ins.swap(x, key, key in mirrors_xs) for key, x in given.items()}
     call = bind(definition, swapped, lambda _, length: length, stand_ins)
@@ -48,7 +48,7 @@ def scan(definition: Definition, given: Given) -> Any:
     return call.result(*graph.results(call.placement))
 
 
-class _StandIns:
+class StandIns:
     """Swaps Dask arrays for ones of their shape and their chunks' type that take no memory."""
 
     def __init__(self, parameters: Container[str]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,9 +72,8 @@ class BlockTask:
     def _block(self, chunks: Arrays) -> tuple[Block, Callable[[Arrays], Arrays]]:
         request, axis = self.request, self.request.axis or 0
         placement = Placement(("a chunk", chunk) for chunk in chunks)
-        dense = (None if x is None else _dense(placement, x) for x in chunks)
-        *arrays, mask, ids, earlier_ids = dense
-        self._check_shapes([*arrays, mask, ids])
+        *arrays, mask, ids, earlier_ids = (x if x is None else dense(placement, x) for x in chunks)
+        check_shapes([*arrays, mask, ids], self.shapes)
         taken = iter(arrays)
         starts: Arrays
         inputs, starts = (
@@ -103,17 +102,18 @@ class BlockTask:
         shape = without_item(tuple(start.shape), self.request.axis or 0)
         return placement.adapter.ops.reshape(start, shape)
 
-    def _check_shapes(self, chunks: Arrays) -> None:
-        """Dask takes a graph's word for its chunks' shapes. A kernel must not."""
-        for chunk, shape in zip(chunks, self.shapes, strict=True):
-            if chunk is not None and tuple(chunk.shape) != shape:
-                raise ValueError(
-                    f"a chunk has shape {chunk.shape}, but its Dask array declares {shape}; "
-                    "correct the array's chunks, or call its compute_chunk_sizes()"
-                )
+
+def check_shapes(chunks: Arrays, shapes: Sequence[Shape]) -> None:
+    """Dask takes a graph's word for its chunks' shapes. A kernel must not."""
+    for chunk, shape in zip(chunks, shapes, strict=True):
+        if chunk is not None and tuple(chunk.shape) != shape:
+            raise ValueError(
+                f"a chunk has shape {chunk.shape}, but its Dask array declares {shape}; "
+                "correct the array's chunks, or call its compute_chunk_sizes()"
+            )
 
 
-def _dense(placement: Placement, chunk: Any) -> Array:
+def dense(placement: Placement, chunk: Any) -> Array:
     """In C order. The bits depend on the layout, which a trip between workers may change."""
     array, spec = placement.array(chunk, "a chunk", exact=True)
     order = range(len(spec.shape))
