@@ -264,7 +264,7 @@ def test_a_step_may_narrow_the_state_without_rounding_initial(kernel_target):
 
 def test_results_that_are_constants_or_inputs(target):
     def step(h, x, a):
-        return h, (x, a, 7, M.zeros_like(x) if hasattr(M, "zeros_like") else 0 * x)
+        return h, (x, a, 7, 0 * x)
 
     check(target, step, normal(2), X[0], outside=(normal(4),))
     assert scanned(target, lambda h, x: (None, x * x), None, np.arange(3))[1].tolist() == [0, 1, 4]

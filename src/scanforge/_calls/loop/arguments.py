@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scanforge._calls import columns, scan_options, trees
-from scanforge._calls.arguments import PYTHON_NUMBERS, Placement, flag, integer, type_name
+from scanforge._calls.arguments import (
+    PYTHON_NUMBERS,
+    Placement,
+    common_shape,
+    flag,
+    integer,
+    type_name,
+)
 from scanforge._calls.restrictions import check_ids, check_mask
 from scanforge._dtypes import BOOL, BY_NAME, COMPLEX128, FLOAT64, INT64
 from scanforge._engine.arrays import Spec
@@ -66,10 +72,13 @@ class Given:
 
 
 def _holds_numbers(values: Any) -> bool:
-    """Numbers have no axis, so in `xs` a list of them, or of such lists, is one array."""
-    while values and type(values) is list and type(values[0]) is list:
-        values = values[0]
-    return bool(values) and isinstance(values[0], _NUMBERS)
+    """Numbers have no axis, so in `xs` a row of them is one array, and so is a list of rows."""
+    if isinstance(values, list):
+        while values and isinstance(values[0], (list, tuple)) and values[0] is not values:
+            values = values[0]
+        if not values:
+            return True
+    return bool(values) and isinstance(values[0], _NUMBERS) and isinstance(values[-1], _NUMBERS)
 
 
 class Arguments(NamedTuple):
@@ -113,6 +122,10 @@ def checked(given: Given, placement: Placement) -> Arguments:
         given.segments, spec = placement.array(given.segments, "segments", dims=(-1, 0))
         check_ids(spec)
         ids = _limit("segments", spec.shape, given.axis, length, xs)
+    if mask and ids and mask.seen and ids.seen:
+        if len(mask.seen) != len(ids.seen):
+            raise ValueError(f"where has shape {mask.shape}, but segments has shape {ids.shape}")
+        common_shape({"where": mask.shape, "segments": ids.shape})
     _check_missing(placement, given, xs)
     # An empty list does not arrive as bools, and one position has no room for a boundary.
     mask = mask if mask and 0 not in mask.shape else None
@@ -187,7 +200,8 @@ def _limit(name: str, shape: Shape, axis: int, length: int, xs: list[Operand]) -
     if len(shape) <= 1:
         fits = True
     elif fronts:
-        fits = any(len(front) == len(shape) and all(_fitting(shape, front)) for front in fronts)
+        sizes = list(zip(*(front for front in fronts if len(front) == len(shape)), strict=True))
+        fits = bool(sizes) and all(map(_is_among, shape, sizes))
     else:
         fits = axis < 0 or len(shape) == axis + 1
     if not fits or shape[-1:] not in ((), (1,), (length,)):
@@ -199,8 +213,8 @@ def _limit(name: str, shape: Shape, axis: int, length: int, xs: list[Operand]) -
     return Operand(name, shape, len(shape) - 1 if shape else None)
 
 
-def _fitting(shape: Shape, other: Shape) -> Iterator[bool]:
-    return (a == b or 1 in (a, b) for a, b in zip(shape, other, strict=True))
+def _is_among(size: int, sizes: Shape) -> bool:
+    return size == 1 or size in sizes or set(sizes) == {1}
 
 
 def _check_missing(placement: Placement, given: Given, xs: list[Operand]) -> None:

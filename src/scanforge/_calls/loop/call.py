@@ -70,7 +70,10 @@ def bind(given: Given) -> Call:
     placement = arguments.placement
     slot = _slot(memo, step.graph, placement.adapter)
     plan = slot.plan = slot.plan or Plan(arguments, step)
-    memo.known = placement.copy(), leaves
+    # JAX drops a cast or a broadcast that changes nothing. So a step without one could pass for an
+    # earlier step with one, on the state that only that step widens.
+    if leaves == arguments.leaves or not placement.adapter.ops.compiles:
+        memo.known = placement.copy(), leaves
     return Call(given, _with_outside(placement, step), plan, step)
 
 

@@ -1,4 +1,4 @@
-"""`sf.scan` of Dask arrays: it is checked and traced on stand-ins, and each walk becomes a graph."""
+"""`sf.scan` of Dask arrays: checked and traced on stand-ins, with a graph for each walk."""
 
 from __future__ import annotations
 

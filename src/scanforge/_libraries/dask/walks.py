@@ -49,7 +49,7 @@ class WalkGraph:
             roles[n] if x is None else x if isinstance(x, Scalar) else None
             for x, (n, _) in zip(inputs, part.inputs, strict=True)
         )
-        placed = [x for x, own in zip(zip(inputs, walk.inputs), self._given) if own is None]
+        placed = [(inputs[i], walk.inputs[i]) for i, own in enumerate(self._given) if own is None]
         lazy = [(x.chunks, port.lanes) for x, port in placed if is_lazy(x)]
         self._lanes = tuple(
             arrays.merged({chunks[d] for chunks, own in lazy if (d := own[lane]) is not None}, size)

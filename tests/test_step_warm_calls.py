@@ -1,0 +1,122 @@
+"""A warm `sf.scan` traces once and plans nothing, yet gives what a first call would."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from stepping import (
+    M,
+    assert_trees,
+    check,
+    leaky,
+    leaves,
+    loop,
+    mapped,
+    normal,
+    scanned,
+    selective,
+    selective_operands,
+)
+from test_warm_calls import _cold, never  # noqa: F401
+
+import scanforge as sf
+from scanforge._backends import disk_cache
+from scanforge._calls.loop import call
+
+
+def test_new_values_take_one_trace_and_no_plan(target, monkeypatch):
+    traces = []
+
+    def step(h, x, a, gain):
+        traces.append(None)
+        h, y = selective(h, x, a)
+        return h, gain * y
+
+    for seed in range(5):
+        xs, a = selective_operands(seed=seed)
+        traces.clear()
+        outside = a * seed, 1.0 + seed // 4
+        got = scanned(target, step, float(seed // 3), xs, 1, outside=outside)
+        assert len(traces) == (1 if seed else 2)
+        assert_trees(got, loop(lambda h, x, own=outside: step(h, x, *own), seed // 3, xs, 1))
+        monkeypatch.setattr(call, "Plan", never)
+        monkeypatch.setattr(call, "checked", never)
+
+
+def test_warm_gradients_are_those_of_their_own_call(torch_target):
+    def gradients(scan, seed, **extra):
+        xs, a = mapped(torch_target.variable, selective_operands(length=5, seed=seed))
+        gain, a = 1.0 + seed // 4, a.detach() if seed == 6 else a
+        _, ys = scan(lambda h, x: selective(h * gain, x, a), 0.0, xs, 1, **extra)
+        wanted = [x for x in leaves((xs, a)) if x.requires_grad]
+        return mapped(torch_target.numpy, torch.autograd.grad(ys.sin().sum(), wanted))
+
+    for seed in range(8):
+        assert_trees(gradients(sf.scan, seed), gradients(loop, seed, xp=torch))
+
+
+def test_a_warm_call_sees_whether_gradients_are_on(torch_target):
+    x = torch_target.variable(normal(5, 3))
+    for is_on in [True] * 3 + [False] * 3 + [True]:
+        with torch.set_grad_enabled(is_on):
+            assert sf.scan(leaky, 0.0, x)[1].requires_grad == is_on
+
+
+def test_an_array_may_be_passed_twice_in_one_call_and_not_in_the_next(target):
+    a, b = target.array(normal(5, 3)), target.array(normal(5, 3, seed=1))
+    for xs in [(a, a)] * 3 + [(a, b)] * 3 + [(b, b)]:
+        final, _ = sf.scan(lambda h, x: (h + x[0] - 2 * x[1], None), 0.0, xs)
+        first, second = map(target.numpy, xs)
+        assert_trees(target.numpy(final), (first - 2 * second).sum(0))
+
+
+def test_new_sizes_compile_nothing(kernel_target, monkeypatch):
+    def run(*sizes):
+        xs, a = selective_operands(*sizes)
+        check(kernel_target, selective, 0.0, xs, 1, outside=(a,))
+
+    run(4, 40, 64)
+    monkeypatch.setattr(disk_cache, "cached", never)
+    run(5, 41, 64)
+    run(7, 45, 64)
+
+
+def test_one_function_may_be_many_steps(library_target):
+    """Each would give the last one's graph, if it were traced only on the last one's state."""
+
+    def step(h, x, wide):
+        if how == "cast":
+            h = M.astype(h, "float64")
+        if how == "broadcast":
+            h = h + wide
+        if how == "sum":
+            return h + x.sum(), h.sum()
+        return h + x, h + x
+
+    x = np.ones((2, 3), "f4")
+    for how, shape, dtype in [  # noqa: B007
+        ("cast", (3,), "f8"),
+        ("", (3,), "f4"),
+        ("broadcast", (2, 3), "f4"),
+        ("", (3,), "f4"),
+        ("sum", (), "f4"),
+    ]:
+        final, _ = scanned(library_target, step, 0.0, x, outside=(0 * x,))
+        assert_trees(final, np.full(shape, 6 if how == "sum" else 2, dtype), 0)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_no_array_and_no_step_is_kept(requires_grad):
+    def run():
+        x, rate = torch.ones(4, 3, requires_grad=requires_grad), torch.ones(3)
+
+        def step(h, x):
+            return (h * rate + x,) * 2
+
+        return list(map(weakref.ref, (x, rate, step, *sf.scan(step, 0.0, x))))
+
+    kept = [reference for _ in range(4) for reference in run()]
+    gc.collect()
+    assert not any(reference() is not None for reference in kept)
