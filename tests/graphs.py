@@ -10,14 +10,23 @@ from scanforge._expr.graph import ordered
 from scanforge._tracing.tracer import Leaf, trace
 
 ELEMENTWISE = {
-    "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative,
-    "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "select": np.where,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "select": np.where,
     "sigmoid": special.expit,
     "softplus": lambda x: np.logaddexp(x, 0),
     "rsqrt": lambda x: x**-0.5,
     "complex": lambda x, y: x + 1j * y,
-    **dict.fromkeys(("cast", "stop_gradient", "custom"), lambda x, *_: x),
+    **dict.fromkeys(("cast", "stop_gradient", "with_slopes"), lambda x, *_: x),
 }
 
 

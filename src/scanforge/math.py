@@ -4,6 +4,7 @@ They also take numbers and every library's real arrays, so the same function run
 Types promote as in that library, and special values follow IEEE 754 without a warning.
 """
 
+import sys as _sys
 import typing as _typing
 
 from scanforge import _adapters
@@ -77,7 +78,12 @@ def _reduce(name: str, x: _Value, axis: _Axis, keepdims: bool) -> _Value:
 def _on_arrays(
     name: str, operands: _typing.Sequence[_Value], arguments: _typing.Sequence[_typing.Any]
 ) -> _Value:
+    torch = _sys.modules.get("torch")
     for operand in operands:
+        if torch and isinstance(operand, torch.Tensor):  # `torch.compile` cannot find an adapter
+            from scanforge._libraries.torch import tensor_math
+
+            return tensor_math.compute(name, *arguments)
         adapter = _adapters.adapter_of(operand)
         if adapter and adapter is not _adapters.NUMPY:
             return adapter.dialect().compute(name, *arguments)
@@ -105,7 +111,7 @@ def abs(x: _Value, /) -> _Value:
 
 
 def sqrt(x: _Value, /) -> _Value:
-    """The square root of a real value: NaN below 0."""
+    """The square root: NaN for a negative real, the principal value if complex."""
     return _apply("sqrt", x)
 
 
@@ -120,17 +126,17 @@ def log(x: _Value, /) -> _Value:
 
 
 def log1p(x: _Value, /) -> _Value:
-    """log(1 + x) of a real value, accurate also where x is tiny."""
+    """log(1 + x), accurate also where x is tiny."""
     return _apply("log1p", x)
 
 
 def sin(x: _Value, /) -> _Value:
-    """The sine of a real angle in radians. In a scan, NaN beyond 2^50 in magnitude."""
+    """The sine of an angle in radians. In a scan, NaN beyond 2^50 in magnitude."""
     return _apply("sin", x)
 
 
 def cos(x: _Value, /) -> _Value:
-    """The cosine of a real angle in radians. In a scan, NaN beyond 2^50 in magnitude."""
+    """The cosine of an angle in radians. In a scan, NaN beyond 2^50 in magnitude."""
     return _apply("cos", x)
 
 
@@ -145,12 +151,12 @@ def isnan(x: _Value, /) -> _Value:
 
 
 def tanh(x: _Value, /) -> _Value:
-    """The hyperbolic tangent of a real value."""
+    """The hyperbolic tangent."""
     return _apply("tanh", x)
 
 
 def sigmoid(x: _Value, /) -> _Value:
-    """1 / (1 + exp(-x)) of a real value, without overflow."""
+    """1 / (1 + exp(-x)), without overflow."""
     return _apply("sigmoid", x)
 
 
@@ -165,7 +171,7 @@ def silu(x: _Value, /) -> _Value:
 
 
 def expm1(x: _Value, /) -> _Value:
-    """exp(x) - 1 of a real value, accurate also where x is tiny."""
+    """exp(x) - 1, accurate also where x is tiny."""
     return _apply("expm1", x)
 
 
@@ -175,7 +181,7 @@ def logaddexp(a: _Value, b: _Value, /) -> _Value:
 
 
 def rsqrt(x: _Value, /) -> _Value:
-    """1 / sqrt(x) of a real value."""
+    """1 / sqrt(x)."""
     return _apply("rsqrt", x)
 
 

@@ -82,6 +82,8 @@ _SCALINGS: Mapping[str, Callable[..., Sequence[_Scaling]]] = {
     "abs": lambda y, x: (_by(_call("sign", x)),),
     "maximum": lambda y, a, b: (_of_extreme(a, b, a < b), _of_extreme(a, b, b < a)),
     "minimum": lambda y, a, b: (_of_extreme(a, b, a > b), _of_extreme(a, b, b > a)),
+    # A value, then pairs of an argument and its slope: a custom rule of JAX's.
+    "with_slopes": lambda y, *args: [_by(slope) for slope in (*args[1:], y)],
     "conjugate": lambda y, z: (lambda d: conjugate(d),),
 }
 _FLAT = frozenset({"stop_gradient", "floor", "floor_divide", "sign"})
@@ -91,7 +93,11 @@ def sources(node: Value) -> Sequence[Value]:
     """The arguments that pass their derivatives on to `node`."""
     if node.op in _FLAT or not node.type.is_inexact:
         return ()
-    return [arg for arg in node.args if arg.type.is_inexact]
+    return [arg for place, arg in enumerate(node.args) if _passes(node, place)]
+
+
+def _passes(node: Value, place: int) -> bool:
+    return node.args[place].type.is_inexact and (node.op != "with_slopes" or place % 2 == 1)
 
 
 def conjugate(z: Value) -> Value:
@@ -186,7 +192,9 @@ def pushed(results: Sequence[Value], seeds: Mapping[Value, Value]) -> list[Value
 
 
 def _tangent(node: Value, tangents: Sequence[Value | None]) -> Value:
-    given = [(place, d) for place, d in enumerate(tangents) if d is not None]
+    given = [
+        (place, d) for place, d in enumerate(tangents) if d is not None and _passes(node, place)
+    ]
     d = given[0][1]
     if _is_magnitude(node):
         return _part("real", d * _direction(node))
@@ -276,7 +284,7 @@ def pulled(seeds: Iterable[tuple[Value, Value]], moving: Container[Value]) -> di
             leaves[node] = term.obeying(term.pending).value
             continue
         for place, arg in enumerate(node.args):
-            if arg in moving:
+            if arg in moving and _passes(node, place):
                 terms[arg].append(_cotangent(node, place, term))
     return leaves
 

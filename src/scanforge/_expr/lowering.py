@@ -123,7 +123,7 @@ def lower(op: str, type: DType, args: Sequence[Number]) -> Number:
     """The result of `op`, which has the given type."""
     if op == "cast":
         return cast(args[0], type)
-    if op == "stop_gradient":
+    if op in ("stop_gradient", "with_slopes"):
         return args[0]
     if op == "complex":
         return args[0][0], args[1][0]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from scanforge._dtypes import DType
+from scanforge._engine.arrays import Device
 from scanforge._engine.scalars import numpy_dtype
-from scanforge._tracing import errors, numpy_math
+from scanforge._tracing import numpy_math
 from scanforge._tracing.stand_in import Traced
 from scanforge._tracing.tracer import Trace
 from scanforge._tracing.type_rules import NUMPY_PROMOTION, Promotion
@@ -19,6 +21,7 @@ class Dialect:
     stand_in: type[Traced] = Traced
     # Whether a value without dimensions is a number, which no write in place changes.
     has_scalars = True
+    is_of_combines = False
 
     def __init__(
         self,
@@ -36,18 +39,20 @@ class Dialect:
         other._arrays += kinds
         return other
 
-    def begin(self) -> Trace:
-        return Trace(self)
+    def begin(self, device: Device) -> Trace:
+        return Trace(self, device)
 
-    def call(
-        self, function: Callable[[list[Any]], Iterable[Any]], inputs: list[Any], trace: Trace
-    ) -> Iterable[Any]:
-        return function(inputs)
+    @functools.cached_property
+    def of_combines(self) -> Dialect:
+        """In a combine, every library's types promote as NumPy's, and an element is a number."""
+        dialect = copy.copy(self)
+        dialect.promotion = NUMPY_PROMOTION
+        dialect.has_scalars = dialect.is_of_combines = True
+        return dialect
 
-    def refusal(self, error: Exception) -> errors.TracingError | None:
-        """Ours, in place of that of a library that met a stand-in."""
-        library = errors.refusing_library(error)
-        return errors.call(f"{library}'s functions") if library else None
+    def is_blind_to(self, library: str) -> bool:
+        """Whether an error from inside that library means that it met a stand-in."""
+        return True
 
     def type_of(self, value: Any) -> DType | None:
         """Of one of the library's arrays."""

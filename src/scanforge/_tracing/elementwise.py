@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from scanforge._dtypes import BOOL, BY_NAME, FLOAT64, INT8, INT64, UINT64, DType, at_least_float32
 from scanforge._expr import core
-from scanforge._expr.graph import Value, const, where
+from scanforge._expr.graph import Value, const, sqrt, where
 from scanforge._tracing.errors import InvalidError, UnsupportedError
 from scanforge._tracing.terms import NumberTerm, Term, aligned, holds
 from scanforge._tracing.type_rules import Promotion, complex_of
@@ -139,9 +139,8 @@ def _fixed_power(types: Promotion, base: Term, exponent: Term, power: float) -> 
         raise InvalidError(f"computes {dtype} ** {power:g}, not an integer; write 1 / x ** n")
     x = result = base.cast(dtype)
     if power == 0.5:
-        op, args = ("sqrt", (x,)) if dtype.kind == "float" else ("power", (x, x.like(0.5)))
         assert dtype.is_inexact
-        return Term(Value(op, x.type, args), dtype, base.weak)
+        return Term(sqrt(x), dtype, base.weak)
     for bit in f"{abs(int(power)):b}"[1:]:
         result = result * result * x if bit == "1" else result * result
     return Term(x.like(1) / result if power < 0 else result, dtype, base.weak)
@@ -153,9 +152,7 @@ def _absolute(types: Promotion, x: Term) -> Term:
 
 def _sign(types: Promotion, term: Term) -> Term:
     x = term.cast(real_only("sign", _no_bool("sign", term.dtype)))
-    if x.type.is_inexact:
-        return term.like(Value("sign", x.type, (x,)))
-    return term.like((x > 0).cast(x.type) - (x < 0).cast(x.type))
+    return term.like(Value("sign", x.type, (x,)))
 
 
 def _floor(types: Promotion, term: Term) -> Term:
@@ -250,13 +247,24 @@ def _stop_gradient(types: Promotion, x: Term) -> Term:
     return x.like(Value("stop_gradient", value.type, (value,)) if x.dtype.is_inexact else value)
 
 
+def _with_slopes(types: Promotion, result: Term, *pairs: Term) -> Term:
+    """`result`, whose derivative is that of each further operand times the one after it."""
+    args = _operands(result.dtype, (_stop_gradient(types, result), *pairs))
+    assert len(args) % 2
+    return result.like(Value("with_slopes", args[0].type, args))
+
+
+def _weakened(types: Promotion, x: Term) -> Term:
+    return Term(x.value, x.dtype, weak=True)
+
+
 def _filled(types: Promotion, x: Term, number: int) -> Term:
     """Zeros or ones like `x`."""
     assert number in (0, 1)
     return x.like(core.broadcast(const(number, x.value.type), x.shape))
 
 
-_REAL_FUNCTIONS = "sqrt rsqrt log1p expm1 sin cos tanh sigmoid softplus"
+_FUNCTIONS = "sqrt rsqrt exp expm1 log log1p sin cos tanh sigmoid"
 RULES: dict[str, Rule] = {
     **{
         name: _plain(name, op, arity, *checks)
@@ -278,8 +286,8 @@ RULES: dict[str, Rule] = {
             ("right_shift", "right_shift", 2, _bits_only, _counted),
         )
     },
-    **{name: _function(name) for name in _REAL_FUNCTIONS.split()},
-    **{name: _function(name, takes_complex=True) for name in ("exp", "log")},
+    **{name: _function(name, takes_complex=True) for name in _FUNCTIONS.split()},
+    "softplus": _function("softplus"),
     **{name: _function(name, 2) for name in ("arctan2", "logaddexp")},
     "less": _comparison("less", "lt"),
     "less_equal": _comparison("less_equal", "le"),
@@ -304,5 +312,7 @@ RULES: dict[str, Rule] = {
     "complex": _complex,
     "cast": _cast,
     "stop_gradient": _stop_gradient,
+    "with_slopes": _with_slopes,
+    "weakened": _weakened,
     "filled": _filled,
 }

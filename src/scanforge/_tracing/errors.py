@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import linecache
 import traceback
+from collections.abc import Iterable
+from types import FrameType
 
 # The user's line is the innermost one outside these.
 _PACKAGES = frozenset({"scanforge", "numpy", "torch", "jax", "cupy", "paddle"})
@@ -12,6 +14,9 @@ _OFFERED = "Write it with Python's operators and sf.math"
 
 class TracingError(Exception):
     """Its message goes on from "step" or "combine"."""
+
+    # The user's, where the traceback does not have it.
+    line = ""
 
 
 class UnsupportedError(TracingError, TypeError):
@@ -32,23 +37,34 @@ class MissingMethodError(UnsupportedError, AttributeError):
 
 def located(error: TracingError, subject: str, cause: BaseException) -> Exception:
     """As the built-in kind of error that it is, with the user's line from `cause`."""
-    message = f"{subject} {error}"
-    for frame, number in reversed(list(traceback.walk_tb(cause.__traceback__))):
+    line = error.line or users_line(reversed(list(traceback.walk_tb(cause.__traceback__))))
+    kind = next(kind for kind in (TypeError, ValueError, IndexError) if isinstance(error, kind))
+    message = f"{subject} {error}" + (f"\n  at {line}" if line else "")
+    return kind(message).with_traceback(cause.__traceback__)
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """`frames` go from the innermost outwards."""
+    for frame, number in frames:
         if _package(frame.f_globals) not in _PACKAGES:
             file = frame.f_code.co_filename
-            message += f"\n  at {file}:{number}  {linecache.getline(file, number).strip()}"
-            break
-    kind = next(kind for kind in (TypeError, ValueError, IndexError) if isinstance(error, kind))
-    return kind(message.rstrip()).with_traceback(cause.__traceback__)
+            return f"{file}:{number}  {linecache.getline(file, number).strip()}".rstrip()
+    return ""
 
 
 def refusing_library(error: Exception) -> str | None:
     """For an error from one of the libraries that give a stand-in no say in their functions."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    package = _package(frame.f_globals)
-    if package == "paddle" or "(InvalidArgument)" in str(error):  # Paddle's C++ has no frame
+    package, message = _package(frame.f_globals), str(error)
+    # Paddle's C++ has no frames, and JAX removes some of its own.
+    if package == "paddle" or "/paddle/" in message:
         return "Paddle"
-    return "JAX" if package == "jax" else None
+    return (
+        "JAX"
+        if package == "jax"
+        or "JAX has removed" in "".join(getattr(error, "__notes__", ())) + message
+        else None
+    )
 
 
 def _package(namespace: dict[str, object]) -> str:

@@ -18,8 +18,9 @@ def _inexact(x: Any) -> Any:
 
 def _sigmoid(x: Any) -> Any:
     x = _inexact(x)
-    small = np.exp(-abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+    is_negative = np.real(x) < 0
+    small = np.exp(np.where(is_negative, x, -x))
+    return np.where(is_negative, small, 1) / (1 + small)
 
 
 def _logsumexp(x: Any, axis: Any, keepdims: bool) -> Any:

@@ -19,7 +19,7 @@ from scanforge._tracing.type_rules import outranks
 
 Function = Callable[..., Any]
 
-_OPERATORS = {
+OPERATORS = {
     "add": "add",
     "sub": "subtract",
     "mul": "multiply",
@@ -45,7 +45,7 @@ _SAME_NAMES = (
 )
 # By NumPy's names.
 FUNCTIONS: dict[str, Function] = {
-    **{op: operation(op) for op in (*_OPERATORS.values(), *_OPERATIONS.split())},
+    **{op: operation(op) for op in (*OPERATORS.values(), *_OPERATIONS.split())},
     **{name: getattr(functions, name) for name in _SAME_NAMES.split()},
     **{f"logical_{op}": functions.logical(f"bitwise_{op}") for op in ("and", "or", "xor")},
     "logical_not": functions.logical("invert"),
@@ -235,7 +235,7 @@ def _ufunc(library: str, name: str, inputs: Sequence[Any], options: dict[str, An
     return result if out is None else written(out, result)
 
 
-for _name, _op in _OPERATORS.items():
+for _name, _op in OPERATORS.items():
     setattr(Traced, f"__{_name}__", _binary(_op))
     setattr(Traced, f"__r{_name}__", _reflected(_op))
     setattr(Traced, f"__i{_name}__", in_place(_binary(_op)))

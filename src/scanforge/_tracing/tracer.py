@@ -7,6 +7,8 @@ each operation's result is looked up by its operands, and the same steps give th
 from __future__ import annotations
 
 import functools
+import inspect
+import traceback
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -21,7 +23,7 @@ from scanforge._dtypes import (
     DType,
     at_least_float32,
 )
-from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
+from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Scalar
 from scanforge._engine.scalars import python_number, to_scalar
 from scanforge._expr.graph import ordered
 from scanforge._expr.walk import argument
@@ -82,13 +84,14 @@ def trace(
     leaves: Sequence[Leaf],
     dialect: Dialect,
     subject: str = "step",
+    device: Device = CPU,
 ) -> tuple[Graph, list[Array | Scalar]]:
     """The graph of `function`, from a list of stand-ins to flat results, and its further arguments.
 
     Those are the numbers and arrays that it took from outside. An array is the call's library's or
     NumPy's. Errors call the function `subject`.
     """
-    record = dialect.begin()
+    record = dialect.begin(device)
     results = record.run(function, leaves, subject)
     graph = _graph(tuple(record.arguments), results)
     outside = record.take_outside()
@@ -126,11 +129,11 @@ def apply(op: str, *operands: Any) -> Any:
 class Trace:
     """What one call of a function has done so far."""
 
-    def __init__(self, dialect: Dialect):
+    def __init__(self, dialect: Dialect, device: Device):
         self.dialect = dialect
+        self.device = device
         self.arguments: list[Term] = []
-        # A library may catch an error of ours, and try another way that hides it.
-        self.failure: TracingError | None = None
+        self._failure: TracingError | None = None
         self._stand_in: Callable[[Trace, Term], Any] = dialect.stand_in
         self._terms = dialect.promotion.terms
         self._outside: list[Any] = []
@@ -144,15 +147,17 @@ class Trace:
     ) -> tuple[Term, ...]:
         try:
             inputs = [self._stand_in(self, self._argument(_array_term, *leaf)) for leaf in leaves]
-            results = tuple(map(self.term, self.dialect.call(function, inputs, self)))
-            if self.failure:
-                raise self.failure
+            results = tuple(map(self.term, self.call(function, inputs)))
+            if self._failure:
+                raise self._failure
         except TracingError as error:
             raise errors.located(error, subject, error) from error.__cause__
         except (TypeError, ValueError) as error:
-            if self.failure:
-                raise errors.located(self.failure, subject, error) from None
-            if refusal := self.dialect.refusal(error):
+            if self._failure:
+                raise errors.located(self._failure, subject, error) from None
+            library = errors.refusing_library(error)
+            if library and self.dialect.is_blind_to(library):
+                refusal = errors.call(f"{library}'s functions")
                 raise errors.located(refusal, subject, error) from error
             raise
         finally:
@@ -160,6 +165,11 @@ class Trace:
             self._views.clear()
             self._arrays.clear()
         return results
+
+    def call(
+        self, function: Callable[[list[Any]], Iterable[Any]], inputs: list[Any]
+    ) -> Iterable[Any]:
+        return function(inputs)
 
     def take_outside(self) -> list[Any]:
         outside, self._outside = self._outside, []
@@ -194,11 +204,18 @@ class Trace:
     def _spent(self) -> Exception:
         if not self._is_open:
             return errors.escaped()
-        self.failure = InvalidError(
-            f"has more than {MOST_OPERATIONS:,} operations, which is the limit. "
-            "Compute on whole dimensions, with sum, @ and slices, in place of Python loops"
+        return self.fail(
+            InvalidError(
+                f"has more than {MOST_OPERATIONS:,} operations, which is the limit. "
+                "Compute on whole dimensions, with sum, @ and slices, in place of Python loops"
+            )
         )
-        return self.failure
+
+    def fail(self, error: TracingError) -> TracingError:
+        """Ends the trace with this error, even if a library catches it and tries another way."""
+        error.line = errors.users_line(traceback.walk_stack(inspect.currentframe()))
+        self._failure = error
+        return error
 
     def view(self, op: str, base: _S, attributes: tuple[Any, ...] = ()) -> _S:
         """An operation whose result, in the loop, would share memory with `base`."""
@@ -250,7 +267,7 @@ class Trace:
             raise errors.escaped()
         if x._current is None and x._origin:
             base, op, attributes = x._origin
-            x._term, x._current = self.apply(op, (base,), attributes)._term, self
+            x._term, x._current = self._result_of((op, attributes, self.term(base))), self
             self._views.append(x)
         return x._term
 

@@ -101,7 +101,7 @@ def _key(given: Given) -> list[object] | None:
 
 def _again(given: Given, memo: _Memo, placement: Placement, leaves: list[Leaf]) -> Call | None:
     try:
-        step = state.traced(given, leaves, placement.adapter)
+        step = state.traced(given, leaves, placement)
     except Exception:  # it may be another step, which needs another state
         return None
     plan = _slot(memo, step.graph, placement.adapter).plan

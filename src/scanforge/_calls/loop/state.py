@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from scanforge._adapters.base import Adapter
 from scanforge._calls import trees
-from scanforge._calls.arguments import type_name
+from scanforge._calls.arguments import Placement, type_name
 from scanforge._calls.loop.arguments import Arguments, Given
 from scanforge._expr.walk import argument
 from scanforge._layout import broadcast_shapes
@@ -25,8 +24,8 @@ class TracedStep(NamedTuple):
     y_tree: trees.Tree
 
 
-def traced(given: Given, leaves: Sequence[Leaf], adapter: Adapter) -> TracedStep:
-    dialect, y_tree = adapter.dialect(), None
+def traced(given: Given, leaves: Sequence[Leaf], placement: Placement) -> TracedStep:
+    dialect, y_tree = placement.adapter.dialect(), None
     if given.lazy_types:
         dialect = dialect.with_arrays(given.lazy_types)
 
@@ -43,7 +42,7 @@ def traced(given: Given, leaves: Sequence[Leaf], adapter: Adapter) -> TracedStep
         y_tree = trees.flatten(pair[1], results)
         return results
 
-    return TracedStep(*trace(flat_step, leaves, dialect), y_tree)
+    return TracedStep(*trace(flat_step, leaves, dialect, "step", placement.device), y_tree)
 
 
 def _described(value: object) -> str:
@@ -58,7 +57,7 @@ def settled(given: Given, arguments: Arguments) -> tuple[TracedStep, list[Leaf]]
     promotion = adapter.dialect().promotion
     names = [operand.name for operand in arguments.operands]
     while True:
-        step, before = traced(given, leaves, adapter), list(leaves)
+        step, before = traced(given, leaves, arguments.placement), list(leaves)
         results = step.graph.results[: arguments.states]
         # A leaf that is only handed on, as in a delay line, needs no further trace to follow.
         heirs: dict[int, list[int]] = {}

@@ -19,6 +19,7 @@ from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._expr.encoding import Encoding
 from scanforge._layout import dense_strides
 from scanforge._libraries.jax.primitives import JaxArrayOps, has_wide_types
+from scanforge._libraries.jax.tracing import JaxDialect
 from scanforge._tracing.dialect import Dialect
 
 _Tracer = jax.core.Tracer
@@ -55,7 +56,7 @@ class Jax(Adapter):
 
     def __init__(self) -> None:
         self.ops = JaxArrayOps(self)
-        self._dialect = Dialect(self.to_dtype, arrays=(jax.Array, _Tracer))
+        self._dialect = JaxDialect(self.to_dtype, arrays=(jax.Array, _Tracer))
 
     def dialect(self) -> Dialect:
         return self._dialect

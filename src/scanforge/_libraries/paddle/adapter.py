@@ -19,6 +19,7 @@ from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, dense_strides
 from scanforge._libraries.paddle.autograd import PaddleArrayOps
+from scanforge._libraries.paddle.tracing import dialect
 from scanforge._libraries.paddle.views import OURS, SIGNED, THEIRS, reinterpreted, restrided
 from scanforge._tracing.dialect import Dialect
 
@@ -50,10 +51,9 @@ class Paddle(Adapter):
 
     def __init__(self) -> None:
         self.ops = PaddleArrayOps(self)
-        self._dialect = Dialect(self.to_dtype, arrays=(paddle.Tensor,))
 
     def dialect(self) -> Dialect:
-        return self._dialect
+        return dialect(self.to_dtype, self.default_float())
 
     def describe(self, array: Array, name: str) -> Spec:
         if not (isinstance(array, paddle.Tensor) and paddle.in_dynamic_mode()):

@@ -21,6 +21,7 @@ from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, dense_strides
 from scanforge._libraries.torch.autograd import TorchArrayOps, _is_transforming, _is_wrapped
+from scanforge._libraries.torch.tracing import dialect
 from scanforge._tracing.dialect import Dialect
 
 _OURS: dict[object, DType] = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
@@ -66,10 +67,9 @@ class Torch(Adapter):
 
     def __init__(self) -> None:
         self.ops = TorchArrayOps(self)
-        self._dialect = Dialect(self.to_dtype, arrays=(torch.Tensor,))
 
     def dialect(self) -> Dialect:
-        return self._dialect
+        return dialect(self.to_dtype, self.default_float())
 
     def describe(self, array: Array, name: str) -> Spec:
         if array.layout is not torch.strided or array.is_nested:

@@ -1,0 +1,208 @@
+"""Reads a jaxpr: runs it on stand-ins, and leaves to JAX what does not depend on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core, source_info_util
+
+from scanforge._dtypes import BY_NAME
+from scanforge._expr.graph import Value, ordered
+from scanforge._libraries.jax.lax import INDEXING, LIBRARY_FUNCTIONS, PRIMITIVES
+from scanforge._tracing import errors, functions
+from scanforge._tracing.errors import TracingError
+from scanforge._tracing.functions import Operand
+from scanforge._tracing.tracer import StandIn, Trace
+
+# The parameter in which each has its jaxpr.
+_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr", "remat2": "jaxpr"}
+_CUSTOM = ("custom_jvp_call", "custom_vjp_call")
+_JAX = str(Path(jax.__file__).parent)
+# A custom rule often calls its own function. So deep, derivatives are those of the rules.
+_MOST_ORDERS = 3
+
+
+class Reader:
+    """A value is a stand-in, or one of JAX's or NumPy's arrays."""
+
+    def __init__(self, trace: Trace, order: int = 0):
+        self._trace = trace
+        self._order = order
+
+    def read(self, closed: Any, inputs: Sequence[Any], depth: int = 0) -> list[Any]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        given = (*getattr(closed, "consts", ()), *inputs)
+        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), given, strict=True))
+
+        def value(atom: Any) -> Any:
+            is_literal = isinstance(atom, core.Literal)
+            return np.asarray(atom.val, atom.aval.dtype) if is_literal else values[atom]
+
+        for equation in _live(jaxpr):
+            try:
+                results = self._results(equation, list(map(value, equation.invars)), depth)
+            except TracingError as error:
+                if not depth and not self._order:
+                    error.line = source_info_util.summarize(equation.source_info)
+                raise
+            values.update(zip(equation.outvars, results, strict=True))
+        return list(map(value, jaxpr.outvars))
+
+    def traced(self, x: Any, aval: Any) -> Operand:
+        """As a stand-in of that type."""
+        dtype = BY_NAME.get(str(aval.dtype))
+        if dtype is None:
+            raise errors.UnsupportedError(f"cannot compute with the type {aval.dtype}")
+        if isinstance(x, StandIn) and x._term.dtype is dtype and not x._term.weak:
+            return x
+        if isinstance(x, np.ndarray):
+            x = np.asarray(x)
+            if x.size and x.ndim and not any(x.strides):
+                return functions.broadcast_to(self.traced(x.flat[0], aval), x.shape)
+        return self._trace.apply("cast", (x,), (dtype.name,))
+
+    def _results(self, equation: Any, inputs: list[Any], depth: int) -> Sequence[Any]:
+        if not any(isinstance(x, StandIn) for x in inputs):
+            return _computed(equation, inputs)
+        name, params = equation.primitive.name, equation.params
+        avals = [atom.aval for atom in equation.outvars]
+        if name in _CALLS or name in _CUSTOM:
+            closed = params[_CALLS.get(name, "call_jaxpr")]
+            if function := _library_function(closed):
+                return [function(*[self.traced(x, avals[0]) for x in inputs])]
+            results = self.read(closed, inputs, depth + 1)
+            return self._with_rule(equation, inputs, results) if name in _CUSTOM else results
+        function, arrays = INDEXING.get(name) or (PRIMITIVES.get(name), range(len(inputs)))
+        if function is None:
+            raise errors.call(f"JAX's {name}")
+        operands = [
+            self.traced(x, atom.aval) if place in arrays else _index(x)
+            for place, (x, atom) in enumerate(zip(inputs, equation.invars, strict=True))
+        ]
+        results = function(*operands, **params)
+        return list(
+            map(self.traced, results if equation.primitive.multiple_results else [results], avals)
+        )
+
+    def _with_rule(self, equation: Any, inputs: list[Any], results: list[Any]) -> list[Any]:
+        """The results of a `custom_jvp` or `custom_vjp`, with the slopes that its rule gives."""
+        if self._order == _MOST_ORDERS:
+            return results
+        avals = [atom.aval for atom in equation.invars]
+        places = [
+            place
+            for place in range(equation.params.get("num_consts", 0), len(inputs))
+            if _is_inexact(avals[place]) and not isinstance(inputs[place], np.ndarray)
+        ]
+        results = list(results)
+        for number, atom in enumerate(equation.outvars):
+            if _is_inexact(atom.aval):
+                pairs = [x for p in places for x in self._slope(equation, inputs, p, number)]
+                results[number] = self._trace.apply("with_slopes", (results[number], *pairs))
+        return results
+
+    def _slope(self, equation: Any, inputs: list[Any], place: int, number: int) -> list[Operand]:
+        """An input, and the derivative of each entry of that result by it. Nothing for zero."""
+        avals, result = [atom.aval for atom in equation.invars], equation.outvars[number].aval
+        is_forward = equation.primitive.name == "custom_jvp_call"
+
+        def derivative(change: Any, *xs: Any) -> Any:
+            def function(x: Any) -> Any:
+                return _bound(equation, [*xs[:place], x, *xs[place + 1 :]])[number]
+
+            if is_forward:
+                return jax.jvp(function, (xs[place],), (change,))[1]
+            return jax.vjp(function, xs[place])[1](change)[0]
+
+        seed_aval = avals[place] if is_forward else result
+        jaxpr = jax.make_jaxpr(derivative)(seed_aval, *avals)
+        seed = self.traced(
+            np.broadcast_to(np.ones((), seed_aval.dtype), seed_aval.shape), seed_aval
+        )
+        (slope,) = Reader(self._trace, self._order + 1).read(jaxpr, [seed, *inputs])
+        if not isinstance(slope, StandIn) and not np.any(_index(slope)):
+            return []
+        known = {x._term.value for x in inputs if isinstance(x, StandIn)}
+        if not isinstance(slope, StandIn) or not _scales(
+            slope._term.value, seed._term.value, known
+        ):
+            raise errors.UnsupportedError(
+                f"cannot use this {equation.primitive.name.removesuffix('_call')}, whose rule does "
+                "more than multiply each entry's derivative by a slope"
+            )
+        return [self.traced(inputs[place], avals[place]), slope]
+
+
+def _live(jaxpr: Any) -> list[Any]:
+    needed, live = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}, []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or needed.intersection(equation.outvars):
+            needed.update(atom for atom in equation.invars if isinstance(atom, core.Var))
+            live.append(equation)
+    return live[::-1]
+
+
+def _library_function(closed: Any) -> Any:
+    """Ours, for one of JAX's own that would be slower or less exact in pieces."""
+    name, _, file = getattr(closed, "jaxpr", closed).debug_info.func_src_info.partition(" at ")
+    return LIBRARY_FUNCTIONS.get(name) if file.startswith(_JAX) else None
+
+
+def _is_inexact(aval: Any) -> bool:
+    return bool(jax.numpy.issubdtype(aval.dtype, np.inexact))
+
+
+def _index(x: Any) -> Any:
+    if isinstance(x, StandIn | jax.core.Tracer):
+        raise errors.UnsupportedError(
+            "cannot index with a traced value; it can with constant integers, slices, None and "
+            "`...`. Choose among values with sf.math.where"
+        )
+    return np.asarray(x)
+
+
+def _bound(equation: Any, inputs: Sequence[Any]) -> list[Any]:
+    variables = [core.Var(atom.aval) for atom in equation.invars]
+    results = [core.Var(atom.aval) for atom in equation.outvars]
+    alone = equation.replace(invars=variables, outvars=results)
+    info = core.DebugInfo("scanforge", "equation", None, None)
+    jaxpr = core.Jaxpr((), variables, results, [alone], equation.effects, info)
+    return list(jax.core.eval_jaxpr(jaxpr, (), *inputs))
+
+
+def _computed(equation: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+    """Numbers stay on the host, so that they go to the kernel by value and can be indices."""
+    if equation.primitive.name in ("broadcast_in_dim", "convert_element_type"):
+        x, aval = inputs[0], equation.outvars[0].aval
+        if isinstance(x, np.ndarray) and x.size and not any(x.strides):
+            return [np.broadcast_to(np.asarray(x.flat[0]).astype(aval.dtype), aval.shape)]
+    if any(isinstance(x, jax.core.Tracer) for x in inputs):
+        return _bound(equation, inputs)
+    with jax.ensure_compile_time_eval():
+        return _bound(equation, inputs)
+
+
+def _scales(result: Value, seed: Value, known: set[Value]) -> bool:
+    """Whether each entry of `result` is one of `seed`, times something."""
+    scaled = {seed}
+    for node in ordered([result], known):
+        flags = [arg in scaled for arg in node.args]
+        if not any(flags):
+            continue
+        if node.op == "expand":
+            first = len(node.shape) - len(node.attr)
+            is_scaled = all(place in (None, dim) for dim, place in enumerate(node.attr, first))
+        elif node.op == "mul":
+            is_scaled = not all(flags)
+        elif node.op == "div":
+            is_scaled = not flags[1]
+        else:
+            is_scaled = node.op in ("add", "sub", "neg", "cast", "select") and node.type.is_inexact
+        if not is_scaled:
+            return False
+        scaled.add(node)
+    return True

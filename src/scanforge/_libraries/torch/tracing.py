@@ -1,0 +1,145 @@
+"""Traces a function of tensors."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from scanforge._dtypes import DType
+from scanforge._engine.arrays import Array, Device
+from scanforge._libraries.torch.functions import FUNCTIONS, METHODS
+from scanforge._tracing import errors, functions
+from scanforge._tracing.dialect import Dialect
+from scanforge._tracing.stand_in import Function, Traced, called
+from scanforge._tracing.terms import Term
+from scanforge._tracing.tracer import StandIn, Trace, trace_of
+from scanforge._tracing.type_rules import tensor_promotion
+
+# PyTorch's functions take NumPy's names for their arguments too.
+_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
+# Methods of a real tensor that take only a shape or a type from a stand-in.
+_LOOKING = frozenset({"to", "type_as", "expand_as", "view_as", "reshape_as"})
+_internals: Any = torch._C
+
+
+def _called(name: str, function: Function | None, args: Any, kwargs: dict[str, Any] | None) -> Any:
+    options = {_ALIASES.get(key, key): value for key, value in kwargs.items()} if kwargs else {}
+    return called(name, function, args, options)
+
+
+class TracedTensor(Traced):
+    __slots__ = ()
+
+    @property
+    def shape(self) -> Any:
+        return torch.Size(self._term.value.shape)
+
+    @property
+    def device(self) -> torch.device:
+        device = self._trace.device
+        return (
+            torch.device("cuda", device.number)
+            if device.kind == "hip"
+            else torch.device(str(device))
+        )
+
+    data = property(METHODS["detach"])
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Asked by a custom Function, and the only sign of one that returns its argument."""
+        if sys._getframe(1).f_globals.get("__name__") == "torch._functorch.utils":
+            self._trace.enter_function()  # type: ignore[attr-defined]
+        return TracedTensor
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Function, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = function.__name__
+        known = FUNCTIONS.get(name)
+        if getattr(torch.Tensor, name, None) is function:  # of a real tensor
+            known = METHODS.get(name, known)
+            if name in _LOOKING:
+                args = functions.traced(args[0], args), *args[1:]
+            elif _writes(name):
+                # PyTorch answers a TypeError from `+=` by trying `+`.
+                raise trace_of(args).fail(errors.writes_outside())
+        return _called(f"torch.{name}", known, args, kwargs)
+
+
+def _writes(name: str) -> bool:
+    return name.startswith(("__i", "__set")) or (name.endswith("_") and not name.endswith("__"))
+
+
+def _method(name: str, function: Function) -> Function:
+    return lambda *args, **kwargs: _called(f".{name}", function, args, kwargs)
+
+
+for _name, _function in METHODS.items():
+    setattr(TracedTensor, _name, _method(_name, _function))
+
+
+class TensorTrace(Trace):
+    """Follows `torch.no_grad`, and sees that no tensor changes after its use."""
+
+    def __init__(self, dialect: Dialect, device: Device):
+        super().__init__(dialect, device)
+        self._has_gradients = torch.is_grad_enabled()
+        self._versions: list[tuple[torch.Tensor, int]] = []
+
+    def call(
+        self, function: Callable[[list[Any]], Iterable[Any]], inputs: list[Any]
+    ) -> Iterable[Any]:
+        results = function(inputs)
+        while self._versions:
+            tensor, version = self._versions.pop()
+            if tensor._version != version:
+                raise errors.UnsupportedError("cannot change a real tensor in place after using it")
+        return results
+
+    def apply(self, op: str, operands: Sequence[Any], attributes: tuple[Any, ...] = ()) -> Any:
+        result = Trace.apply(self, op, operands, attributes)
+        if torch.is_grad_enabled() or not self._has_gradients:
+            return result
+        if not _internals._is_fwd_grad_enabled():
+            self.enter_function()
+        return Trace.apply(self, "stop_gradient", (result,))
+
+    def enter_function(self) -> None:
+        if self._has_gradients:
+            raise errors.UnsupportedError(
+                "cannot call a torch.autograd.Function, whose backward it would not see. Write a "
+                "surrogate gradient as `smooth + sf.math.stop_gradient(exact - smooth)`"
+            )
+
+    def write(self, target: StandIn, value: StandIn) -> None:
+        if self._has_gradients and not torch.is_grad_enabled():
+            raise errors.UnsupportedError("cannot write in place under torch.no_grad")
+        super().write(target, value)
+
+    def _array(self, array: Array, dtype: DType) -> Term:
+        if isinstance(array, torch.Tensor) and not array.is_inference():
+            self._versions.append((array, array._version))
+        return super()._array(array, dtype)
+
+
+class TorchDialect(Dialect):
+    name = "PyTorch"
+    stand_in = TracedTensor
+    has_scalars = False
+
+    def begin(self, device: Device) -> Trace:
+        return TensorTrace(self, device)
+
+    def from_dtype(self, dtype: DType) -> Any:
+        return getattr(torch, dtype.name)
+
+
+@functools.cache
+def dialect(to_dtype: Callable[[Any], DType | None], default_float: DType) -> Dialect:
+    return TorchDialect(to_dtype, tensor_promotion(default_float), (torch.Tensor,))

@@ -1,0 +1,190 @@
+"""Each library's own spelling is traced to what that library computes, in its types."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from graphs import on_host, traced, traced_on
+
+import scanforge as sf
+
+jax = pytest.importorskip("jax")
+jnp, lax, m = jax.numpy, jax.lax, sf.math
+RNG = np.random.default_rng(0)
+A = RNG.normal(size=(3, 4)).astype("float32")
+X, Y = RNG.normal(size=(2, 2, 3, 4)).astype("float32")
+W = torch.tensor(A)
+
+MATH = [
+    lambda x, y: m.tanh(x) + m.sigmoid(y) + m.softplus(x) + m.silu(y) + m.expm1(x) + m.exp(y),
+    lambda x, y: m.logaddexp(x, 0) + m.rsqrt(m.abs(x)) + m.sign(y) + m.floor(x) + m.atan2(1, y),
+    lambda x, y: m.clip(x, -0.5, y) + m.clip(y, max=0.1) + m.maximum(0, x) + m.minimum(x, y),
+    lambda x, y: m.where(m.isnan(x) | (x > y), 1.5, 0) + m.where(y > 0, m.stop_gradient(x), 2),
+    lambda x, y: m.stack([x[0], 1.0, y[1, 0]], -1) + m.astype(x[0, ..., None] > 0, "float32"),
+    lambda x, y: m.matmul(m.matrix_transpose(x), m.concatenate([x, y[..., :1]], -1)),
+    lambda x, y: m.max(x, 1) + m.min(y) + m.logsumexp(x, -2) + m.sum(y, (0, 1), keepdims=True),
+    lambda x, y: m.argmax(x, -1),
+]
+
+
+def in_place(x, y):
+    h = x.clone()
+    old, alias = h[0, 0, 0], h.float()
+    h *= y
+    h[..., 1:].add_(y[..., :-1], alpha=2).clamp_(max=1)
+    h.unsqueeze(0)[0, 1].fill_(3)
+    F.relu(h[0, 1], inplace=True)
+    return alias + old
+
+
+TORCH = [
+    in_place,
+    lambda x, y: (torch.exp(x[..., :1] * W) * x + (W * y).unsqueeze(1).squeeze(1)).sum(dim=-1),
+    lambda x, y: F.softplus(x, 2, 1) + F.silu(y) + F.logsigmoid(x) + F.elu(y) + F.leaky_relu(x),
+    lambda x, y: F.gelu(x, approximate="tanh") + F.relu6(9 * y) + F.hardtanh(x) + x.relu(),
+    lambda x, y: F.softmax(x, -1) + y.log_softmax(1) + F.normalize(x, dim=-1) + F.sigmoid(y),
+    lambda x, y: F.linear(x, W, W[:, 0]) + W @ y.mT + torch.einsum("bij,bkj->bik", x, y),
+    lambda x, y: x.max(-1).values + y.min(dim=2)[1] + x.amax(-1) + torch.max(x, y).mean(-1),
+    lambda x, y: x.logsumexp(-1, keepdim=True) + y.sum(axis=1, keepdims=True) + x.max(),
+    lambda x, y: torch.cat([*x.chunk(3, -1), *y.split([1, 3], dim=2), W.expand_as(x)], dim=-1),
+    lambda x, y: torch.stack(x.unbind(1), -1).permute(0, 2, 1).flip(-1) + y.roll(1, dims=2),
+    lambda x, y: torch.where(x > 0, y, 0.0) + x.where(y < W, W) + x.masked_fill(y > 0, 2),
+    lambda x, y: torch.lerp(x, W, y) + torch.addcmul(x, y, W, value=2) + x.pow(2) + 2**y,
+    lambda x, y: x.new_zeros(x.size(0), 1, 1) + torch.ones_like(y, dtype=torch.int8) + x.detach(),
+    lambda x, y: x.double().view(2, 3, 1, -1).flatten(-2) + W.to(y) + (x > 0).type_as(y),
+    lambda x, y: torch.zeros(x.shape, dtype=x.dtype, device=x.device) + (W - x) / (W // y) % W,
+    lambda x, y: x.narrow(2, -2, 2).transpose(0, 1).select(1, 0).long() / 2,
+    lambda x, y: torch.complex(x, y).exp().conj().imag + torch.clamp(W, min=x),
+]
+
+
+@jax.custom_jvp
+def spike(x):
+    return (x > 0).astype(x.dtype)
+
+
+spike.defjvp(lambda xs, ds: (spike(*xs), ds[0] / (1 + abs(xs[0])) ** 2))
+JAX = [
+    lambda x, y: (jnp.exp(x[..., :1] * A) * x + jnp.asarray(A)[None] * y).sum(-1),
+    lambda x, y: jax.nn.softplus(x) + jax.nn.silu(y) + jax.nn.relu(x) + jax.nn.gelu(y) + spike(x),
+    lambda x, y: jax.nn.softmax(x) + jax.nn.log_sigmoid(y) + jax.nn.elu(x) + jax.nn.relu6(9 * x),
+    lambda x, y: jax.nn.logsumexp(x, -1) + jnp.mean(y, -1) + x.argmax(-1) + (y > 1).any(-1),
+    lambda x, y: (
+        jnp.einsum("bij,bkj->kbi", x, y) + (x @ A.T)[0, :, None] + jnp.outer(A[0], y[0, 0]).sum()
+    ),
+    lambda x, y: x.at[..., -1].set(1).at[1, 1:3].add(y[0, :2]).at[:, ::2].set(y[:, 1:]),
+    lambda x, y: x[..., ::-2] + y[..., np.array([3, 0])] + jnp.split(x, 2, -1)[1] + x[-1, -1, -1],
+    lambda x, y: jnp.roll(x, 1, -1) + jnp.stack(jnp.unstack(y)[::-1]) + jnp.zeros_like(x),
+    lambda x, y: jnp.pad(x, ((0, 0), (1, 0), (0, 2)), constant_values=3).swapaxes(0, 1),
+    lambda x, y: jnp.clip(x, 0, 1) + x % 0.3 + y // 0.7 + jnp.round(y) + abs(x) ** 1.5 + x**3,
+    lambda x, y: lax.div((x * 9).astype(int), -2) + lax.rem((y * 9).astype(int), 4),
+    lambda x, y: (
+        jax.vmap(jax.checkpoint(lambda a, b: a.T @ b))(x, y) @ jnp.linalg.inv(A.T @ A + jnp.eye(4))
+    ),
+    lambda x, y: lax.dynamic_update_slice(x, lax.dynamic_slice_in_dim(y, 3, 2, 2), (0, 0, 1)),
+]
+
+
+def agree(function, convert):
+    x, y = convert(X), convert(Y)
+    expected = on_host(function(x, y))
+    np.testing.assert_allclose(traced_on(function, x, y), expected, 1e-5, 1e-5, strict=True)
+    return expected
+
+
+@pytest.mark.parametrize("library", ["torch", "jax", "paddle"])
+def test_math_gives_numpys_values_on_real_arrays_and_when_traced(library):
+    module = pytest.importorskip(library)
+    convert = jnp.asarray if library == "jax" else getattr(module, "to_tensor", torch.tensor)
+    for function in MATH:
+        np.testing.assert_allclose(agree(function, convert), function(X, Y), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("function", TORCH)
+def test_pytorch(function):
+    agree(function, torch.tensor)
+
+
+@pytest.mark.parametrize("function", JAX)
+def test_jax(function):
+    agree(function, jnp.asarray)
+
+
+def test_paddle():
+    paddle = pytest.importorskip("paddle")
+    weight = paddle.to_tensor(A)
+
+    def function(x, y):
+        h = alias = (weight * x).exp().clip(max=2) @ y.transpose([0, 2, 1])
+        h += y.tanh().max(-1).unsqueeze(-1)
+        return h.sum(-1, keepdim=True).astype(x.dtype) + alias
+
+    agree(function, paddle.to_tensor)
+    for refused in (paddle.exp, paddle.nn.functional.relu, lambda x: weight < x):
+        with pytest.raises(TypeError, match=r"Paddle's functions.*sf\.math"):
+            traced(refused, weight)
+
+
+def test_types_promote_as_in_pytorch():
+    names = "bool uint8 int8 int64 float16 bfloat16 float32 float64 complex128"
+    types = [getattr(torch, name) for name in names.split()]
+    operands = [torch.ones(shape, dtype=dtype) for dtype in types for shape in ((), (1,))]
+    for a, b in itertools.product(operands, (*operands, True, 2, 0.5)):
+        if (expected := torch.result_type(a, b)) is not torch.complex32:
+            graph, _ = traced(lambda x, b=b: x * b, a)
+            assert f"torch.{graph.results[0].dtype}" == str(expected), (a, b)
+
+
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x)
+    backward = staticmethod(lambda ctx, gradient: -gradient)
+
+
+def accumulates(x):
+    total = torch.zeros(3, 4)
+    total += x
+    return total
+
+
+def overwrites(x):
+    scratch = torch.zeros(4)
+    x = x + scratch
+    scratch[0] = 1
+    return x + scratch
+
+
+@jax.custom_vjp
+def clipped_gradient(x):
+    return x
+
+
+clipped_gradient.defvjp(lambda x: (x, None), lambda _, gradient: (jnp.clip(gradient, -1, 1),))
+
+
+@pytest.mark.parametrize(
+    ("function", "convert", "words"),
+    [
+        (lambda x: torch.cumsum(x, 0), torch.tensor, "torch.cumsum"),
+        (lambda x: F.gelu(x), torch.tensor, "gelu"),
+        (lambda x: W[:, x.argmax(0)], torch.tensor, "__getitem__"),
+        (lambda x: torch.exp(x, out=W), torch.tensor, "torch.exp.*out"),
+        (lambda x: Reversal.apply(x), torch.tensor, "autograd.Function"),
+        (accumulates, torch.tensor, "into a real array"),
+        (lambda x: torch.exp(x), np.asarray, "torch.exp"),
+        (lambda x: jnp.exp(x), np.asarray, "JAX's functions"),
+        (lambda x: x * W, np.asarray, "torch Tensor"),
+        (lambda x: jnp.sort(x), jnp.asarray, "JAX's sort"),
+        (lambda x: x[x[:, 0].argmax()], jnp.asarray, "index with a traced value"),
+        (lambda x: clipped_gradient(x), jnp.asarray, "custom_vjp"),
+    ],
+)
+def test_a_refusal_names_the_operation_and_the_line(function, convert, words):
+    with pytest.raises(TypeError, match=f"(?s)^step .*{words}.*{__file__}:"):
+        traced(function, convert(A))
+
+
+def test_a_tensor_that_changes_after_its_use_is_refused():
+    with pytest.raises(TypeError, match="in place after using it"):
+        traced(overwrites, W)
