@@ -82,6 +82,24 @@ def they_do_with_every_option():
     other_dimensions_stay_sharded(all_options)
 
 
+def a_steps_lanes_stay_sharded():
+    def layer(x, w):
+        return sf.scan(lambda h, x: (sf.math.tanh(h * w + x), h), 0.0, x, 1)
+
+    for kind in KINDS:
+        # Only the gradient of a weight that the shards share has to cross devices.
+        for x, w, dim, expected in (
+            (P("d"), P(), 0, {"all-reduce"}),
+            (P(None, None, "d"), P("d"), -1, set()),
+        ):
+            inputs = (SHAPE, x), (SHAPE[-1:], w)
+            results, collectives = run_sharded(with_gradients(layer), mesh_of(kind), *inputs)
+            assert collectives == expected, (kind, x, collectives)
+            for result in results[:3]:
+                assert_halved(result, dim)
+        run_sharded(with_gradients(layer), mesh_of(kind), (SHAPE, P(None, "d")), (SHAPE[-1:], P()))
+
+
 def eager_calls_keep_the_sharding():
     for kind in KINDS:
         x = jax.device_put(np.ones(SHAPE), NamedSharding(mesh_of(kind), P("d")))

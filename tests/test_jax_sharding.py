@@ -5,6 +5,7 @@ from fresh_interpreter import run_python
 
 QUICK = (
     "other_dimensions_stay_sharded",
+    "a_steps_lanes_stay_sharded",
     "eager_calls_keep_the_sharding",
     "a_sharded_axis_is_gathered",
     "only_totals_cross_devices",

@@ -29,6 +29,9 @@ class Frame(NamedTuple):
     lines: Collection[int] = ()
     # Whether it may be cut along the axis too, if the parts' results are then added up.
     adds_up: bool = False
+    # For arrays that do not broadcast: where each input, and then each result, has each of the
+    # frame's dimensions. A result that lacks one is a sum over it.
+    places: Sequence[Sequence[int | None]] = ()
 
     @classmethod
     def elementwise(cls, shapes: Shapes) -> Frame:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from scanforge._derivatives.broadcast import sum_to
 from scanforge._derivatives.discrete import SAME_OFFSETS
-from scanforge._derivatives.rule import ArrayOps, Arrays, Rule, Shapes
+from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._dtypes import at_least_float32
 from scanforge._engine import walk as engine
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Library, Scalar, Spec
@@ -18,6 +18,7 @@ from scanforge._engine.walk import Extent
 from scanforge._expr import walk_derivatives
 from scanforge._expr.walk import Port, Walk
 from scanforge._expr.walk_derivatives import Derived, Target
+from scanforge._layout import Shape
 
 _Item = TypeVar("_Item")
 
@@ -45,10 +46,23 @@ class _OfWalk(Rule):
     def takes_array(self, place: int) -> bool:
         return True
 
-    def _run(self, walk: Walk, library: Library, inputs: Arrays) -> Arrays:
+    @property
+    def launched(self) -> Walk:
+        return self.walk
+
+    def frame(self, shapes: Shapes) -> Frame:
+        walk = self.launched
+        saves, outputs = [port for _, port in walk.saved], [x.port for x in walk.outputs]
+        ports = (*walk.inputs, *((*saves, *outputs) if walk.back else (*outputs, *saves)))
+        return Frame(self.extent.lanes, places=[port.lanes for port in ports])
+
+    def within(self, shape: Shape) -> Rule:
+        return replace(self, extent=self.extent._replace(lanes=shape))
+
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
         arguments = list(map(library.argument, inputs))
         device = next((kind.device for _, kind in arguments if type(kind) is Spec), CPU)
-        return tuple(engine.run(walk, self.extent, library, device, arguments))
+        return tuple(engine.run(self.launched, self.extent, library, device, arguments))
 
     def _targets(self, ops: ArrayOps, inputs: Arrays) -> tuple[Target | None, ...]:
         return tuple(
@@ -71,9 +85,6 @@ class WalkRule(_OfWalk):
     @property
     def saves(self) -> int:
         return len(self.walk.saves)
-
-    def run(self, library: Library, inputs: Arrays) -> Arrays:
-        return self._run(self.walk, library, inputs)
 
     def for_gradients(self, shapes: Shapes) -> Rule:
         wanted = _given(shapes)
@@ -117,8 +128,9 @@ class GradientRule(_OfWalk):
     def derived(self) -> Derived:
         return _vjp_walk(self.walk, self.given, self.targets, conjugated=self.conjugated)
 
-    def run(self, library: Library, inputs: Arrays) -> Arrays:
-        return self._run(self.derived.walk, library, inputs)
+    @property
+    def launched(self) -> Walk:
+        return self.derived.walk
 
     def for_gradients(self, shapes: Shapes) -> Rule:
         return replace(self, wanted=_given(shapes))

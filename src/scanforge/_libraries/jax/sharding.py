@@ -46,14 +46,21 @@ class Division:
     def __init__(self, step: Step, arrays: Arrays):
         self._step, self._frame = step, step.frame(arrays)
         frame = self._frame or Frame(())
+        results = [shape for shape, _ in step.results(arrays)]
+        # For each result, the frame's dimensions that it is a sum over.
+        self._sums: list[list[int | None]] = [[frame.axis]] * len(results)
+        if frame.places:
+            given = zip(step.places, arrays, strict=True)
+            self._inputs = [_placed(frame, x.shape, frame.places[place]) for place, x in given]
+            made = frame.places[len(step.operands) :]
+            self._results = [_placed(frame, *x) for x in zip(results, made, strict=True)]
+            self._sums = [[d for d, place in enumerate(own) if place is None] for own in made]
+            return
         self._inputs = [
             _dims(frame, x.shape, is_line=place in frame.lines)
             for place, x in zip(step.places, arrays, strict=True)
         ]
-        self._results = [
-            _dims(frame, shape, is_line=len(shape) < len(frame.shape))
-            for shape, _ in step.results(arrays)
-        ]
+        self._results = [_dims(frame, x, is_line=len(x) < len(frame.shape)) for x in results]
 
     def result_shardings(self, shardings: Sequence[Any]) -> list[Any]:
         """Where shardings are part of the arrays' types."""
@@ -89,12 +96,12 @@ class Division:
         if frame:
             parts = (n // _count(mesh, cuts.get(d, ())) for d, n in enumerate(frame.shape))
             step = step.within(tuple(parts))
-        summed = cuts.get(frame.axis) if frame else None
+        summed = [tuple(axis for d in dims for axis in cuts.get(d, ())) for dims in self._sums]
 
         def launch(*arrays: Array) -> Arrays:
             with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):  # not the caller's
-                parts = step.launch(platform, *arrays)
-                return jax.lax.psum(parts, summed) if summed else parts
+                parts = zip(step.launch(platform, *arrays), summed, strict=True)
+                return tuple(jax.lax.psum(x, axes) if axes else x for x, axes in parts)
 
         wanted = (tuple(_shardings(mesh, cuts, dims)) for dims in (self._results, self._inputs))
         return mesh, launch, *wanted
@@ -119,6 +126,11 @@ def _dims(frame: Frame, shape: Shape, *, is_line: bool) -> Dims:
     pairs = zip(own[len(own) - len(shape) :], shape, strict=True)
     whole = None if frame.adds_up else frame.axis
     return tuple(d if d != whole and size == frame.shape[d] > 1 else None for d, size in pairs)
+
+
+def _placed(frame: Frame, shape: Shape, places: Sequence[int | None]) -> Dims:
+    own = {place: d for d, place in enumerate(places) if frame.shape[d] > 1}
+    return tuple(own.get(place) if size > 1 else None for place, size in enumerate(shape))
 
 
 def _count(mesh: Any, axes: Iterable[str]) -> int:
