@@ -3,11 +3,13 @@
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from reference import FAMILY
 
 import scanforge as sf
+from scanforge._backends import plans
 from scanforge._calls import cache
 from scanforge._derivatives.scan import ScanRule
 from scanforge._engine import replay
@@ -24,6 +26,7 @@ def arguments(scan, names, seed):
         "initial": rng.uniform(0.5, 1.5, SHAPE[0]).astype("f4"),
         "where": rng.random(SHAPE[1]) < 0.7,
         "segments": np.sort(rng.integers(0, 5, SHAPE)),
+        "offsets": np.sort([0, *rng.integers(0, SHAPE[1], 3), SHAPE[1]]),
     }
     return operands, {name: arrays.get(name, True) for name in names.split()}
 
@@ -37,7 +40,16 @@ def _cold():
     forget_plans()
 
 
-@pytest.mark.parametrize("names", ["initial return_final", "where reverse", "segments initial"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "initial return_final",
+        "where reverse",
+        "segments initial",
+        "offsets",
+        "offsets return_final",
+    ],
+)
 @pytest.mark.parametrize(
     "scan", [pytest.param("cumsum", marks=pytest.mark.emulated), "linear_recurrence"]
 )
@@ -56,6 +68,8 @@ def test_options_are_soon_bound_no_more(kernel_target, monkeypatch, scan, names)
         ("linear_recurrence", "initial return_final"),
         ("cumsum", "where initial"),
         ("cumsum", "segments"),
+        ("cumsum", "where"),
+        ("linear_recurrence", "offsets return_final"),
     ],
 )
 def test_warm_gradients_equal_cold_ones(torch_target, scan, names):
@@ -96,6 +110,42 @@ def test_one_array_twice_is_not_remembered_as_one(records):
         assert sf.linear_recurrence(gates, terms)[1] == last
 
 
+def test_arrays_at_one_address_are_replayed_too(monkeypatch):
+    for seed in range(4):
+        x = np.random.default_rng(seed).integers(-9, 9, SHAPE).astype("f8")
+        np.testing.assert_array_equal(sf.cumsum(x, 1, initial=x[:, 0]), x[:, :1] + np.cumsum(x, 1))
+        if seed:
+            monkeypatch.setattr(cache, "execute", never)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", ["segments", "offsets"])
+def test_the_kernels_of_a_warm_call_take_one_foreign_call(kernel_target, monkeypatch, name):
+    play, played = plans.player(), []
+    monkeypatch.setattr(plans, "player", lambda: lambda *args: played.append(1) or play(*args))
+    for seed in range(5):
+        operands, options = arguments("cumsum", name, seed)
+        kernel_target.check("cumsum", *operands, axis=1, **options)
+    assert len(played) == 3
+
+
+@pytest.mark.emulated
+def test_a_warm_call_takes_arrays_of_any_alignment(kernel_target):
+    for start in (0, 0, 0, 1, 0, 3):
+        x, ids = (np.arange(99, dtype=dtype)[start:][:64] for dtype in ("f4", "i4"))
+        ids //= 5
+        kernel_target.check("cumsum", x, axis=0, segments=ids)
+
+
+@pytest.mark.parametrize("container", [list, pd.Series])
+def test_lists_and_columns_are_soon_bound_no_more(monkeypatch, container):
+    for n in range(4):
+        result = sf.cumsum(container([n, 2, 3, 4]), offsets=[0, n, 4])
+        assert result[-1] == sum([n, 2, 3, 4][n:])
+        if n:
+            monkeypatch.setattr(cache, "bind", never)
+
+
 def test_numbers_count_by_their_bits():
     x = np.array([-0.0])
     for initial in (0.0, -0.0, np.float32(0), np.float32(-0.0)) * 3:
@@ -130,6 +180,7 @@ class Metres(np.ndarray):
         ("initial", np.array(5, "i1"), np.array(5, "i1").view(Metres)),
         ("where", np.ones(4, bool), np.ma.ones(4, bool)),
         ("offsets", np.array([0, 2, 4]), np.array([0, 5, 4])),
+        ("offsets", [0, 2, 4], [0, 2, 3]),
         ("reverse", True, 1),
         ("axis", 0, False),
         ("out", np.empty(4, "i1"), np.frombuffer(bytes(4), "i1")),

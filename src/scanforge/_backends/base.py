@@ -27,6 +27,10 @@ class Step(NamedTuple):
 class Capture(int):
     """A stream on which launches are noted down, with their words, and do not run."""
 
+    # Whether the steps will be kept for good, so that they may point to memory that is never freed.
+    # If not, a launch that needs such memory adds no step, and the capture is no longer whole.
+    is_kept = is_whole = True
+
     def __init__(self) -> None:
         self.steps: list[tuple[Step, tuple[int, ...]]] = []
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from scanforge._calls import restrictions
@@ -13,8 +13,8 @@ from scanforge._engine.arrays import Array, Scalar, Spec
 from scanforge._engine.scan_plan import ScanRequest, result_shape
 
 
-def execute(call: Call) -> Any:
-    """What the public function returns."""
+def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
+    """What the public function returns. `apply` may stand for that of the definition's rule."""
     placement, request, inputs, starts = call.placement, call.request, call.inputs, call.starts
     ops, shape, axis, count = (
         placement.adapter.ops,
@@ -44,7 +44,8 @@ def execute(call: Call) -> Any:
         inputs = [x if isinstance(x, Scalar) else ops.reshape(x, request.shape) for x in inputs]
         outs = [x if x[1].shape else placement.array(ops.reshape(x[0], (1,)), "out") for x in outs]
     if follows:
-        results = call.definition.rule.apply(ops, request, *inputs, *starts or [None], mask, marks)
+        apply = apply or call.definition.rule.apply
+        results = apply(ops, request, *inputs, *starts or [None], mask, marks)
     else:
         results = _launch(call, request, inputs, starts, (mask, marks), outs)
 

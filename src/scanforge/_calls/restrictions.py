@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -140,23 +141,36 @@ class Offsets:
             )
         if not spec.dtype.is_integer:
             raise TypeError(f"offsets has dtype {spec.dtype}, but must hold integers")
+        self._source, self._placement = own_placement.adapter, placement
         self._may_be_empty = True
         if self._checked:
-
-            def checked(array: Array) -> Array:
-                values = own_placement.adapter.as_numpy(array)
-                self._check(values)
-                self._may_be_empty = bool((values[1:] == values[:-1]).any())
-                return placement.adapter.from_host(
-                    values.astype(np.int64), placement.device, exact=True
-                )
-
-            (array,) = self._ops.apply(Unbatched(checked, SAME_OFFSETS), array)
-        self.array = array
-        if not self._checked:
-            self.array = self._derive(marks.never_falling)
+            (array,) = self._ops.apply(Unbatched(self._first_placed, SAME_OFFSETS), array)
+        self.array = self._never_falling(array)
         # Of initial and final values.
         self.shape = resized(shape, axis, spec.size - 1)
+
+    def _first_placed(self, offsets: Array) -> Array:
+        array, values = self.placed(offsets), self._source.as_numpy(offsets)
+        self._may_be_empty = bool((values[1:] == values[:-1]).any())
+        return array
+
+    def placed(self, offsets: Array) -> Array:
+        """Offsets like those of this call, on its device. Those from the host are checked."""
+        if not self._checked:
+            return offsets
+        values, placement = self._source.as_numpy(offsets), self._placement
+        self._check(values)
+        return placement.adapter.from_host(values.astype(np.int64), placement.device, exact=True)
+
+    def replaced(self, placed: Array) -> Offsets:
+        """The same with other values, as `placed` returned them, or with None."""
+        other = copy.copy(self)
+        other.array, other._may_be_empty = self._never_falling(placed), True
+        return other
+
+    def _never_falling(self, array: Array) -> Array:
+        rule = OfOffsets(marks.never_falling, self._length, ())
+        return array if self._checked or array is None else self._ops.apply(rule, array)[0]
 
     def _check(self, values: Any) -> None:
         if values[0] != 0 or values[-1] != self._length:
@@ -164,7 +178,7 @@ class Offsets:
                 f"offsets run from {values[0]} to {values[-1]}, but must run from 0 to "
                 f"{self._length}, the length of the axis"
             )
-        if (falls := values[1:] < values[:-1]).any():
+        if np.count_nonzero(falls := values[1:] < values[:-1]):
             at = int(falls.argmax())
             raise ValueError(
                 f"offsets must not decrease, but offsets[{at}] is {values[at]} "

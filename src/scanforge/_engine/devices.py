@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -14,6 +15,8 @@ Runner = Callable[[Sequence[int]], None]
 Planner = TypeVar("Planner", bound=Callable[..., Any])
 
 _plan_caches: list[Any] = []
+# What `runner` has made its runners of.
+launches: weakref.WeakKeyDictionary[Runner, tuple[Launch, Device]] = weakref.WeakKeyDictionary()
 
 
 def plan_cache(function: Planner) -> Planner:
@@ -29,9 +32,12 @@ def forget_plans() -> None:
         cached.cache_clear()
 
 
+IDLE = Launch(lambda words, stream: None)
+
+
 class _Idle(Backend):
     def map(self, *_: object, **__: object) -> Launch:
-        return Launch(lambda words, stream: None)
+        return IDLE
 
     scan = walk = map
 
@@ -56,15 +62,17 @@ def backend_for(device: Device) -> Backend:
 def runner(launch: Launch, library: Library, device: Device) -> Runner:
     """Runs `launch` on the caller's stream, with scratch memory from the caller's library."""
     run, stream, address = launch.run, library.stream, library.address
-    if not launch.scratch_bytes:
-        return lambda words: run(words, stream(device))
-    allocate = library.allocator((launch.scratch_bytes,), (0,), UINT8, device)
+    size = launch.scratch_bytes
+    allocate = library.allocator((size,), (0,), UINT8, device) if size else None
 
-    def run_with_scratch(words: Sequence[int]) -> None:
-        scratch = allocate()  # freed on return, which is safe: allocators reuse in stream order
-        run([*words, address(scratch)], stream(device))
+    def run_on_stream(words: Sequence[int]) -> None:
+        if allocate:
+            scratch = allocate()  # freed on return, which is safe: allocators reuse in stream order
+            words = [*words, address(scratch)]
+        run(words, stream(device))
 
-    return run_with_scratch
+    launches[run_on_stream] = launch, device
+    return run_on_stream
 
 
 def do_nothing(words: Sequence[int]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from scanforge._backends.base import Backend, Launch
 from scanforge._dtypes import BOOL, DType
-from scanforge._engine import devices
+from scanforge._engine import devices, replay
 from scanforge._engine.arrays import (
     CACHE_SIZE,
     Argument,
@@ -36,6 +36,18 @@ from scanforge._layout import (
 from scanforge._operators.elementwise import Cast, Function, Map
 
 
+def map_launch(
+    program: MapProgram,
+    device: Device,
+    shape: Shape,
+    strides: Sequence[Strides],
+    order: Sequence[int],
+) -> Launch:
+    if 0 in shape:
+        return devices.IDLE
+    return devices.backend_for(device).map(program, map_layout(shape, strides, order))
+
+
 def map_runner(
     program: MapProgram,
     like: Spec,
@@ -44,9 +56,7 @@ def map_runner(
     order: Sequence[int],
 ) -> devices.Runner:
     """Runs `program` over `shape`, in the library and on the device of `like`."""
-    if 0 in shape:
-        return devices.do_nothing
-    launch = devices.backend_for(like.device).map(program, map_layout(shape, strides, order))
+    launch = map_launch(program, like.device, shape, strides, order)
     return devices.runner(launch, like.library, like.device)
 
 
@@ -120,9 +130,11 @@ def apply_into(out: Array, spec: Spec, function: Function, arguments: Sequence[A
 
 
 def full(shape: Shape, value: Scalar, library: Library, device: Device) -> tuple[Array, Spec]:
-    array = library.allocator(shape, range(len(shape)), value.dtype, device)()
-    spec = library.describe(array, "array")
-    apply_into(array, spec, Cast(value.dtype), [(value, value.dtype)])
+    allocate = library.allocator(shape, range(len(shape)), value.dtype, device)
+    array = allocate()
+    spec, address = library.describe(array, "array"), library.address(array)
+    run = _plan(Cast(value.dtype), value.dtype, spec, value.dtype)[2]
+    replay.launch(run, [address], value.words, [allocate], [array])
     return array, spec
 
 

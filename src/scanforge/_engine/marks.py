@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
+from scanforge._backends.base import Launch
 from scanforge._dtypes import INT32, INT64, UINT8
 from scanforge._engine import devices, elementwise, replay, scan
 from scanforge._engine.arrays import Array, Scalar, Spec, source_of
@@ -21,8 +23,7 @@ def from_ids(ids: Array, spec: Spec, axis: int) -> Array:
     """An array of the shape of `ids`, whose axis must have at least two elements."""
     allocate, run = _id_marker(spec, axis)
     marks = allocate()
-    run(addresses := (spec.library.address(ids), spec.library.address(marks)))
-    replay.note(run, addresses, (), (allocate,), (marks,))
+    replay.launch(run, [*map(spec.library.address, (ids, marks))], (), [allocate], [marks])
     return marks
 
 
@@ -44,24 +45,22 @@ def _id_marker(ids: Spec, axis: int) -> tuple[Callable[[], Array], devices.Runne
         if launch := backend.stencil(changes(Source(Encoding(UINT8))), lines, length, mark_step):
             return allocate, devices.runner(launch, library, ids.device)
 
-    program = changes(source_of(UINT8))
-    edge = elementwise.map_runner(program, ids, resized(ids.shape, axis, 1), strides, order)
+    launch_over = functools.partial(elementwise.map_launch, changes(source_of(UINT8)), ids.device)
+    edge = launch_over(resized(ids.shape, axis, 1), strides, order).run
     if is_dense:
         # One long loop is faster than a short one for each line. The edges are then put right.
-        flat = [(itemsize,)] * 3 + [(1,)]
-        inner = elementwise.map_runner(program, ids, (ids.size - 2 * mark_step,), flat, (0,))
+        inner = launch_over((ids.size - 2 * mark_step,), [(itemsize,)] * 3 + [(1,)], (0,)).run
     else:
-        shape = resized(ids.shape, axis, length - 2)
-        inner = elementwise.map_runner(program, ids, shape, strides, order)
+        inner = launch_over(resized(ids.shape, axis, length - 2), strides, order).run
 
-    def mark(addresses: Sequence[int]) -> None:
+    def mark(addresses: Sequence[int], stream: int) -> None:
         first, target = addresses
         last = first + (length - 1) * step
-        inner((first, first + step, first + 2 * step, target + mark_step, 0))
-        edge((first, first, first + step, target, LOWEST))
-        edge((last - step, last, last, target + (length - 1) * mark_step, HIGHEST))
+        inner((first, first + step, first + 2 * step, target + mark_step, 0), stream)
+        edge((first, first, first + step, target, LOWEST), stream)
+        edge((last - step, last, last, target + (length - 1) * mark_step, HIGHEST), stream)
 
-    return allocate, mark
+    return allocate, devices.runner(Launch(mark), library, ids.device)
 
 
 def never_falling(offsets: Array, spec: Spec, length: int) -> Array:
@@ -73,21 +72,27 @@ def never_falling(offsets: Array, spec: Spec, length: int) -> Array:
 def from_offsets(offsets: Array, spec: Spec, length: int, *, checked: bool) -> Array:
     """A 1-D array. Whatever the offsets are, nothing outside it is touched."""
     marks, _ = elementwise.full((length,), Scalar(UINT8, (0,)), spec.library, spec.device)
-    first, target = spec.library.address(offsets), spec.library.address(marks)
-    (count,), (step,) = spec.shape, spec.strides
-    _offset_marker(spec, False)((first, first + step, target, length))
-    if not checked:
-        _offset_marker(spec, True)((first, first + (count - 1) * step, target, length))
+    addresses = [*map(spec.library.address, (offsets, marks))]
+    replay.launch(_offset_marker(spec, checked), addresses, [length], (), ())
     return marks
 
 
 @devices.plan_cache
-def _offset_marker(offsets: Spec, stray: bool) -> devices.Runner:
-    shape = (1 if stray else offsets.size - 1,)
-    strides = [offsets.strides, offsets.strides, (0,)]
-    return elementwise.map_runner(
-        OffsetMarks(offsets.encoding, stray), offsets, shape, strides, (0,)
-    )
+def _offset_marker(offsets: Spec, checked: bool) -> devices.Runner:
+    (count,), (step,) = offsets.shape, offsets.strides
+
+    def launch(stray: bool, size: int) -> Launch:
+        program, strides = OffsetMarks(offsets.encoding, stray), [(step,), (step,), (0,)]
+        return elementwise.map_launch(program, offsets.device, (size,), strides, (0,))
+
+    ends, strays = launch(False, count - 1), launch(True, int(not checked))
+
+    def mark(words: Sequence[int], stream: int) -> None:
+        first, *others = words
+        ends.run((first, first + step, *others), stream)
+        strays.run((first, first + (count - 1) * step, *others), stream)
+
+    return devices.runner(Launch(mark), offsets.library, offsets.device)
 
 
 def segment_counts(offsets: Array, spec: Spec, length: int) -> Array:

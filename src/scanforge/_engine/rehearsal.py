@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from scanforge._backends.base import Capture
-from scanforge._backends.plans import Placed
+from scanforge._backends.plans import SPACING, Placed, placed
 from scanforge._dtypes import DType, narrowed
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array, Device, Library, Scalar, Spec
@@ -16,10 +16,6 @@ from scanforge._engine.pages import deserves_huge_pages, huge_page_step
 from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, dense_strides
 from scanforge._operators.elementwise import Cast
-
-# Stand-ins lie this far apart, so a word tells which one it points into, and a number is in none.
-# They are aligned, as the buffers that take their places must be: to 16 bytes on a GPU.
-_SPACING = 1 << 80
 
 
 class Buffer(NamedTuple):
@@ -59,13 +55,8 @@ def rehearse(
     spares = [array for array in stage.arrays if array not in given and array not in results]
     assert len(given) + len(results) + len(spares) == len(stage.arrays)
     ordered = itertools.chain([0], (array.address for array in (*given, *results, *spares)))
-    places = {address: place for place, address in enumerate(ordered)}
-
-    def located(word: int) -> tuple[int, int]:
-        base = (word + _SPACING // 2) // _SPACING * _SPACING
-        return places[base], word - base
-
-    advice = [
+    places = {address // SPACING: place for place, address in enumerate(ordered)}
+    stage.capture.steps[:0] = [
         (huge_page_step(array.bytes), (array.address,))
         for array in (*results, *spares)
         if device.kind == "cpu" and deserves_huge_pages(array.bytes)
@@ -73,9 +64,7 @@ def rehearse(
     return Plan(
         tuple(Buffer(array.spec.shape, array.spec.dtype) for array in results),
         tuple(array.bytes for array in spares),
-        tuple(
-            (step, tuple(map(located, words))) for step, words in [*advice, *stage.capture.steps]
-        ),
+        placed(stage.capture, places),
     )
 
 
@@ -118,7 +107,7 @@ class _Stage(Library):
         spec = Spec(self, device, Encoding(dtype), shape, strides)
 
         def allocate() -> _StandIn:
-            self.arrays.append(_StandIn(spec, (len(self.arrays) + 1) * _SPACING))
+            self.arrays.append(_StandIn(spec, (len(self.arrays) + 1) * SPACING))
             return self.arrays[-1]
 
         return allocate

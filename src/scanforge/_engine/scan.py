@@ -121,6 +121,5 @@ def _run(
     written = list(map(plan.library.address, results))
     middle = starts + written[:count] if plan.segmented else written[:count] + starts
     addresses, scalars = [*read, *middle, *written[count:], *checkpoints], scalars + start_scalars
-    plan.run(addresses + scalars)
-    replay.note(plan.run, addresses, scalars, allocators, made)
+    replay.launch(plan.run, addresses, scalars, allocators, made)
     return results

@@ -47,8 +47,7 @@ def run(
     count = len(walk.inputs)
     addresses, scalars = words_of(arguments[:count])
     addresses += map(library.address, (*results, *[saved for saved, _ in arguments[count:]]))
-    plan.run([*addresses, *scalars])
-    replay.note(plan.run, addresses, scalars, plan.allocators, results)
+    replay.launch(plan.run, addresses, scalars, plan.allocators, results)
     return results
 
 

@@ -39,9 +39,8 @@ def key_of(call: Hashable) -> int:
 def install(key: int, device: Device, steps: Sequence[plans.Placed]) -> None:
     """For good: XLA does not tell when a program is gone."""
     kind = jax_handler.KINDS.index(device.kind)
-    node = kept(
-        struct.pack("5Q", *jax_handler.Node(0, key, kind, device.number, plans.stored(steps)))
-    )
+    plan = kept(plans.packed(steps))
+    node = kept(struct.pack("5Q", *jax_handler.Node(0, key, kind, device.number, plan)))
     with _first_use.lock:
         # At the end of its bucket, so that no running call comes across a node that is not whole.
         link = ctypes.c_uint64.from_address(jax_handler.bucket_address(_table(), key))

@@ -18,6 +18,7 @@ from scanforge._first_use import once
 MAX_THREADS = 1024
 _NO_MEMORY = "no memory for a kernel's working space"
 
+_Plan = Callable[[int], Sequence[int]]
 _Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)
 _SERVICES = pool_code.Services(
     system.ACQUIRE_LOCK, system.RELEASE_LOCK, system.SCHED_YIELD, system.MALLOC, system.FREE
@@ -39,7 +40,7 @@ class Pool:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
-    def launch(self, plan: Callable[[int], Sequence[int]], words: int, useful: int) -> Launch:
+    def launch(self, plan: _Plan, words: int, useful: int) -> Launch:
         """`plan(threads)` is a `Job` and the kernel's own words. `useful` caps the threads."""
         native, address, pack = self._run, self._address, struct.Struct(f"{words}Q").pack
         useful = min(useful, MAX_THREADS)
@@ -47,7 +48,7 @@ class Pool:
 
         def run(words: Sequence[int], stream: int) -> None:
             if type(stream) is Capture:
-                return stream.add(self._as_step(plan, useful), words)
+                return self._capture(stream, words, plan, useful)
             threads = 1 if useful == 1 else min(useful, get_num_threads())
             if threads not in plans:
                 plans[threads] = _packed(plan(threads))
@@ -58,7 +59,17 @@ class Pool:
 
         return Launch(run)
 
-    def _as_step(self, plan: Callable[[int], Sequence[int]], useful: int) -> Step:
+    def _capture(self, capture: Capture, words: Sequence[int], plan: _Plan, useful: int) -> None:
+        if useful == 1:
+            record = pool_code.StepRecord(self._address, 0, self._no_memory)
+            capture.add(Step(self._step, _packed([*record, *plan(1)])), words)
+        elif capture.is_kept:
+            capture.add(self._following_step(plan, useful), words)
+        else:
+            capture.is_whole = False
+
+    def _following_step(self, plan: _Plan, useful: int) -> Step:
+        """One that uses as many threads as are set when it runs."""
         current = ctypes.c_uint64.from_address(system.kept(bytes(8)))
         kept_plan = functools.cache(lambda threads: system.kept(_packed(plan(threads))))
 
@@ -69,8 +80,7 @@ class Pool:
             current.value = address
 
         follow()
-        if useful > 1:
-            followers.append(follow)
+        followers.append(follow)
         record = pool_code.StepRecord(self._address, ctypes.addressof(current), self._no_memory)
         return Step(self._step, _packed(record))
 

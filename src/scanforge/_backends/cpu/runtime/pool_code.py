@@ -76,6 +76,7 @@ class Premap(NamedTuple, Generic[T]):
 class StepRecord(NamedTuple, Generic[T]):
     pool: T
     # The address of the plan's address, which changes with the number of threads.
+    # If it is 0, the plan follows this record.
     plan: T
     no_memory: T
 
@@ -142,8 +143,12 @@ def _write_run(code: Function, work: Function, invite: Function) -> Function:
 
 
 def _write_step(code: Function, run: Function) -> None:
-    record, words = Reader(code.arguments[0]).record(StepRecord), code.arguments[1]
-    failed = code.call(run, record.pool, atomics.acquire(record.plan), words)
+    reader, words = Reader(code.arguments[0]), code.arguments[1]
+    record = reader.record(StepRecord)
+    plan = code.variable(reader.address)
+    with code.when(record.plan.differs(0)):
+        plan.set(atomics.acquire(record.plan))
+    failed = code.call(run, record.pool, plan.get(), words)
     code.leave(failed.differs(0).choose(record.no_memory, 0))
 
 
