@@ -6,6 +6,7 @@ from math import inf
 import numpy as np
 
 import scanforge as sf
+from scanforge._adapters import NUMPY
 from scanforge._dtypes import BY_NAME
 from scanforge._tracing import custom_operator
 from scanforge.math import cos, exp, isnan, log, log1p, maximum, minimum, sin, sqrt, where
@@ -27,7 +28,7 @@ def run(target, combine, xs, axis=None, **options):
 def runs_in_order(combine, dtypes):
     types = tuple(BY_NAME[name] for name in dtypes.split())
     pack = tuple if len(types) > 1 else None
-    return custom_operator(combine, types, (0,) * len(types), pack)[0].sequential
+    return custom_operator(combine, types, (0,) * len(types), pack, NUMPY.dialect())[0].sequential
 
 
 def log_add_exp(a, b):

@@ -67,4 +67,9 @@ def test_jax_to_the_second_order():
             lambda xs: (jax.grad(loss)(xs), jax.grad(lambda x: jax.grad(loss)(x).sum())(xs))
         )(XS)
 
-    np.testing.assert_allclose(gradients(sf.scan), gradients(jax.lax.scan), 1e-5, 1e-5)
+    np.testing.assert_allclose(
+        gradients(sf.scan),
+        gradients(lambda step, h, xs: jax.vmap(step, (None, 0))(h, xs)),
+        1e-5,
+        1e-5,
+    )

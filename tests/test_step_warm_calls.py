@@ -96,7 +96,7 @@ def test_one_function_may_be_many_steps(library_target):
         return h + x, h + x
 
     x = np.ones((2, 3), "f4")
-    for how, shape, dtype in [  # noqa: B007
+    for how, shape, dtype in [
         ("cast", (3,), "f8"),
         ("", (3,), "f4"),
         ("broadcast", (2, 3), "f4"),

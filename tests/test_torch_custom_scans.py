@@ -10,9 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import scanforge as sf
-from scanforge._dtypes import COMPLEX64, FLOAT32, INT32
 from scanforge._tracing import sketch
-from scanforge._tracing.recording import record
 
 Pair = namedtuple("Pair", ["gate", "term"])
 
@@ -83,16 +81,6 @@ def beyond_compile(p, q):
     """With what `torch.compile` cannot trace on an object: `~`, and in PyTorch 2.11 the others."""
     x, n, z = every_operation(p, q)
     return divmod(3, x)[1], 5 & ~n, z
-
-
-def test_the_text_of_a_combine_gives_its_formula_back():
-    text, slots = (
-        sketch.text_of(beyond_compile, 3, tuple, sketch.word_of),
-        (FLOAT32, INT32, COMPLEX64),
-    )
-    assert {line.split()[0] for line in text.split(";")} == {*sketch._OPERATIONS, "return"}
-    replayed = sketch.function_of(text)
-    assert repr(record(replayed, slots, tuple)) == repr(record(beyond_compile, slots, tuple))
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """From a Python function to an operator: types, constants and refusals."""
 
+import itertools
 import math
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import torch
 from combines import log_add_exp
 
 import scanforge as sf
+from scanforge._adapters import NUMPY
 from scanforge._dtypes import BY_NAME
 from scanforge._tracing import custom_operator
 
@@ -17,7 +19,7 @@ def trace(combine, dtypes="float32", identity=None):
     """Several names, or one with a trailing space, stand for a tuple of arrays."""
     types = tuple(BY_NAME[name] for name in dtypes.split())
     pack = tuple if " " in dtypes else None
-    return custom_operator(combine, types, identity or (0,) * len(types), pack)
+    return custom_operator(combine, types, identity or (0,) * len(types), pack, NUMPY.dialect())
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,7 @@ def trace(combine, dtypes="float32", identity=None):
         ("uint8 int8", lambda m, n: m + n, "int16"),
         ("uint8 int8", lambda m, n: m + 200, "uint8"),
         ("uint8 int8", lambda m, n: m / n, "float64"),
-        ("uint8 int8", lambda m, n: sf.math.sqrt(m), "float32"),
+        ("uint8 int8", lambda m, n: sf.math.sqrt(m) * np.int16(1), "float32"),
         ("bool int8", lambda flag, n: flag + 1, "int64"),
         ("bool int8", lambda flag, n: flag + True, "bool"),
         ("bool int8", lambda flag, n: sf.math.where(flag, n, 1), "int8"),
@@ -93,26 +95,26 @@ GATES, TENSOR = np.ones(3), torch.ones(3)
         (lambda a, b: {1: 2}[a], "int32", "indexing"),
         (lambda a, b: pow(a, 2, 7), "int32", "% m"),
         (lambda a, b: len(a), "float32", "tuple of arrays"),
-        (np.add, "float32", r"numpy\.add.*operators"),
-        (lambda a, b: np.exp(a), "float32", r"numpy\.exp.*sf\.math"),
-        (lambda a, b: np.where(a > b, a, b), "float32", r"numpy\.where.*sf\.math"),
+        (np.hypot, "float32", r"numpy\.hypot.*operators"),
+        (lambda a, b: np.sinh(a), "float32", r"numpy\.sinh.*sf\.math"),
+        (lambda a, b: np.interp(a, b, b), "float32", r"numpy\.interp.*sf\.math"),
         (lambda a, b: np.array([a, b]), "float32", r"NumPy.*sf\.math"),
         (torch.maximum, "float32", r"torch\.maximum.*sf\.math"),
-        (lambda a, b: a.exp(), "float32", r"\.exp.*sf\.math"),
+        (lambda a, b: a.sinh(), "float32", r"\.sinh.*sf\.math"),
         (lambda a, b: a * GATES, "float32", "array.*Pass it in xs"),
         (lambda a, b: GATES * a, "float32", "array.*Pass it in xs"),
-        (lambda a, b: a * TENSOR, "float32", "array.*Pass it in xs"),
-        (lambda a, b: TENSOR * a, "float32", "array.*Pass it in xs"),
+        (lambda a, b: a * TENSOR, "float32", "torch Tensor.*NumPy arrays"),
+        (lambda a, b: TENSOR * a, "float32", "torch Tensor.*NumPy arrays"),
         (lambda a, b: GATES, "float32", "array.*Pass it in xs"),
         (lambda a, b: a + "1", "float32", "str.*numbers"),
         (lambda a, b: a + np.longdouble(1), "float32", "longdouble"),
         (lambda a, b: a[0] + b[0], "float32", "tuple of arrays"),
         (lambda a, b: a @ b, "float32", "tuple of arrays"),
-        (lambda a, b: a > 0 & b, "float32", "& is not defined.*parentheses"),
+        (lambda a, b: a > 0 & b, "float32", "& on float32.*parentheses"),
         (lambda a, b: a - b, "bool", r"use \^"),
         (lambda a, b: a < b, "complex64", r"complex.*\.real"),
-        (lambda a, b: a // b, "complex64", "// is not offered for complex"),
-        (lambda a, b: sf.math.sqrt(a), "complex64", r"sf\.math\.sqrt is not offered"),
+        (lambda a, b: a // b, "complex64", "// on complex"),
+        (lambda a, b: sf.math.floor(a), "complex64", r"sf\.math\.floor on complex"),
         (lambda a, b: a / b, "int32", "float64 for xs, which is int32.*dtype"),
         (lambda a, b: 0.5, "int32", "float for xs"),
         (lambda a, b: a + 1, "bool", "int64 for xs, which is bool"),
@@ -149,7 +151,7 @@ def test_a_value_that_escaped_from_its_trace_is_refused():
     kept = []
     trace(lambda a, b: kept.append(a) or b, "complex64")
     (old,) = kept
-    assert not hasattr(old, "shape")
+    assert not hasattr(old, "strides")
     for use in (
         lambda a, b: a + old,
         lambda a, b: old + a,
@@ -162,3 +164,33 @@ def test_a_value_that_escaped_from_its_trace_is_refused():
         sf.math.exp(old)
     with pytest.raises(TypeError, match="another call"):
         trace(lambda a, b: trace(lambda c, d: a + c))
+
+
+def composed_maps(p, q):
+    return tuple(np.stack([q[0] * p[0], sf.math.stack([q[0], 1.0]) @ np.stack([p[1], q[1]])]))
+
+
+@pytest.mark.parametrize(
+    ("combine", "dtypes", "is_associative"),
+    [
+        (sf.math.logaddexp, "float32", True),
+        (lambda a, b: sf.math.logsumexp(np.stack([a, b])), "float64", True),
+        (lambda a, b: np.stack([a, b]).max(), "float32", True),
+        (lambda a, b: sf.math.stop_gradient(a) + b, "float32", True),
+        (composed_maps, "float32 float32", True),
+        (lambda a, b: sf.math.floor(a + b), "float32", False),
+        (lambda a, b: (a + b).astype("int32"), "float32", False),
+        (lambda a, b: sf.math.sign(a + b), "float32", False),
+        (lambda a, b: sf.math.clip(a + b, -3, 3), "float32", False),
+        (lambda a, b: sf.math.tanh(a + b), "float32", False),
+        (lambda a, b: sf.math.softplus(a) + b, "float32", False),
+        (lambda a, b: np.stack([a, b]).argmax(), "int32", False),
+    ],
+)
+def test_a_combine_has_the_operations_of_a_step(combine, dtypes, is_associative):
+    assert trace(combine, dtypes)[0].sequential != is_associative
+    xs = tuple((np.sin(np.arange(20) + i) * 2).astype(t) for i, t in enumerate(dtypes.split()))
+    elements, xs = (zip(*xs, strict=True), xs) if xs[1:] else (xs[0], xs[0])
+    got = sf.associative_scan(combine, xs, identity=(1, 0) if isinstance(xs, tuple) else 0)
+    expected = list(itertools.accumulate(elements, combine))
+    np.testing.assert_allclose(np.transpose(got), expected, 1e-5, 1e-5)

@@ -63,7 +63,9 @@ class _AssociativeScan(Definition):
 
         pack = getattr(xs, "_make", tuple) if isinstance(xs, tuple) else None  # keeps a named tuple
         assumed = bool(given["assume_associative"])
-        operator, constants = custom_operator(combine, results, numbers, pack, assumed)
+        operator, constants = custom_operator(
+            combine, results, numbers, pack, placement.adapter.dialect(), assumed
+        )
         inputs = (*(array for array, _ in arrays.values()), *constants)
 
         def result(*groups: Arrays) -> Any:

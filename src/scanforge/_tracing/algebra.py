@@ -13,7 +13,8 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 
 from scanforge._dtypes import BOOL, DType
-from scanforge._tracing.formula import Formula, Step
+from scanforge._expr.graph import Value
+from scanforge._tracing.combiner import Combiner
 
 # None stands for a value that is not a rational function of the elements.
 _Residue = int | None
@@ -22,31 +23,33 @@ _PRIME = 2**255 - 19
 _IMAGINARY_UNIT = pow(2, _PRIME // 4, _PRIME)
 _OPERATIONS: Mapping[str, Callable[..., int]] = {
     "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "divide": lambda a, b: a * pow(b, -1, _PRIME),
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "div": lambda a, b: a * pow(b, -1, _PRIME),
     "cast": operator.pos,
 }
 
 
-def verdicts(formula: Formula, constants: Sequence[complex]) -> list[bool | None]:
+def verdicts(combiner: Combiner, constants: Sequence[complex]) -> list[bool | None]:
     """For each result, whether both groupings agree; None if it is not a rational function."""
-    residues, types = list(map(_residue, constants)), formula.types
+    residues = list(map(_residue, constants))
 
-    def apply(step: Step, args: list[_Residue]) -> _Residue:
-        if step.op not in _OPERATIONS or step.type is BOOL or None in args:
+    def apply(node: Value, args: list[_Residue]) -> _Residue:
+        if node.op == "const":
+            return _residue(node.attr)
+        if node.op not in _OPERATIONS or node.type is BOOL or None in args:
             return None
-        if step.op == "cast" and not _keeps_arithmetic(types[step.args[0]], step.type):
+        if node.op == "cast" and not _keeps_arithmetic(node.args[0].type, node.type):
             return None
-        if step.op == "divide" and args[1] == 0:
+        if node.op == "div" and args[1] == 0:
             return None
-        return _OPERATIONS[step.op](*args) % _PRIME
+        return _OPERATIONS[node.op](*args) % _PRIME
 
     def combine(earlier: Sequence[_Residue], later: Sequence[_Residue]) -> list[_Residue]:
-        return formula.replay(earlier, later, residues, apply)
+        return combiner.evaluate(earlier, later, residues, apply)
 
-    a, b, c = _triple(len(formula.slots))
+    a, b, c = _triple(len(combiner.slots))
     pairs = zip(combine(combine(a, b), c), combine(a, combine(b, c)), strict=True)
     return [None if x is None or y is None else x == y for x, y in pairs]
 
@@ -54,7 +57,7 @@ def verdicts(formula: Formula, constants: Sequence[complex]) -> list[bool | None
 def _keeps_arithmetic(source: DType, target: DType) -> bool:
     """An integer that has wrapped shows it in a wider type. A count of 32 bits is trusted."""
     if not source.is_integer:
-        return source.is_inexact
+        return source.is_inexact and target.is_inexact
     return source.bits >= (32 if target.is_inexact else target.bits)
 
 

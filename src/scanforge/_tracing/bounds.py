@@ -1,4 +1,4 @@
-"""Computes a formula's steps with NumPy, and bounds how far rounding has moved each value."""
+"""Computes a combine's nodes with NumPy, and bounds how far rounding has moved each value."""
 
 from __future__ import annotations
 
@@ -11,16 +11,30 @@ from typing import NamedTuple
 import numpy as np
 
 from scanforge._dtypes import BOOL
-from scanforge._tracing.formula import Step
-from scanforge._tracing.promotion import COMPARISONS
+from scanforge._expr.graph import Value
+from scanforge._tracing import numpy_math
 from scanforge._tracing.samples import Samples, host_type
 
 # The error of one operation: a few ulp, and all that is lost near underflow.
 _RELATIVE, _ABSOLUTE = 2.0**-50, 2.0**-1000
-_EXACT = frozenset({"negative", "conjugate", "real", "imag", "maximum", "minimum", "absolute"})
+_EXACT = frozenset({"neg", "conjugate", "real", "imag", "maximum", "minimum", "abs"})
+_ACTIVATIONS = ("expm1", "tanh", "sigmoid", "softplus", "logaddexp")
 # Over an interval, the others may stray far from their values at its ends.
-_MONOTONE = _EXACT | {"add", "subtract", "multiply", "cast", "sqrt", "exp"}
+_MONOTONE = _EXACT | {"add", "sub", "mul", "cast", "sqrt", "exp", "complex", *_ACTIVATIONS}
 _PERIODIC = frozenset({"sin", "cos", "remainder"})
+_COMPARISONS = {"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal}
+# Where NumPy's function has another name.
+_FUNCTIONS: dict[str, Callable[..., Samples]] = {
+    **_COMPARISONS,
+    **{op: getattr(operator, op) for op in ("sub", "mul", "neg", "xor")},
+    "div": np.divide,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "select": np.where,
+    "complex": lambda real, imag: np.stack(np.broadcast_arrays(real, imag), -1).view(complex)[
+        ..., 0
+    ],
+}
 
 
 class Bounded(NamedTuple):
@@ -30,48 +44,53 @@ class Bounded(NamedTuple):
     error: Samples | None = None
 
 
-def evaluate(step: Step, args: Sequence[Bounded]) -> tuple[Bounded, Samples | None]:
+def evaluate(node: Value, args: Sequence[Bounded]) -> tuple[Bounded, Samples | None]:
     """The result, and where it means nothing: it overflowed, or rounding may have decided it."""
+    if node.op == "const":
+        return Bounded(np.full((1, 1), node.attr, host_type(node.type))), None
     values, errors = zip(*args, strict=True)
     is_exact = all(error is None for error in errors)
-    function = _function(step)
+    function = _function(node)
     result = function(*values)
-    if step.op == "where":
+    if node.op == "select":
         error = None if is_exact else np.where(values[0], *map(_or_zero, errors[1:]))
         return Bounded(result, error), None
-    if not step.type.is_inexact:
-        if is_exact or step.op == "isnan" or step.args == step.args[:1] * 2:  # x != x
+    is_truncated = node.op == "cast" and node.type.is_integer and node.args[0].type.is_inexact
+    if is_truncated or (node.op in ("floor", "sign") and node.type.is_inexact):
+        is_void = np.zeros(result.shape, bool) if is_exact else _spread(function, args, result) != 0
+        return Bounded(result), is_void | (is_truncated and ~(abs(values[0] - result) < 1))
+    if not node.type.is_inexact:
+        if is_exact or node.op == "isnan" or node.args == node.args[:1] * 2:  # x != x
             return Bounded(result), None
-        assert step.type is BOOL
-        gap = abs(values[0] - values[1] if step.op in COMPARISONS else values[0])
+        assert node.type is BOOL
+        gap = abs(values[0] - values[1] if node.op in _COMPARISONS else values[0])
         slack = sum(map(_or_zero, errors))
         return Bounded(result), (gap <= slack) & (slack > 0)
 
     error = None if is_exact else _spread(function, args, result)
-    if step.op in _EXACT and (step.op != "absolute" or values[0].dtype.kind != "c"):
+    if node.op in _EXACT and (node.op != "abs" or values[0].dtype.kind != "c"):
         return Bounded(result, error), None
     is_void = np.isinf(result)
     for value in values:  # an infinity that was given, or a pole, is no overflow
         is_void &= np.isfinite(value) & (value != 0)
-    is_unrounded = _is_unrounded(step.op, values, result) | ~np.isfinite(result)
+    is_unrounded = _is_unrounded(node.op, values, result) | ~np.isfinite(result)
     if error is not None:
         is_void |= ~np.isfinite(error)
-        if step.op in _PERIODIC:
+        if node.op in _PERIODIC:
             error = error + _or_zero(errors[0])
-        if step.op not in _MONOTONE:
-            is_void |= error > abs(result) / 1024 + 2.0**-30 * (step.op != "divide") + _ABSOLUTE
+        if node.op not in _MONOTONE:
+            is_void |= error > abs(result) / 1024 + 2.0**-30 * (node.op != "div") + _ABSOLUTE
         is_unrounded &= (sum(map(_or_zero, errors)) == 0) | ~np.isfinite(result)
     rounding = np.where(is_unrounded, 0, abs(result) * _RELATIVE + _ABSOLUTE)
     return Bounded(result, rounding + _or_zero(error)), is_void
 
 
-def _function(step: Step) -> Callable[..., Samples]:
-    if step.op == "cast":
-        return lambda x: x.astype(host_type(step.type))
-    if step.op == "power" and step.type.is_integer:
+def _function(node: Value) -> Callable[..., Samples]:
+    if node.op == "cast":
+        return lambda x: x.astype(host_type(node.type))
+    if node.op == "power" and node.type.is_integer:
         return lambda a, b: np.where(b >= 0, a ** np.maximum(b, 0), (abs(a) == 1) * a ** (b & 1))
-    function: Callable[..., Samples] = getattr(np, step.op)
-    return function
+    return _FUNCTIONS.get(node.op) or numpy_math.function(node.op)
 
 
 def _or_zero(error: Samples | None) -> Samples:
@@ -98,12 +117,12 @@ def _is_unrounded(op: str, values: Sequence[Samples], result: Samples) -> Sample
     """Ties between values that are known to be exact can be tried; others cannot."""
     a, b = values[0], values[-1]
     is_unrounded: Samples
-    if op in ("add", "subtract"):
+    if op in ("add", "sub"):
         b = b if op == "add" else -b
         is_unrounded = (result - a == b) & (result - b == a)
     elif op == "cast":
         is_unrounded = (abs(result) < 2.0**53) | (a.dtype.kind in "fc")
-    elif op in ("multiply", "divide", "sqrt") and result.dtype.kind == "f":
+    elif op in ("mul", "div", "sqrt") and result.dtype.kind == "f":
         is_short = _is_short(a) & _is_short(b) & _is_short(result) & (abs(result) > _ABSOLUTE)
         is_unrounded = is_short | (a == 0) | (b == 0)
     elif op == "floor_divide":

@@ -11,10 +11,12 @@ from scanforge._engine.arrays import CACHE_SIZE, Scalar
 from scanforge._engine.scalars import to_scalar
 from scanforge._operators.scan import ScanOperator
 from scanforge._tracing.associativity import is_associative
-from scanforge._tracing.formula import Formula
+from scanforge._tracing.combiner import Combiner, combiner_of
+from scanforge._tracing.dialect import Dialect
 from scanforge._tracing.operator import CustomOperator
-from scanforge._tracing.promotion import holds
 from scanforge._tracing.recording import Pack, record
+from scanforge._tracing.terms import holds
+from scanforge._tracing.tracer import Leaf
 
 
 def custom_operator(
@@ -22,21 +24,24 @@ def custom_operator(
     dtypes: tuple[DType, ...],
     identity: tuple[complex, ...],
     pack: Pack | None,
+    dialect: Dialect,
     assume_associative: bool = False,
 ) -> tuple[ScanOperator, tuple[Scalar, ...]]:
-    """`combine` is traced on every call: only that shows what it reads from its surroundings."""
     slots = tuple(map(at_least_float32, dtypes))
-    formula, constants = record(combine, slots, pack)
-    scalars = tuple([to_scalar(*constant) for constant in constants])
+    graph, outside = record(combine, [Leaf((), slot) for slot in slots], pack, dialect)
+    combiner, used = combiner_of(graph)
+    scalars = tuple([outside[place] for place in used])
+    if not all(type(scalar) is Scalar for scalar in scalars):
+        raise TypeError("combine uses an array from outside. Pass it in xs, where it broadcasts")
     identities = tuple(map(_identity_scalar, identity, slots))
-    in_order = not (assume_associative or is_associative(formula, scalars))
-    return _operator(dtypes, formula, in_order), scalars + identities
+    in_order = not (assume_associative or is_associative(combiner, scalars))
+    return _operator(dtypes, combiner, in_order), scalars + identities
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _operator(dtypes: tuple[DType, ...], formula: Formula, in_order: bool) -> CustomOperator:
-    """One object for equal formulas, so that the caches of plans compare them by identity."""
-    return CustomOperator(dtypes[0], dtypes, formula, in_order)
+def _operator(dtypes: tuple[DType, ...], combiner: Combiner, in_order: bool) -> CustomOperator:
+    """One object for equal combiners, so that the caches of plans compare them by identity."""
+    return CustomOperator(dtypes[0], dtypes, combiner, in_order)
 
 
 def _identity_scalar(number: complex, slot: DType) -> Scalar:

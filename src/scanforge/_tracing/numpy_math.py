@@ -57,7 +57,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def function(name: str) -> Callable[..., Any]:
+    return _FUNCTIONS.get(name) or getattr(np, name)
+
+
 def compute(name: str, *arguments: Any) -> Any:
     with np.errstate(all="ignore"):
-        result = (_FUNCTIONS.get(name) or getattr(np, name))(*arguments)
+        result = function(name)(*arguments)
     return result[()] if type(result) is np.ndarray and not result.ndim else result

@@ -1,4 +1,4 @@
-"""The scan operator that replays a formula."""
+"""The scan operator of a traced `combine`."""
 
 from __future__ import annotations
 
@@ -20,47 +20,32 @@ from scanforge._dtypes import (
 )
 from scanforge._expr.graph import Value, const, scalar
 from scanforge._expr.lowering import cast, lower
-from scanforge._expr.numbers import Number, choose
+from scanforge._expr.numbers import Number, choose, constant
 from scanforge._expr.program import State
 from scanforge._operators.scan import ScanOperator
-from scanforge._tracing.formula import Formula, Step
+from scanforge._tracing.combiner import Combiner
 
 _WIDER = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
 # In additions. What is not listed is one.
 _COSTS = {
-    **dict.fromkeys(("constant", "cast", "real", "imag"), 0),
-    **dict.fromkeys(("divide", "floor_divide", "remainder", "power", "sqrt"), 10),
+    **dict.fromkeys(("argument", "const", "cast", "real", "imag"), 0),
+    **dict.fromkeys(("div", "floor_divide", "remainder", "power", "sqrt", "rsqrt"), 10),
     **dict.fromkeys(("exp", "log", "log1p", "sin", "cos", "arctan2"), 20),
+    **dict.fromkeys(("expm1", "tanh", "sigmoid", "softplus", "logaddexp"), 20),
 }
 _HEAVY_COST = 8
-_NODES = {
-    "subtract": "sub",
-    "multiply": "mul",
-    "negative": "neg",
-    "less": "lt",
-    "less_equal": "le",
-    "equal": "eq",
-    "not_equal": "ne",
-    "divide": "div",
-    "absolute": "abs",
-    "bitwise_and": "and",
-    "bitwise_or": "or",
-    "bitwise_xor": "xor",
-    "where": "select",
-    "exp": "precise_exp",  # a combine's is within 4 ulp everywhere, subnormal results included
-}
 
 
 @dataclass(frozen=True)
 class CustomOperator(ScanOperator):
     """The state is the parts of each slot, then a flag that is 1 once an element has been seen.
 
-    The flag makes an exact identity for any formula. The scalars are the formula's constants, then
+    The flag makes an exact identity for any combine. The scalars are the combiner's constants, then
     the user's identity for each slot.
     """
 
     dtypes: tuple[DType, ...]
-    formula: Formula
+    combiner: Combiner
     in_order: bool
 
     def __hash__(self) -> int:
@@ -68,11 +53,11 @@ class CustomOperator(ScanOperator):
 
     @functools.cached_property
     def _hash(self) -> int:
-        return hash((self.dtypes, self.formula, self.in_order))
+        return hash((self.dtypes, self.combiner, self.in_order))
 
     @property
     def heavy(self) -> bool:
-        return sum(map(_cost, self.formula.steps)) >= _HEAVY_COST
+        return sum(map(_cost, self.combiner.nodes)) >= _HEAVY_COST
 
     @property
     def sequential(self) -> bool:
@@ -81,14 +66,13 @@ class CustomOperator(ScanOperator):
     @functools.cached_property
     def _state_slots(self) -> tuple[DType, ...]:
         """Products of products, such as a filter's matrices, lose too many digits in float32."""
-        steps, varying = self.formula.steps, self.formula.varying
         is_wide = not self.in_order and any(
-            step.op in ("multiply", "divide")
-            and step.type.is_inexact
-            and varying.issuperset(step.args)
-            for step in steps
+            node.op in ("mul", "div")
+            and node.type.is_inexact
+            and self.combiner.varying.issuperset(node.args)
+            for node in self.combiner.nodes
         )
-        return tuple(_WIDER.get(slot, slot) if is_wide else slot for slot in self.formula.slots)
+        return tuple(_WIDER.get(slot, slot) if is_wide else slot for slot in self.combiner.slots)
 
     @property
     def state_type(self) -> DType:
@@ -96,11 +80,11 @@ class CustomOperator(ScanOperator):
 
     @functools.cached_property
     def input_types(self) -> tuple[DType, ...]:
-        return (*self.dtypes, *self.formula.constant_types, *self.formula.slots)
+        return (*self.dtypes, *self.combiner.constant_types, *self.combiner.slots)
 
     @property
     def initial_types(self) -> tuple[DType, ...]:
-        return self.formula.slots
+        return self.combiner.slots
 
     def identity(self) -> State:
         parts = [part for slot in self._state_slots for part in _parts(slot)]
@@ -110,15 +94,21 @@ class CustomOperator(ScanOperator):
         return (*_pack(map(cast, inputs, self._state_slots)), self._flag(1))
 
     def combine(self, earlier: State, later: State) -> State:
-        parts = (part for slot in self.formula.slots for part in _parts(slot))
+        parts = (part for slot in self.combiner.slots for part in _parts(slot))
         is_widened = any(a.type is not part for a, part in zip(earlier, parts, strict=False))
         wider = _WIDER if is_widened else {}
 
-        def apply(step: Step, args: list[Number]) -> Number:
-            return lower(_NODES.get(step.op, step.op), wider.get(step.type, step.type), args)
+        def apply(node: Value, args: list[Number]) -> Number:
+            type = wider.get(node.type, node.type)
+            if node.op == "const":
+                return constant(node.attr, type)
+            # A combine's is within 4 ulp everywhere, subnormal results included.
+            return lower("precise_exp" if node.op == "exp" else node.op, type, args)
 
         constants = (cast(number, wider.get(type, type)) for number, type in self._scalars())
-        results = self.formula.replay(self._unpack(earlier), self._unpack(later), constants, apply)
+        results = self.combiner.evaluate(
+            self._unpack(earlier), self._unpack(later), constants, apply
+        )
         merged = choose(_has_seen(earlier), _pack(results), later[:-1])
         return (*choose(_has_seen(later), merged, earlier[:-1]), _either(earlier[-1], later[-1]))
 
@@ -129,7 +119,7 @@ class CustomOperator(ScanOperator):
 
     def _flag(self, value: int) -> Value:
         """As wide as the other parts where it can be, so that it shares their lanes."""
-        widest = max(slot.part.bits for slot in self.formula.slots)
+        widest = max(slot.part.bits for slot in self.combiner.slots)
         return const(value, BY_NAME[f"uint{min(widest, 32)}"])
 
     def _scalars(self) -> Iterator[tuple[Number, DType]]:
@@ -141,7 +131,7 @@ class CustomOperator(ScanOperator):
         parts = iter(state)
         return [
             (next(parts).cast(BOOL),) if slot is BOOL else tuple(next(parts) for _ in _parts(slot))
-            for slot in self.formula.slots
+            for slot in self.combiner.slots
         ]
 
 
@@ -167,6 +157,6 @@ def _either(a: Value, b: Value) -> Value:
     return a | b
 
 
-def _cost(step: Step) -> int:
-    cost = _COSTS.get(step.op, 1)
-    return cost * (4 if step.op == "multiply" else 2) if step.type.kind == "complex" else cost
+def _cost(node: Value) -> int:
+    cost = _COSTS.get(node.op, 1)
+    return cost * (4 if node.op == "mul" else 2) if node.type.kind == "complex" else cost

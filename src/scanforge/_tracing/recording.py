@@ -1,42 +1,39 @@
-"""Calls a user's `combine` on stand-ins, and checks what it returns."""
+"""Traces a user's `combine`, and checks what it returns."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from scanforge._dtypes import BOOL, DType
-from scanforge._tracing import refusals
-from scanforge._tracing.formula import Formula
-from scanforge._tracing.promotion import loses_data
-from scanforge._tracing.trace import Trace, Traced, kind_of
+from scanforge._dtypes import BOOL
+from scanforge._engine.arrays import CPU, Array, Device, Scalar
+from scanforge._layout import broadcasts_to
+from scanforge._tracing.dialect import Dialect
+from scanforge._tracing.tracer import Graph, Leaf, StandIn, Trace, trace
+from scanforge._tracing.type_rules import outranks
 
 # Makes the kind of tuple that `xs` is. None stands for a lone array.
 Pack = Callable[[Iterable[Any]], tuple[Any, ...]]
 
 
 def record(
-    combine: Callable[..., Any], slots: tuple[DType, ...], pack: Pack | None
-) -> tuple[Formula, list[tuple[complex, DType]]]:
-    """The formula of `combine`, and the values that its constants have now."""
-    count, is_tuple = len(slots), pack is not None
-    trace = Trace(2 * count)
-    inputs = tuple([Traced(trace, number, type) for number, type in enumerate(slots * 2)])
-    try:
-        returned = combine(pack(inputs[:count]), pack(inputs[count:])) if pack else combine(*inputs)
-        results = [
-            _fit(trace, value, slot, index if is_tuple else None)
-            for index, (value, slot) in enumerate(
-                zip(unpack(returned, count, is_tuple), slots, strict=True)
-            )
-        ]
-    except (TypeError, ValueError) as error:
-        if library := refusals.library_that_raised(error):
-            raise refusals.foreign_call(library) from error
-        raise
-    finally:
-        trace.is_open = False
-    return Formula(slots, tuple(trace.steps), tuple(results)), trace.constants
+    combine: Callable[..., Any],
+    slots: Sequence[Leaf],
+    pack: Pack | None,
+    dialect: Dialect,
+    device: Device = CPU,
+) -> tuple[Graph, list[Array | Scalar]]:
+    """As `trace`. The arguments are the earlier slots, then the later ones."""
+    count = len(slots)
+
+    def flat_combine(xs: list[Any]) -> Sequence[object]:
+        returned = combine(pack(xs[:count]), pack(xs[count:])) if pack else combine(*xs)
+        return unpack(returned, count, pack is not None)
+
+    def fitted(record: Trace, index: int, value: Any) -> Any:
+        return _fitted(record, value, slots[index], "xs" if pack is None else f"xs[{index}]")
+
+    return trace(flat_combine, [*slots, *slots], dialect.of_combines, "combine", device, fitted)
 
 
 def unpack(returned: object, count: int, is_tuple: bool) -> Sequence[object]:
@@ -49,22 +46,29 @@ def unpack(returned: object, count: int, is_tuple: bool) -> Sequence[object]:
     elif not is_tuple:
         return (returned,)
     else:
-        got = "one value" if isinstance(returned, Traced) else f"a {type(returned).__name__}"
+        got = "one value" if hasattr(returned, "shape") else f"a {type(returned).__name__}"
     wanted = f"a tuple of {count}, like xs" if is_tuple else "one value, since xs is one array"
     raise TypeError(f"combine must return {wanted}, but returned {got}")
 
 
-def _fit(trace: Trace, value: object, slot: DType, index: int | None) -> int:
-    """The number of `value` cast to its slot's type."""
-    kind = kind_of(value)
-    if kind is not slot and loses_data(kind, slot):
-        got = kind.name if isinstance(kind, DType) else kind.__name__
-        array = "xs" if index is None else f"xs[{index}]"
+def _fitted(record: Trace, value: Any, slot: Leaf, name: str) -> Any:
+    """`value` with its slot's type and shape."""
+    term = record.term(value)
+    if outranks(term.dtype, slot.dtype):
+        got = term.dtype.kind if term.weak and not isinstance(value, StandIn) else term.dtype
+        is_bool = slot.dtype is BOOL
         advice = (
-            "take .real" if slot.is_inexact else "compare" if slot is BOOL else "divide with //"
+            "take .real" if slot.dtype.is_inexact else "compare" if is_bool else "divide with //"
         )
         raise TypeError(
-            f"combine returned {got} for {array}, which is {slot}; "
+            f"combine returned {got} for {name}, which is {slot.dtype}; "
             f"pass a dtype that holds the result, or {advice}"
         )
-    return trace.typed(value, slot)._number
+    if term.shape != slot.shape and not broadcasts_to(term.shape, slot.shape):
+        raise TypeError(
+            f"combine returned the shape {term.shape} for {name}, whose elements have the shape "
+            f"{slot.shape}. Does an array from outside differ between lines? Pass it in xs"
+        )
+    if term.dtype is not slot.dtype or not isinstance(value, StandIn):
+        value = record.apply("cast", (value,), (slot.dtype.name,))
+    return value if term.shape == slot.shape else record.apply("broadcast_to", (value,), slot.shape)

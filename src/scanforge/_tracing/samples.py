@@ -1,4 +1,4 @@
-"""The triples of elements on which a formula is tried. They are the same in every process."""
+"""The triples of elements on which a combine is tried. They are the same in every process."""
 
 from __future__ import annotations
 

@@ -1,20 +1,22 @@
-"""Looks for three elements on which a formula's two groupings differ by more than rounding."""
+"""Looks for three elements on which a combine's two groupings differ by more than rounding."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from scanforge._dtypes import BOOL
+from scanforge._expr.graph import Value
 from scanforge._tracing import samples
 from scanforge._tracing.bounds import Bounded, evaluate
-from scanforge._tracing.formula import Formula, Step
+from scanforge._tracing.combiner import Combiner
 from scanforge._tracing.samples import Samples
 
 # Most counterexamples turn up among the first few triples. One that needs a tie takes the most.
 _FEW, _MANY, _MOST = 256, 4096, 16384
-# Triples times a formula's values, which are all in memory at once.
+# Triples times a combine's values, which are all in memory at once.
 _MOST_VALUES = 2**21
 # Many triples may overflow, but a condition that rounding often decides could hide anything.
 _LEAST_VALID_SHARE, _MOST_UNDECIDED_SHARE = 0.1, 0.1
@@ -24,31 +26,35 @@ _LEAST_OUTCOME_SHARE = 0.001
 _HIDES_WRAPPING = frozenset({"remainder", "floor_divide", "right_shift"})
 
 
-def passes(formula: Formula, constants: Sequence[complex], results: Sequence[int]) -> bool:
+def passes(combiner: Combiner, constants: Sequence[complex], results: Sequence[int]) -> bool:
     """Whether those results always agreed, in a search that saw each condition go both ways."""
-    compares = any(step.type is BOOL for step in formula.steps)
-    many = min(max(_MOST_VALUES // len(formula.types), 2 * _FEW), _MOST if compares else _MANY)
+    compares = any(node.type is BOOL and node.args for node in combiner.nodes)
+    many = min(
+        max(_MOST_VALUES // (len(combiner.nodes) + len(combiner.slots)), 2 * _FEW),
+        _MOST if compares else _MANY,
+    )
     with np.errstate(all="ignore"):
-        if _Trials(formula, constants, _FEW).refute(results):
+        if _Trials(combiner, constants, _FEW).refute(results):
             return False
-        trials = _Trials(formula, constants, many)
+        trials = _Trials(combiner, constants, many)
         return not trials.refute(results) and trials.are_thorough()
 
 
 class _Trials:
     """Many triples at once. The two groupings are the two rows of each array."""
 
-    def __init__(self, formula: Formula, constants: Sequence[complex], count: int):
-        self._formula, self._varying = formula, formula.varying
+    def __init__(self, combiner: Combiner, constants: Sequence[complex], count: int):
+        self._combiner, self._varying = combiner, combiner.varying
         self._constants = [
             Bounded(np.full((1, 1), number, samples.host_type(type)))
-            for number, type in zip(constants, formula.constant_types, strict=True)
+            for number, type in zip(constants, combiner.constant_types, strict=True)
         ]
         self._is_valid = np.ones(count, bool)
         self._undecided_share = 0.0
-        self._conditions: dict[Step, list[Samples]] = {}
-        with_headroom = not any(step.op in _HIDES_WRAPPING for step in formula.steps)
-        triples = samples.triples(formula.slots, constants, count, with_headroom)
+        self._conditions: dict[Value, list[Samples]] = {}
+        with_headroom = not any(node.op in _HIDES_WRAPPING for node in combiner.nodes)
+        fixed = [x.attr for x in combiner.nodes if x.op == "const" and math.isfinite(x.attr)]
+        triples = samples.triples(combiner.slots, [*constants, *fixed], count, with_headroom)
         inner = self._combine([Bounded(x[:2]) for x in triples], [Bounded(x[1:]) for x in triples])
         pairs = list(zip(triples, inner, strict=True))
         self._results = self._combine(
@@ -74,20 +80,25 @@ class _Trials:
         )
 
     def _combine(self, earlier: Sequence[Bounded], later: Sequence[Bounded]) -> list[Bounded]:
-        results = self._formula.replay(earlier, later, self._constants, self._apply)
+        results = self._combiner.evaluate(earlier, later, self._constants, self._apply)
         shape = earlier[0].value.shape
         return [Bounded(np.broadcast_to(value, shape), error) for value, error in results]
 
-    def _apply(self, step: Step, args: list[Bounded]) -> Bounded:
-        result, is_void = evaluate(step, args)
+    def _apply(self, node: Value, args: list[Bounded]) -> Bounded:
+        result, is_void = evaluate(node, args)
         if is_void is not None:
             is_lost = is_void.any(0) & self._is_valid
             self._is_valid &= ~is_lost
-            if step.type is BOOL:
+            if node.type is BOOL:
                 self._undecided_share = max(self._undecided_share, is_lost.mean())
-        if step.type is BOOL and step.op != "isnan" and self._varying.intersection(step.args):
-            self._conditions.setdefault(step, []).append(result.value)
+        if node.type is BOOL and node in self._varying and not _is_guard(node):
+            self._conditions.setdefault(node, []).append(result.value)
         return result
+
+
+def _is_guard(node: Value) -> bool:
+    """A test for NaN, or one of `logsumexp`'s for an infinity, which may well be rare."""
+    return node.op == "isnan" or any(x.op == "const" and math.isinf(x.attr) for x in node.args)
 
 
 def _with_row(pair: Bounded, row: int, element: Samples) -> Bounded:

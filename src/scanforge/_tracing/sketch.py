@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from scanforge._dtypes import BOOL
-from scanforge._tracing import refusals
+from scanforge._tracing import refusals, tracer
 from scanforge._tracing.recording import unpack
 from scanforge._tracing.trace import Trace, Traced, apply
 
@@ -27,7 +27,7 @@ _PLAIN = (
     "where maximum minimum sqrt exp log log1p sin cos arctan2 isnan"
 )
 _OPERATIONS: dict[str, Callable[..., Any]] = {
-    **{op: functools.partial(apply, op) for op in _PLAIN.split()},
+    **{op: functools.partial(tracer.apply, op) for op in _PLAIN.split()},
     # What these record depends on the types.
     "power": pow,
     "real": lambda z: z.real,

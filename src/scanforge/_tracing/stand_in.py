@@ -224,7 +224,7 @@ class Traced(StandIn):
     def __torch_function__(
         cls, function: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        raise UnsupportedError(f"cannot call torch.{function.__name__}: its arrays are no tensors")
+        raise errors.call(f"torch.{function.__name__}, outside a scan of tensors,")
 
 
 def _ufunc(library: str, name: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -40,6 +40,8 @@ RULES = elementwise.RULES | structure.RULES
 
 _MOST_TERMS = 2**17
 _PYTHON_TYPES = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+# From a result and its place to the value that is kept.
+Fitting = Callable[["Trace", int, Any], Any]
 _S = TypeVar("_S", bound="StandIn")
 
 
@@ -85,14 +87,15 @@ def trace(
     dialect: Dialect,
     subject: str = "step",
     device: Device = CPU,
+    fitted: Fitting | None = None,
 ) -> tuple[Graph, list[Array | Scalar]]:
     """The graph of `function`, from a list of stand-ins to flat results, and its further arguments.
 
     Those are the numbers and arrays that it took from outside. An array is the call's library's or
-    NumPy's. Errors call the function `subject`.
+    NumPy's. Errors call the function `subject`. `fitted` may change each result.
     """
     record = dialect.begin(device)
-    results = record.run(function, leaves, subject)
+    results = record.run(function, leaves, subject, fitted)
     graph = _graph(tuple(record.arguments), results)
     outside = record.take_outside()
     for number, dtype in graph.numbers.items():
@@ -143,11 +146,18 @@ class Trace:
         self._is_open = True
 
     def run(
-        self, function: Callable[[list[Any]], Iterable[Any]], leaves: Sequence[Leaf], subject: str
+        self,
+        function: Callable[[list[Any]], Iterable[Any]],
+        leaves: Sequence[Leaf],
+        subject: str,
+        fitted: Fitting | None,
     ) -> tuple[Term, ...]:
         try:
             inputs = [self._stand_in(self, self._argument(_array_term, *leaf)) for leaf in leaves]
-            results = tuple(map(self.term, self.call(function, inputs)))
+            values = self.call(function, inputs)
+            if fitted:
+                values = [fitted(self, place, value) for place, value in enumerate(values)]
+            results = tuple(map(self.term, values))
             if self._failure:
                 raise self._failure
         except TracingError as error:
@@ -193,7 +203,8 @@ class Trace:
         except OverflowError as error:
             place, dtype = error.args
             number = self._outside[place - len(self.arguments)]
-            raise InvalidError(f"uses {number}, which does not fit {dtype}; use a wider dtype")  # noqa: B904
+            message = f"uses a number that is too wide: {number} does not fit {dtype}"
+            raise InvalidError(f"{message}; use a wider dtype") from None
 
     def _kept(self, key: Hashable, term: Term) -> Term:
         if len(self._terms) >= _MOST_TERMS:
