@@ -15,32 +15,39 @@ Tree = tuple[Any, Any, list[Any]] | None
 
 _PYTREES = ("jax.tree_util", "torch.utils._pytree")
 _NOTHING: Tree = (None, None, [])
+_array_types: set[type] = set()
 
 
 def flatten(value: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None = None) -> Tree:
     """Appends the leaves. `is_leaf` is asked of tuples and lists."""
-    kind = type(value)
+    kind: Any = type(value)
+    if kind in _array_types:
+        leaves.append(value)
+        return None
     if value is None:
         return _NOTHING
-    if isinstance(value, (tuple, list)):
-        if not (is_leaf and is_leaf(value)):
-            kind = kind if hasattr(kind, "_fields") else list if isinstance(value, list) else tuple
-            return kind, None, [flatten(x, leaves, is_leaf) for x in value]
+    keys, children = None, value
+    if issubclass(kind, (tuple, list)):
+        kind = kind if hasattr(kind, "_fields") else list if issubclass(kind, list) else tuple
     elif kind is dict or kind is OrderedDict:
-        return kind, list(value), [flatten(x, leaves, is_leaf) for x in value.values()]
-    elif kind not in PYTHON_NUMBERS and not adapter_of(value):
-        if registered := _registered(value):
-            return "pytree", registered[1], [flatten(x, leaves, is_leaf) for x in registered[0]]
-        if isinstance(value, dict):
-            return flatten(dict(value), leaves, is_leaf)
-    leaves.append(value)
-    return None
+        keys, children = list(value), value.values()
+    elif hasattr(kind, "__array_ufunc__") or adapter_of(value):
+        _array_types.add(kind)
+        children = None
+    elif kind not in PYTHON_NUMBERS and (registered := _registered(value)):
+        kind, (children, keys) = "pytree", registered
+    elif issubclass(kind, dict):
+        kind, keys, children = dict, list(value), value.values()
+    else:
+        children = None
+    if children is None or (is_leaf and keys is None and is_leaf(value)):
+        leaves.append(value)
+        return None
+    return kind, keys, [flatten(x, leaves, is_leaf) for x in children]
 
 
 def _registered(value: object) -> tuple[list[Any], Any] | None:
     """The children and the description of a node that a library knows."""
-    if hasattr(type(value), "__array_ufunc__"):
-        return None
     for module in filter(None, map(sys.modules.get, _PYTREES)):
         children, description = module.tree_flatten(value, is_leaf=lambda x: x is not value)
         if len(children) != 1 or children[0] is not value:

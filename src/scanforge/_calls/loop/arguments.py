@@ -22,7 +22,7 @@ from scanforge._layout import Shape
 from scanforge._tracing.tracer import Leaf
 from scanforge._tracing.walks import Operand
 
-_NUMBERS = (*PYTHON_NUMBERS, np.generic)
+NUMBERS = (*PYTHON_NUMBERS, np.generic)
 _PYTHON_TYPES = dict(zip(PYTHON_NUMBERS, (BOOL, INT64, FLOAT64, COMPLEX128), strict=True))
 
 
@@ -31,6 +31,8 @@ class Given:
 
     # Of further arrays that the step may take from outside.
     lazy_types: tuple[type, ...] = ()
+    # Cleared if an array turns out to have no key, as inside a transform.
+    has_keys = True
 
     def __init__(
         self,
@@ -78,7 +80,7 @@ def _holds_numbers(values: Any) -> bool:
             values = values[0]
         if not values:
             return True
-    return bool(values) and isinstance(values[0], _NUMBERS) and isinstance(values[-1], _NUMBERS)
+    return bool(values) and isinstance(values[0], NUMBERS) and isinstance(values[-1], NUMBERS)
 
 
 class Arguments(NamedTuple):
@@ -95,6 +97,11 @@ class Arguments(NamedTuple):
     ids: Operand | None
     # How many, if there are offsets.
     segments: int | None
+
+    @property
+    def has_library(self) -> bool:
+        """Whether an array says which library the call is in."""
+        return bool(self.placement.name or any(x.is_array for x in self.operands))
 
 
 def checked(given: Given, placement: Placement) -> Arguments:

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from scanforge._adapters import NUMPY, adapter_of, imported_adapters
 from scanforge._calls import trees
 from scanforge._calls.arguments import Placement
 from scanforge._calls.loop import state
-from scanforge._calls.loop.arguments import Arguments, Given, checked
+from scanforge._calls.loop.arguments import NUMBERS, Arguments, Given, checked
 from scanforge._calls.loop.plan import Plan
 from scanforge._calls.loop.state import TracedStep
 from scanforge._engine.arrays import CPU, Array
@@ -72,7 +70,8 @@ def bind(given: Given) -> Call:
     plan = slot.plan = slot.plan or Plan(arguments, step)
     # JAX drops a cast or a broadcast that changes nothing. So a step without one could pass for an
     # earlier step with one, on the state that only that step widens.
-    if leaves == arguments.leaves or not placement.adapter.ops.compiles:
+    is_sure = leaves == arguments.leaves or not placement.adapter.ops.compiles
+    if is_sure and arguments.has_library:
         memo.known = placement.copy(), leaves
     return Call(given, _with_outside(placement, step), plan, step)
 
@@ -84,16 +83,17 @@ def _key(given: Given) -> list[object] | None:
     key += given.axis, given.length, given.reverse
     try:
         key.append(None if offsets is None else len(offsets))
-        for value in given.values[: given.states]:
-            adapter = adapter_of(value)
-            if not (adapter or isinstance(value, (int, float, complex, np.generic))):
+        for place, value in enumerate((*given.values, given.where, given.segments)):
+            if value is None:
+                part: object = None
+            elif adapter := adapter_of(value):
+                if not (part := adapter.key(value)):
+                    part, given.has_keys = adapter.describe(value, ""), False
+            elif place < given.states and isinstance(value, NUMBERS):
+                part = type(value)
+            else:
                 return None
-            key.append(adapter.describe(value, "") if adapter else type(value))
-        for value in (*given.values[given.states :], given.where, given.segments):
-            adapter = adapter_of(value)
-            if not adapter and value is not None:
-                return None
-            key.append(adapter and adapter.describe(value, ""))
+            key.append(part)
     except TypeError:  # the checks know the argument's name
         return None
     return key
@@ -111,20 +111,18 @@ def _again(given: Given, memo: _Memo, placement: Placement, leaves: list[Leaf]) 
 def _settled(given: Given, arguments: Arguments) -> tuple[Arguments, TracedStep, list[Leaf]]:
     """Without an array among the arguments, the library is the first that can trace the step."""
     placement, errors = arguments.placement, []
-    for adapter in (placement.adapter,) if placement.name else imported_adapters():
+    for adapter in (placement.adapter,) if arguments.has_library else imported_adapters():
         placement.adapter = adapter
         try:
             return arguments, *state.settled(given, arguments)
         except TypeError as error:
             errors.append(error)
-        if any(operand.is_array for operand in arguments.operands):
-            break
     raise errors[0]
 
 
 def _with_outside(placement: Placement, step: TracedStep) -> Placement:
     """Checks the arrays from outside, and brings the host's to the call's device."""
-    outside, placement = step.outside, placement.copy()
+    outside = step.outside
     for place, value in enumerate(outside):
         if not (own := adapter_of(value)):
             continue
@@ -135,6 +133,7 @@ def _with_outside(placement: Placement, step: TracedStep) -> Placement:
         spec = own.describe(value, OUTSIDE)
         if spec.device == placement.device:
             continue
+        placement = placement.copy()
         if not placement.name:
             placement.device, placement.name = spec.device, OUTSIDE
         elif spec.device == CPU and not spec.shape and not own.ops.follows(value):

@@ -12,12 +12,15 @@ from scanforge._calls import trees
 from scanforge._calls.arguments import Placement
 from scanforge._calls.initial import checked_number
 from scanforge._calls.loop.arguments import Arguments, Given
+from scanforge._calls.loop.repeats import Repeated
 from scanforge._calls.loop.state import TracedStep
 from scanforge._calls.restrictions import Offsets
 from scanforge._derivatives.discrete import IdMarks
+from scanforge._derivatives.rule import Rule
 from scanforge._derivatives.walk import WalkRule
 from scanforge._dtypes import BOOL, DType, at_least_float32
 from scanforge._engine.arrays import Array, Scalar
+from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import python_number, to_scalar
 from scanforge._expr import core
 from scanforge._expr.graph import Value, rewritten
@@ -33,13 +36,19 @@ class Plan:
     def __init__(self, arguments: Arguments, step: TracedStep):
         self.loop = _loop(arguments, step)
         self.parts = split(self.loop)
-        self._rules = [WalkRule(part.walk, part.extent) for part in self.parts]
+        self._adapter = arguments.placement.adapter
+        self._rules: list[Rule] = [WalkRule(part.walk, part.extent) for part in self.parts]
+        if arguments.ids:
+            self._rules.append(IdMarks(len(arguments.ids.seen)))
         self._read = {number for part in self.parts for number, _ in part.inputs}
         self._numbers = [
             (place, operand.name, self.loop.finals[place].value.type)
             for place, operand in enumerate(arguments.operands)
             if not operand.is_array
         ]
+        # The operands that may differ between calls with like arguments.
+        outside = range(len(arguments.operands), len(step.graph.leaves))
+        self._open = [*(place for place, _, _ in self._numbers), *outside]
 
     def operands(self, given: Given, placement: Placement, outside: Sequence[Any]) -> list[Any]:
         """With Scalars for numbers, and None for what follows from segments and offsets."""
@@ -55,21 +64,19 @@ class Plan:
 
     def run(self, given: Given, placement: Placement, outside: Sequence[Any]) -> list[Array]:
         """The leaves of `final`, and then of `ys`."""
-        loop, ops = self.loop, placement.adapter.ops
-        values, offsets = self.operands(given, placement, outside), None
+        loop, values, offsets = self.loop, self.operands(given, placement, outside), None
+        rules = self._rules_for(given, values)
         if given.offsets is not None:
             offsets = Offsets(placement, given.offsets, (loop.length,), 0)
             for number, highest in ((loop.firsts, loop.reverse), (loop.lasts, not loop.reverse)):
                 if number in self._read:
                     values[number] = offsets.numbers(highest)
         if loop.marks in self._read:
-            ids = given.segments
-            marks = offsets.marks() if offsets else ops.apply(IdMarks(len(ids.shape) - 1), ids)[0]
-            values[loop.marks] = marks
+            values[loop.marks] = offsets.marks() if offsets else rules[-1].apply(given.segments)[0]
         results: list[Array] = [None] * (len(loop.finals) + len(loop.ys))
-        for part, rule in zip(self.parts, self._rules, strict=True):
+        for part, rule in zip(self.parts, rules, strict=False):
             inputs = [values[n] if index is None else values[n][index] for n, index in part.inputs]
-            for place, array in zip(part.results, ops.apply(rule, *inputs), strict=True):
+            for place, array in zip(part.results, rule.apply(*inputs), strict=True):
                 results[place] = array
         for place, final in enumerate(loop.finals if offsets else ()):
             start = given.values[place]
@@ -77,6 +84,20 @@ class Plan:
                 start = to_scalar(python_number(start), final.dtype)
             results[place] = offsets.or_initial(results[place], start, final.dtype, loop.axis)
         return results
+
+    def _rules_for(self, given: Given, values: Sequence[Any]) -> list[Repeated]:
+        key_of, own = self._adapter.key, map(values.__getitem__, self._open)
+        key = [x if type(x) is Scalar else key_of(x) for x in own]
+        can_repeat = given.has_keys and all(key) and not self._adapter.ops.compiles
+        return _repeats(self, *key) if can_repeat else self.repeats()
+
+    def repeats(self) -> list[Repeated]:
+        return [Repeated(rule, self._adapter) for rule in self._rules]
+
+
+@plan_cache
+def _repeats(plan: Plan, *key: object) -> list[Repeated]:
+    return plan.repeats()
 
 
 def _anchor(placement: Placement, values: Sequence[Any]) -> Array:

@@ -1,0 +1,38 @@
+"""Applies a rule to inputs that have the same keys and numbers each time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from scanforge._adapters.base import Adapter
+from scanforge._derivatives.rule import Arrays, Rule
+from scanforge._engine import replay
+from scanforge._engine.arrays import Array, Scalar
+
+
+class Repeated:
+    """Many inputs come only once, so it takes a second call to prepare a quicker way."""
+
+    def __init__(self, rule: Rule, adapter: Adapter):
+        self._rule, self._adapter = rule, adapter
+        self._noted = replay.Entry()
+        self.apply: Callable[..., Arrays] = self._first
+
+    def _first(self, *inputs: Array) -> Arrays:
+        self.apply = self._second
+        return self._adapter.ops.apply(self._rule, *inputs)
+
+    def _second(self, *inputs: Array) -> Arrays:
+        ops = self._adapter.ops
+        self.apply = ops.prepared(self._rule, inputs) if ops.records(*inputs) else self._replay
+        return self.apply(*inputs)
+
+    def _replay(self, *inputs: Array) -> Arrays:
+        rule, adapter, noted = self._rule, self._adapter, self._noted
+        arrays = [x for x in inputs if type(x) is not Scalar]
+        results: Arrays = (
+            noted.replay(arrays)
+            if noted.replay
+            else replay.first_run(noted, adapter, arrays, lambda: rule.run(adapter, inputs))
+        )
+        return results
