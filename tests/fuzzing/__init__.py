@@ -2,7 +2,7 @@
 
 import contextlib
 
-from fuzzing import ieee, scans
+from fuzzing import ieee, scans, steps
 from fuzzing.dice import Dice
 from fuzzing.memory import AlignedMemory, CudaMemory, NumPyMemory, TorchMemory, allocating_from
 
@@ -10,9 +10,12 @@ _KINDS = (
     *[scans.check_family] * 6,
     scans.check_gradients,
     scans.check_custom_operator,
+    steps.check_step,
+    steps.check_step_gradients,
     ieee.check_predicate,
     ieee.check_spacing,
 )
+_WITH_GRADIENTS = (scans.check_gradients, steps.check_step_gradients)
 # The most elements in an array. Few cases come near it.
 ELEMENTS = {"cpu": 2**20, "cuda": 2**21, "emulator": 2**17}
 
@@ -33,6 +36,6 @@ class Fuzzer:
         dice = Dice(seed, case, ELEMENTS[self.device])
         check = dice.pick(_KINDS)
         plain = AlignedMemory if self.device == "emulator" else NumPyMemory
-        on_host = TorchMemory if dice.chance(0.3) or check is scans.check_gradients else plain
+        on_host = TorchMemory if dice.chance(0.3) or check in _WITH_GRADIENTS else plain
         self.memory = (CudaMemory if self.device == "cuda" else on_host)(dice)
         check(dice, self.memory)
