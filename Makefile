@@ -26,6 +26,7 @@ demo: $(VENV)/.has-examples
 	$(BIN)/python examples/cox_model.py
 	$(BIN)/python examples/ecg_resonator.py
 	$(BIN)/python examples/ecg_streaming.py
+	$(BIN)/python examples/ecg_equaliser.py
 	$(BIN)/python examples/stratified_cox_model.py
 	$(BIN)/python examples/min_gru.py
 	$(BIN)/python examples/discounted_returns.py

@@ -59,8 +59,8 @@ def draw(lines: dict[str, np.ndarray], filters: dict[str, np.ndarray], path: Pat
         hertz, response = scipy.signal.sosfreqz(sos, np.geomspace(0.3, 170, 400), fs=RATE)
         bottom.semilogx(hertz, 20 * np.log10(abs(response)), color=color, label=name)
     bottom.set(title="The equaliser mirrors the amplifier", xlabel="Hz", ylabel="dB")
-    for axes in top, bottom:
-        axes.legend(loc="upper left", ncols=3)
+    top.legend(loc="lower left", ncols=3)
+    bottom.legend(loc="lower left", ncols=3)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gpu_samples
 import ml_dtypes
+import biquads
 import numpy as np
 import pytest
 import scipy.signal
@@ -290,25 +291,25 @@ def test_the_running_mean_and_variance_of_the_manual(manual, kernel_target):
 
 @pytest.mark.parametrize("kind", ["high", "low"])
 @pytest.mark.parametrize("hertz", [5, 20, 200])
-def test_the_biquad_of_the_manual_is_as_accurate_as_scipy_in_float32(manual, kind, hertz):
+def test_a_biquad_is_as_accurate_as_scipy_in_float32(kind, hertz):
     exact = scipy.signal.butter(2, hertz, kind, fs=48_000)
     x = np.random.default_rng(0).uniform(-1, 1, 48_000).astype(np.float32)
     expected = scipy.signal.lfilter(*exact, x.astype(float))
     rounded = [part.astype(np.float32) for part in exact]
     ours, scipys = (
-        abs(f(*rounded, x) - expected).max() for f in (manual["biquad"], scipy.signal.lfilter)
+        abs(f(*rounded, x) - expected).max() for f in (biquads.biquad, scipy.signal.lfilter)
     )
     # Both are dominated by the rounding of the coefficients, which falls differently in each.
     assert ours <= 1.25 * scipys
 
 
 @pytest.mark.parametrize("shape", [emulated((48_000,)), (48_000, 9)], ids=describe)
-def test_products_of_float32_matrices_are_rounded_once(manual, kernel_target, shape):
+def test_products_of_float32_matrices_are_rounded_once(kernel_target, shape):
     _, a1, a2 = denominator = scipy.signal.butter(2, 5, fs=48_000)[1].astype(np.float32)
     x = sample(shape, "float32")
     entries = (np.full((1,) * x.ndim, entry, np.float32) for entry in (-a1, 1, -a2, 0))
     xs, identity = (*entries, x, np.zeros_like(x)), (1, 0, 0, 1, 0, 0)
-    result = run(kernel_target, manual["compose"], xs, 0, identity=identity)[4]
+    result = run(kernel_target, biquads.compose, xs, 0, identity=identity)[4]
     expected = scipy.signal.lfilter([1], denominator.astype(float), x.astype(float), 0)
     assert result.dtype == np.float32
     assert abs(result - expected).max() <= 8 * np.spacing(abs(result).max())
@@ -326,16 +327,16 @@ def test_a_constant_factor_does_not_drift(kernel_target, dtype):
 
 def test_the_operators_of_the_manual_run_as_it_says(manual):
     assert not runs_in_order(manual["merge"], "float64 " * 3)
-    assert not runs_in_order(manual["compose"], "float32 " * 6)
+    assert not runs_in_order(biquads.compose, "float32 " * 6)
     assert not runs_in_order(manual["peak"], "float32 int64")
     assert manual["waiting"].tolist() == [3, 0, 2, 1]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-13)])
-def test_the_biquad_of_the_manual_equals_scipy(manual, dtype, tolerance):
+def test_a_biquad_equals_scipy(dtype, tolerance):
     numerator, denominator = (part.astype(dtype) for part in scipy.signal.butter(2, 0.1))
     x = sample((2, 50_001), dtype)
-    result = manual["biquad"](numerator, denominator, x)
+    result = biquads.biquad(numerator, denominator, x)
     assert result.dtype == dtype
     expected = scipy.signal.lfilter(numerator, denominator, x.astype(float))
     np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance)

@@ -29,8 +29,9 @@ def test_cox_model(run_example, capsys):
     assert "-659.1206   -659.1206" in capsys.readouterr().out
 
 
-def test_ecg_resonator(run_example, tmp_path):
-    run_example("ecg_resonator.py")
+@pytest.mark.parametrize("name", ["ecg_resonator.py", "ecg_equaliser.py"])
+def test_an_example_draws_its_result(name, run_example, tmp_path):
+    run_example(name)
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -64,8 +65,8 @@ def test_the_min_gru_forgets_slowly_in_bfloat16():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_slightly_wrong_scan_fails_the_example(name, run_example, monkeypatch):
-    def spoil(scan, error):
-        true_scan = getattr(sf, scan)
+    def spoil(scan, error, module=sf):
+        true_scan = getattr(module, scan)
 
         def wrong_scan(*arguments, **options):
             result = true_scan(*arguments, **options)
@@ -73,11 +74,12 @@ def test_a_slightly_wrong_scan_fails_the_example(name, run_example, monkeypatch)
                 return tuple(part + error for part in result)
             return result if result.dtype == torch.int64 else result + error
 
-        monkeypatch.setattr(sf, scan, wrong_scan)
+        monkeypatch.setattr(module, scan, wrong_scan)
 
     spoil("logcumsumexp", 1e-6)
     spoil("linear_recurrence", 1e-3)
     spoil("cumsum", 1e-3)
+    spoil("sosfilt", 1e-5, sf.signal)
     with pytest.raises(SystemExit) as stopped:
         run_example(name)
     assert stopped.value.code

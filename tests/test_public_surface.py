@@ -47,6 +47,7 @@ def test_exactly_the_promised_names_are_exported():
         "array_api",
         "distributed",
         "math",
+        "signal",
     }
     assert set(sf.__all__) - {"__version__"} == promised
     assert {name for name in dir(sf) if not name.startswith("_")} == promised

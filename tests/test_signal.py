@@ -1,5 +1,8 @@
 """`sf.signal` against SciPy."""
 
+import sys
+from pathlib import Path
+
 import dask.array
 import jax
 import jax.test_util
@@ -12,6 +15,7 @@ import small_cuts
 import torch
 from targets import emulated
 
+import scanforge as sf
 from scanforge import signal
 
 # Both back ends cut such a line.
@@ -105,9 +109,17 @@ def test_double_precision_is_about_as_good_as_in_scipy(kernel_target, name):
 
 
 def test_a_short_line_has_the_bits_of_scipy(kernel_target):
-    x, (b, a), sos = noise((3, 100), "float64"), POLYNOMIALS["a[0] is not 1"], SECTIONS["narrow band"]
-    assert np.array_equal(kernel_target.run(lambda x: signal.lfilter(b, a, x), x), scipy.lfilter(b, a, x))
-    assert np.array_equal(kernel_target.run(lambda x: signal.sosfilt(sos, x), x), scipy.sosfilt(sos, x))
+    x, (b, a), sos = (
+        noise((3, 100), "float64"),
+        POLYNOMIALS["a[0] is not 1"],
+        SECTIONS["narrow band"],
+    )
+    assert np.array_equal(
+        kernel_target.run(lambda x: signal.lfilter(b, a, x), x), scipy.lfilter(b, a, x)
+    )
+    assert np.array_equal(
+        kernel_target.run(lambda x: signal.sosfilt(sos, x), x), scipy.sosfilt(sos, x)
+    )
 
 
 @pytest.mark.parametrize("a", [[1, -2.5, 1], [1, -1.999, 1.001], [1, -2.0003, 1.0003]], ids=str)
@@ -169,7 +181,7 @@ def test_jax_without_doubles_keeps_the_digits_of_numpys_coefficients():
     assert sos[0, 0] < 1e-45
     with jax.enable_x64(False):
         for given in sos, np.stack([sos, sos]):
-            result = jax.jit(lambda x, given=given: signal.sosfilt(given, x))(x)
+            result = signal.sosfilt(given, jax.numpy.asarray(x))
             assert_agrees(np.asarray(result), scipy.sosfilt(sos, in_double(x)), "float32")
 
 
@@ -219,7 +231,7 @@ _SOS = [[1, 0, 0, 1, 0.5, 0]]
         ("lfilter", ([1], [1, 1, 1], _X, -1, np.ones((2, 1))), "zi must have shape"),
         ("sosfilt", (np.ones((2, 5)), _X), r"sos must be \[sections, 6\]"),
         ("sosfilt", (np.ones((3, 1, 6)), _X), "sos has shape"),
-        ("sosfilt", ([[1, 0, 0, 2, 0, 0]], _X), "must be all ones"),
+        ("sosfilt", ([[1, 0, 0, 0, 1, 0]], _X), "must not be 0"),
         ("sosfilt", (_SOS, _X, -1, np.ones((1, 2))), r"zi must have shape \(1, 2, 2\)"),
     ],
 )
@@ -278,8 +290,18 @@ def test_the_gradients_of_a_long_line(torch_target, dtype):
     gradients = torch.autograd.grad(signal.lfilter(*leaves), leaves, torch_target.array(weights))
     x, weights = in_double(x), in_double(weights)
     of_b, of_a = (scipy.lfilter([1], a, line) for line in (x, -scipy.lfilter(b, a, x)))
-    expected = [np.array([weights[k:] @ line[: LONG - k] for k in range(3)]) for line in (of_b, of_a)]
+    expected = [
+        np.array([weights[k:] @ line[: LONG - k] for k in range(3)]) for line in (of_b, of_a)
+    ]
     expected.append(scipy.lfilter(b, a, weights[::-1])[::-1])
     for gradient, wanted in zip(gradients, expected, strict=True):
         bound = (1e-6 if dtype == "float32" else 1e-10) * abs(wanted).max()
         np.testing.assert_allclose(torch_target.numpy(gradient), wanted, 0, bound)
+
+
+def test_the_manual_streams_its_signal():
+    page = (Path(__file__).parents[1] / "docs" / "signal.md").read_text()
+    names = {"np": np, "scipy": sys.modules["scipy"], "sf": sf, "torch": torch}
+    exec(page.split("```python\n")[2].partition("```")[0], names)
+    expected = scipy.sosfilt(names["sos"], names["x"].double().numpy())
+    assert_agrees(names["y"].numpy(), expected[:, -4800:], "float32")

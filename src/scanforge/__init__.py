@@ -1,6 +1,6 @@
 """Fast, accurate and repeatable prefix scans and IEEE functions."""
 
-from scanforge import array_api, distributed, math
+from scanforge import array_api, distributed, math, signal
 from scanforge._api.accelerate import accelerate
 from scanforge._api.elementwise import all_finite, isfinite, isinf, isnan, nextafter, ulp_distance
 from scanforge._api.loop import scan
@@ -37,5 +37,6 @@ __all__ = [
     "nextafter",
     "scan",
     "set_num_threads",
+    "signal",
     "ulp_distance",
 ]

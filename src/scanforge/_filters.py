@@ -16,7 +16,7 @@ from scanforge._adapters import NUMPY, adapter_of
 from scanforge._api.loop import scan
 from scanforge._calls.arguments import Placement, integer
 from scanforge._dtypes import COMPLEX128, FLOAT32, FLOAT64, DType
-from scanforge._calls.loop.state import portable
+from scanforge._calls.loop.state import Portable
 from scanforge._engine.arrays import Array
 from scanforge._layout import Shape, broadcast_shapes, broadcasts_to, with_item, without_item
 from scanforge._tracing import functions
@@ -72,7 +72,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     """Filters x by one second-order section after another.
 
     Args:
-        sos: [sections, 6], with b0, b1, b2, 1, a1, a2 in each row. Leading dimensions broadcast
+        sos: [sections, 6], with b0, b1, b2, a0, a1, a2 in each row. Leading dimensions broadcast
             against those of `x` without the axis. It may be NumPy's beside any library's `x`.
         x: The signal.
         axis: Where `x` has the time.
@@ -84,11 +84,9 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     """
     call = _Call(x, axis)
     sos = call.coefficients(sos, "sos", 2)
-    sections, is_given = sos.shape[-2], isinstance(sos, np.ndarray)
+    sections = sos.shape[-2]
     if sos.shape[-1] != 6:
         raise ValueError(f"sos must be [sections, 6], but has shape {tuple(sos.shape)}")
-    if is_given and (sos[..., 3] != 1).any():
-        raise ValueError("sos[:, 3] must be all ones; divide each row by it")
     _check_order(2 * sections)
     call.check_leading(sos, "sos[:, 3]", 3)
     if zi is not None:
@@ -99,7 +97,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
     def step(z: Operand, x: Operand) -> tuple[Operand, Operand]:
         rows, states = call.lifted(sos, 2, x), []
-        rows = rows if is_given else rows / rows[..., 3:4]
+        rows = rows / rows[..., 3:4]
         z = z if z.ndim else functions.broadcast_to(z, (sections, 2))
         for k in range(sections):
             b0, b1, b2, a1, a2 = (rows[..., k, i] for i in (0, 1, 2, 4, 5))
@@ -165,21 +163,20 @@ class _Call:
         """Coefficients as a value of the step, in double precision. `x` is any other."""
         adapter = self._placement.adapter
         if isinstance(array, np.ndarray) and adapter is not NUMPY:
-            if array.ndim == rank:
-                array = _by_value(array, x)
-            elif adapter.available(FLOAT64) is not FLOAT64:
+            if adapter.available(FLOAT64) is not FLOAT64:
                 array = _in_pieces(array, x)
+            elif array.ndim == rank and not adapter.ops.traces(self.x):
+                array = _by_value(array, x)
         return self._widened(functions.traced(array, [x]))
 
     def run(self, step: _Step, zi: Array | None) -> tuple[Array, Array]:
         dtype = complex_of(self._float) if self._is_complex else self._float
 
-        @portable
         def rounding(z: Operand, x: Operand) -> tuple[Operand, Operand]:
             z, y = step(z, self._widened(x))
             return z, functions.cast(y, dtype)
 
-        return scan(rounding, 0.0 if zi is None else zi, self.x, self.axis)
+        return scan(Portable(rounding), 0.0 if zi is None else zi, self.x, self.axis)
 
     def _widened(self, value: Operand) -> Operand:
         return functions.cast(value, COMPLEX128 if self._is_complex else FLOAT64)
@@ -205,24 +202,25 @@ class _Call:
 
 
 def _by_value(array: Any, x: Operand) -> Operand:
-    """As numbers, which need no copy to a GPU and keep their digits in every library."""
+    """As numbers, which need no copy to a GPU."""
     if not array.ndim:
         return functions.traced(array, [x])
     return functions.stack([_by_value(entry, x) for entry in array])
 
 
 def _in_pieces(array: npt.NDArray[Any], x: Operand) -> Operand:
-    """From arrays in single precision, for a library that has no other: its digits and a scale."""
+    """From single precision, for a library that has no other: three pieces times a scale ** 8."""
     narrow, wide = ("complex64", COMPLEX128) if array.dtype.kind == "c" else ("float32", FLOAT64)
-    eighths = np.frexp(abs(array))[1] // 8
-    rest, total = array / np.ldexp(1.0, 8 * eighths), 0
+    exponent = np.frexp(abs(array))[1] // 8
+    rest, pieces = array / np.ldexp(1.0, 8 * exponent), []
     for _ in range(3):
-        piece = rest.astype(narrow)
-        rest, total = rest - piece, total + functions.cast(functions.traced(piece, [x]), wide)
-    scale = functions.cast(functions.traced(np.ldexp(np.float32(1), eighths), [x]), FLOAT64)
+        pieces.append(rest.astype(narrow))
+        rest = rest - pieces[-1]
+    packed = np.stack([*pieces, np.ldexp(np.float32(1), exponent)], -1)
+    *parts, scale = functions.unstack(functions.cast(functions.traced(packed, [x]), wide), -1)
     for _ in range(3):
         scale = scale * scale
-    return total * scale
+    return sum(parts) * scale
 
 
 def _check_order(order: int) -> None:

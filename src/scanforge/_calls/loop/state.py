@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from scanforge._calls import trees
@@ -24,8 +24,19 @@ class TracedStep(NamedTuple):
     y_tree: trees.Tree
 
 
+class Portable(NamedTuple):
+    """A step that calls no library's function. It is traced alike in all, and has every type."""
+
+    step: Callable[[Any, Any], tuple[Any, Any]]
+
+    def __call__(self, state: Any, x: Any) -> tuple[Any, Any]:
+        return self.step(state, x)
+
+
 def traced(given: Given, leaves: Sequence[Leaf], placement: Placement) -> TracedStep:
     dialect, y_tree = placement.adapter.dialect(), None
+    if isinstance(given.step, Portable):
+        dialect = dialect.of_combines
     if given.lazy_types:
         dialect = dialect.with_arrays(given.lazy_types)
 
