@@ -48,4 +48,5 @@ class Emitter(ABC):
         """Forget, on leaving, the nodes written inside a branch or a loop body."""
         outside = dict(self._names)
         yield
-        self._names = outside
+        self._names.clear()  # in place, since `name` may be at work on it
+        self._names.update(outside)
