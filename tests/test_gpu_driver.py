@@ -83,13 +83,19 @@ def current_context(mock):
 def test_a_launch_passes_one_struct_and_keeps_the_callers_device(runtime, mock, context):
     mock.cuCtxSetCurrent(c_uint64(context))
     arrange(mock, argument_bytes=32)
-    run = runtime.bind(KERNEL, 2**31 - 1, 256, 65536, 2, struct.pack("2Q", 0, 2**63))
+    blocks = 2**24 - 1 if isinstance(runtime, driver.HipRuntime) else 2**31 - 1
+    run = runtime.bind(KERNEL, blocks, 256, 65536, 2, struct.pack("2Q", 0, 2**63))
     for words, stream in [([2**64 - 1, 5], STREAM), ([6, 2**45], 0)]:
         run(words, stream)
-        shape = [2**31 - 1, 1, 1, 256, 1, 1, 65536]
+        shape = [blocks, 1, 1, 256, 1, 1, 65536]
         assert noted(mock, "seen", 10) == [OWN_CONTEXT, 3 * 2**40 + 1, *shape, stream]
         assert noted(mock, "seen_arguments", 4) == [*words, 0, 2**63]
         assert current_context(mock) == context
+
+
+def test_hip_refuses_more_threads_than_it_counts(mock):
+    with refused("too many elements", error=ValueError):
+        driver.HipRuntime(3).bind(KERNEL, 2**24, 256, 0, 1, b"")
 
 
 def test_a_launch_takes_the_largest_struct(runtime, mock):

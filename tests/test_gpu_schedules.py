@@ -90,6 +90,21 @@ def test_batches_of_ragged_strips(small_tiles, scan, dtype, options):
     small_tiles.check_scan(scan, x, 1, initial=initial, return_final=True, **options)
 
 
+@pytest.mark.parametrize("shape", [(1037,), (90, 24)], ids=describe)
+def test_many_arrays_that_are_aligned_differently(small_tiles, shape):
+    size = np.prod(shape)
+    memory = np.arange(5 * size + 10, dtype="int32") % 11
+    xs = [memory[k * (size + 1) :][:size].reshape(shape) for k in range(5)]
+    results = sf.associative_scan(
+        lambda a, b: tuple(p + q for p, q in zip(a, b, strict=True)),
+        tuple(map(small_tiles.array, xs)),
+        0,
+        identity=(0,) * 5,
+    )
+    for x, y in zip(xs, results, strict=True):
+        assert np.array_equal(small_tiles.numpy(y), x.cumsum(0))
+
+
 def test_in_place(small_tiles):
     x = reference.sample((2, 1037), "int64")
     array = small_tiles.array(x, writable=True)

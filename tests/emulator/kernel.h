@@ -16,6 +16,7 @@ void pause_waiting();
 #define DEVICE inline
 #define OUTLINED
 #define INLINED
+#define NOT_INLINED
 #define KERNEL(most_threads, blocks) \
   extern "C" const unsigned long limits[] = {most_threads, sizeof(Arguments)}; \
   extern "C" void kernel(const Arguments& args)

@@ -15,7 +15,7 @@ from scanforge._backends.cpu.runtime.system import address_of, kept
 from scanforge._backends.gpu import libraries
 from scanforge._backends.gpu.compiler import Target, compile_kernel, nvrtc
 from scanforge._backends.gpu.launcher import Services, Shape, launcher
-from scanforge._backends.gpu.runtime import Kernel, Run, Runtime
+from scanforge._backends.gpu.runtime import Kernel, Run, Runtime, checked_blocks
 
 _OUT_OF_MEMORY = 2
 # Attributes of a CUDA device, and of a CUDA function.
@@ -30,6 +30,8 @@ class _Driver(Runtime):
 
     _prefix: ClassVar[str]
     _renamed: ClassVar[dict[str, str]] = {}
+    # Of all the blocks of one launch.
+    _most_threads: ClassVar[int] = 2**63
 
     def __init__(self, library: ctypes.CDLL, number: int):
         self._library = library
@@ -60,6 +62,7 @@ class _Driver(Runtime):
         constants: bytes,
         cleared_bytes: int = 0,
     ) -> Run:
+        checked_blocks(blocks, self._most_threads // threads)
         function = self._load(kernel)
         self._allow_shared(function, shared_bytes)
         sizes = blocks, threads, shared_bytes, cleared_bytes, words, len(constants) // 8
@@ -137,6 +140,7 @@ class CudaRuntime(_Driver):
 
 class HipRuntime(_Driver):
     _prefix = "hip"
+    _most_threads = 2**32 - 1
     _renamed: ClassVar[dict[str, str]] = {
         "LaunchKernel": "ModuleLaunchKernel",
         "GetErrorString": "DrvGetErrorString",

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from scanforge._backends.gpu.arguments import Arguments
@@ -19,6 +19,8 @@ PIECE = 16
 # Shorter rows would be little but edges.
 SHORTEST_ROW = 32
 _BANKS = 128
+# From this many on, operands that are alike are moved in a loop.
+_MANY_ALIKE = 4
 # Of padded rows. Each is worth a kernel of its own, whose addresses then cost no arithmetic.
 _COMMON_PITCHES = (80, 144, 272)
 # One number for each of the stack, the axis and the lanes.
@@ -108,10 +110,12 @@ class Access(NamedTuple):
     is_reread: bool
     # The input whose image an output takes over.
     holder: int | None
+    # How many operands, from this one on, its code moves.
+    moves: int = 1
 
     def declaration(self, operand: int, storage: Storage) -> str:
         holder = "void" if self.holder is None else f"A{self.holder}"
-        access = f"{self.view}, {self.motion}, {literal(self.is_reread)}, {holder}"
+        access = f"{self.view}, {self.motion}, {literal(self.is_reread)}, {holder}, {self.moves}"
         arguments = f"{item_name(storage)}, {operand}, {access}"
         return f"typedef Array<{arguments}> A{operand};"
 
@@ -181,7 +185,23 @@ def place_images(
         is_reread = operand in staged and any(d.size > 1 and not d.strides[operand] for d in dims)
         number = views.setdefault(view, len(views))
         accesses.append(Access(number, layout.motion, is_reread, holder))
-    return Images(tuple(accesses), tuple(views), tuple(offsets), start)
+    grouped = _grouped(accesses, staged, len(operands.inputs))
+    return Images(tuple(grouped), tuple(views), tuple(offsets), start)
+
+
+def _grouped(accesses: Sequence[Access], staged: Collection[int], inputs: int) -> Iterator[Access]:
+    def likeness(operand: int) -> Hashable:
+        view, motion, is_reread, holder, _ = accesses[operand]
+        held = None if holder is None else (operand - holder, accesses[holder].view)
+        return view, motion, is_reread, held, operand in staged, operand < inputs
+
+    for _, operands in itertools.groupby(range(len(accesses)), likeness):
+        first, *others = alike = [accesses[operand] for operand in operands]
+        if len(alike) < _MANY_ALIKE:
+            yield from alike
+        else:
+            yield first._replace(moves=len(alike))
+            yield from (access._replace(moves=0) for access in others)
 
 
 class _Loop(NamedTuple):

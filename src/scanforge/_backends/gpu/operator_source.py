@@ -32,7 +32,7 @@ def _flat(elements: Sequence[Element]) -> State:
     return tuple(itertools.chain(*elements))
 
 
-def _monoid(like: State, combined: State, reverse: bool) -> Iterator[str]:
+def _monoid(like: State, combined: State, reverse: bool, is_chained: bool) -> Iterator[str]:
     """What teams and look-backs need. `combined` is that of the states `earlier` and `later`."""
     state = fields("state", like)
     encoded = words.encode(state)
@@ -41,7 +41,7 @@ def _monoid(like: State, combined: State, reverse: bool) -> Iterator[str]:
     yield state_struct("State", like)
     yield "struct Words { u64 word[WORDS]; };"
     yield function("State identity()", like)
-    yield function(_COMBINE, combined)
+    yield function(_COMBINE, combined, is_repeated=is_chained)
     moved = (leaf(f"shuffle({part.attr}, from)", part.type) for part in state)
     yield function("State shuffled(const State& state, int from)", moved)
     yield function("Words encode(const State& state)", encoded)
@@ -56,9 +56,10 @@ class OperatorSource:
         operands: Operands,
         passed: Sequence[Element],
         *,
+        is_chained: bool,
         is_outward: bool = False,
     ):
-        self._program, self._is_outward = program, is_outward
+        self._program, self._is_chained, self._is_outward = program, is_chained, is_outward
         self._inputs = [*passed, *elements("inputs", operands.inputs)]
         del self._inputs[len(program.operands.inputs) :]
         first = len(operands.inputs + operands.outputs)
@@ -72,7 +73,7 @@ class OperatorSource:
         order = None if self._is_outward else program.order
         combined = program.combine(fields("earlier", like), fields("later", like))
         members = [
-            *_monoid(like, combined, program.reverse),
+            *_monoid(like, combined, program.reverse, self._is_chained),
             *self._walker(program),
             *traits(ORDERED=order is not None, HAS_LOOP=loop is not None),
             *traits(STEPS=takes_steps(program)),
@@ -149,7 +150,7 @@ class OperatorSource:
         )
         later = fields("later", bounds)
         clamped = tuple(_clamped(bound, *later) for bound in fields("earlier", bounds))
-        yield struct_of("Clamps", _monoid(bounds, clamped, program.reverse))
+        yield struct_of("Clamps", _monoid(bounds, clamped, program.reverse, self._is_chained))
         (encoded,) = words.encode((level,))
         (decoded,) = words.decode([leaf("words[0]", encoded.type)], (level,))
         yield "struct LevelWord { u64 word[1]; };"

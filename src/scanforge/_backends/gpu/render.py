@@ -38,6 +38,8 @@ _FORMS = {
 }
 # C++ lets these overflow only in unsigned types that are at least as wide as an int.
 _WRAPPING = ("add", "sub", "mul", "shl")
+# In statements.
+_LONG_BRANCH = 60
 SHUFFLES = ("swap_word", "team_word")
 
 
@@ -71,10 +73,13 @@ def struct_bytes(like: State) -> int:
     return struct.calcsize(f"{''.join(codes)}0{max(codes, key=struct.calcsize)}")
 
 
-def function(signature: str, results: Value | Iterable[Value]) -> str:
-    """A member function that returns one value, or several as an aggregate."""
+def function(signature: str, results: Value | Iterable[Value], is_repeated: bool = False) -> str:
+    """A member function that returns one value, or several as an aggregate.
+
+    One that `is_repeated` is inlined in many places.
+    """
     values = [results] if isinstance(results, Value) else list(results)
-    body = _Body(values)
+    body = (_RepeatedBody if is_repeated else _Body)(values)
     names = ", ".join(map(body.name, values))
     lines = [*body.lines, f"return {names if isinstance(results, Value) else f'{{{names}}}'};"]
     return "\n  ".join([f"DEVICE {signature} const {{", *lines]) + "\n}"
@@ -131,11 +136,14 @@ class _Body(Emitter):
         selects = self._rare[node.args[0]]
         names = [self._declare(x.type, name, "") for x, name in zip(selects, usual, strict=True)]
         self.lines += [f"if ({condition}) {{", "stay_a_branch();"]
-        with self.scope():
-            rare = [self.name(select.args[1]) for select in selects]
+        rare = self._write_rare([select.args[1] for select in selects])
         self.lines += [*(f"{a} = {b};" for a, b in zip(names, rare, strict=True)), "}"]
         self._names.update(zip(selects, names, strict=True))
         return self._names[node]
+
+    def _write_rare(self, values: Sequence[Value]) -> list[str]:
+        with self.scope():
+            return list(map(self.name, values))
 
     def write_node(self, node: Value, args: Sequence[str]) -> str:
         if is_rare(node):
@@ -153,6 +161,38 @@ class _Body(Emitter):
         name = f"{self._prefix}{self._count}"
         self.lines.append(f"{qualifier}{type_name(type)} {name} = {expression};")
         return name
+
+
+class _RepeatedBody(_Body):
+    """A long rare branch becomes a call, so that it is compiled only once."""
+
+    def _write_rare(self, values: Sequence[Value]) -> list[str]:
+        callee = _Callee(values, "r")
+        names = ", ".join(map(callee.name, values))
+        if len(callee.lines) < _LONG_BRANCH:
+            return super()._write_rare(values)
+        parameters = ", ".join(f"{type_name(x.type)} {name}" for x, name in callee.given.items())
+        self.lines += [
+            state_struct("Rare", tuple(values)),
+            f"const Rare rare = []({parameters}) NOT_INLINED -> Rare {{",
+            *callee.lines,
+            f"return {{{names}}};",
+            f"}}({', '.join(map(self.name, callee.given))});",
+        ]
+        return [part.attr for part in fields("rare", tuple(values))]
+
+
+class _Callee(_Body):
+    """Takes all that comes from outside as parameters."""
+
+    def __init__(self, results: Sequence[Value], prefix: str):
+        super().__init__(results, prefix)
+        self.given: dict[Value, str] = {}
+
+    def write_node(self, node: Value, args: Sequence[str]) -> str:
+        if node.op in ("leaf", "scalar"):
+            return self.given.setdefault(node, f"given{len(self.given)}")
+        return super().write_node(node, args)
 
 
 def _expression(node: Value, args: Sequence[str]) -> str:

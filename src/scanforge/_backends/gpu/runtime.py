@@ -13,8 +13,8 @@ MOST_SHARED_BYTES = 64 * 1024
 _MOST_BLOCKS = 2**31 - 1
 
 
-def checked_blocks(blocks: int) -> int:
-    if blocks > _MOST_BLOCKS:
+def checked_blocks(blocks: int, most: int = _MOST_BLOCKS) -> int:
+    if blocks > most:
         raise ValueError("the array has too many elements for one GPU call; split it")
     return blocks
 

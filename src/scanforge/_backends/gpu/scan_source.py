@@ -62,9 +62,10 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
     count = len(operands.arrays) + operands.scalars
     is_chained = variant.schedule == "CHAINED"
     passed = _passed(outward)
-    operators = [OperatorSource(program, operands, passed).struct("Operator")]
+    source = functools.partial(OperatorSource, is_chained=is_chained)
+    operators = [source(program, operands, passed).struct("Operator")]
     if outward:
-        operators.append(OperatorSource(outward, operands, [], is_outward=True).struct("Outward"))
+        operators.append(source(outward, operands, [], is_outward=True).struct("Outward"))
     scan = traits(
         Arguments="::Arguments",
         **{name: f"::{name}" for name in (*groups, "Passed", "Operator")},

@@ -32,7 +32,23 @@ template <int SLOTS, int N> struct Request {
 
   DEVICE Request(Slot slot, int count) : slot(slot) {
 #pragma unroll
-    for (int k = 0; k < SLOTS * N; k++) words[k / N][k % N] = k / N < count ? load_coherent(slot.after(k).first) : 1;
+    for (int n = 0; n < SLOTS; n++) {
+#pragma unroll
+      for (int k = 0; k < N; k++) words[n][k] = 1;
+      if (n < count) read(n);
+    }
+  }
+
+  DEVICE void read(int n) {
+#pragma unroll
+    for (int k = 0; k < N; k++) words[n][k] = load_coherent(slot.after(n * N + k).first);
+  }
+
+  DEVICE bool lacks(int n) const {
+    bool is_missing = false;
+#pragma unroll
+    for (int k = 0; k < N; k++) is_missing |= !words[n][k];
+    return is_missing;
   }
 
   // The whole warp must call this.
@@ -40,13 +56,13 @@ template <int SLOTS, int N> struct Request {
     for (bool is_first = true;; is_first = false) {
       bool is_missing = false;
 #pragma unroll
-      for (int k = 0; k < SLOTS * N; k++) is_missing |= !words[k / N][k % N];
+      for (int n = 0; n < SLOTS; n++) is_missing |= lacks(n);
       if (!warp_must_wait(is_missing)) return;
       if (!is_first) pause_waiting();
       // Many blocks may wait for one slot, so none is read again without need.
 #pragma unroll
-      for (int k = 0; k < SLOTS * N; k++)
-        if (!words[k / N][k % N]) words[k / N][k % N] = load_coherent(slot.after(k).first);
+      for (int n = 0; n < SLOTS; n++)
+        if (lacks(n)) read(n);
     }
   }
 };

@@ -19,7 +19,7 @@ template <class Map> DEVICE void map_tiled(const typename Map::Arguments& given)
   const auto args = with_constants(given);
   Map map = {args};
   Tile tile(args.grid, blockIdx.x, false);
-  Map::Inputs::fetch(args, tile);
+  Map::Inputs::fetch(given, args, tile);
   u32 count = tile.extent[AXIS] * args.lanes.by;
 #pragma unroll 2
   for (u32 k = threadIdx.x; k < count; k += args.grid.threads) {
@@ -37,5 +37,5 @@ template <class Map> DEVICE void map_tiled(const typename Map::Arguments& given)
         if (write.index >= 0) shared_output<Map>(args)[write.index] = write.byte;
     }
   }
-  if constexpr (Map::EFFECT == STORES) Map::Outputs::send(args, tile);
+  if constexpr (Map::EFFECT == STORES) Map::Outputs::send(given, args, tile);
 }

@@ -20,6 +20,7 @@ struct alignas(16) Piece { u32 word[4]; };
 #define DEVICE __device__ inline __attribute__((always_inline))
 #define OUTLINED __device__ __attribute__((noinline))
 #define INLINED __attribute__((always_inline))
+#define NOT_INLINED __attribute__((noinline))
 extern __shared__ Piece shared_pieces[];
 #endif
 

@@ -119,13 +119,14 @@ template <class Scan> struct Run {
   };
 
   template <int CHUNK, class Op> DEVICE typename Op::State fold(const Op& op, Passed* passed) const {
+    constexpr bool BY_CHUNKS = Op::BY_CHUNKS && CHUNK > 1;
     auto base = op.identity(), prefix = base;
     walk<Op::REVERSE, CHUNK, Op::LIFTS_PASSED>(passed, [&](const Inputs& inputs, const Passed& other, int, bool opens) INLINED {
-      if constexpr (Op::BY_CHUNKS)
+      if constexpr (BY_CHUNKS)
         if (opens) base = op.combine(base, prefix);
-      prefix = Op::BY_CHUNKS && opens ? op.lift(inputs, other) : op.append(prefix, inputs, other);
+      prefix = BY_CHUNKS && opens ? op.lift(inputs, other) : op.append(prefix, inputs, other);
     });
-    if constexpr (Op::BY_CHUNKS) return op.combine(base, prefix);
+    if constexpr (BY_CHUNKS) return op.combine(base, prefix);
     else return prefix;
   }
 

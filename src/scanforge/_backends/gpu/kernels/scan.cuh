@@ -28,9 +28,10 @@ DEVICE void write_results(const Op& op, const Run<Scan>& run, const Carry<Op>& c
   }
 }
 
-template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& args) {
+template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& given) {
+  const auto args = with_constants(given);
   Tile tile(args.grid, blockIdx.x, false);
-  Scan::Inputs::fetch(args, tile);
+  Scan::Inputs::fetch(given, args, tile);
   Member member = Member::of(args.teams);
 #pragma unroll 1
   for (int round = 0; round < args.teams.rounds; round++) {
@@ -50,7 +51,7 @@ template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& arg
     auto total = run.total(op, passed);
     write_results(op, run, carry_of(op, total, RUN_STATES), total, passed);
   }
-  Scan::Outputs::send(args, tile);
+  Scan::Outputs::send(given, args, tile);
 }
 
 // What the first kernel of a round trip saves for a thread of the second.
@@ -72,18 +73,19 @@ template <class Scan, class Op> DEVICE typename Op::Loop::State resumed(const Op
   return outward.loop().resume(Scan::Checkpoints::read_line(run.args, at_checkpoint(run.tile, number), run.place));
 }
 
-template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& args) {
+template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& given) {
+  const auto args = with_constants(given);
   typedef typename Scan::Chained Op;
   const Op op = {args};
   u64 scratch = args.words[Scan::SCRATCH];
   u32 ticket = draw_ticket(scratch + args.chain.counter);
   Tile tile(args.grid, ticket, Op::REVERSE);
   if (tile.strip >= args.grid.strips) return;
-  Scan::Fetched::template request<READ>(args, tile);
+  Scan::Fetched::template request<READ>(given, args, tile);
   // A tile waits for the slowest read of all those before it, and reads from the cache vary less.
   if (args.chain.lead) {
     Tile ahead(args.grid, ticket + args.chain.lead, Op::REVERSE);
-    if (ahead.strip < args.grid.strips) Scan::Fetched::template request<PREFETCH>(args, ahead);
+    if (ahead.strip < args.grid.strips) Scan::Fetched::template request<PREFETCH>(given, args, ahead);
   }
   Member member = Member::of(args.teams);
   Run<Scan> run(args, tile, member.team, member.run());
@@ -111,11 +113,12 @@ template <class Scan> DEVICE void scan_chained(const typename Scan::Arguments& a
     saved_for(run) = carry.state;
   } else {
     write_results(op, run, carry, total, passed);
-    Scan::Outputs::send(args, tile);
+    Scan::Outputs::send(given, args, tile);
   }
 }
 
-template <class Scan> DEVICE void scan_in_order(const typename Scan::Arguments& args) {
+template <class Scan> DEVICE void scan_in_order(const typename Scan::Arguments& given) {
+  const auto args = with_constants(given);
   typedef typename Scan::Operator Op;
   const Op op = {args};
   const Grid& grid = args.grid;
@@ -124,16 +127,15 @@ template <class Scan> DEVICE void scan_in_order(const typename Scan::Arguments& 
 #pragma unroll 1
   for (; tile.step < grid.steps; tile.step++) {
     tile.place(grid, AXIS, Op::REVERSE ? grid.steps - 1 - tile.step : tile.step);
-    Scan::Inputs::fetch(args, tile);
+    Scan::Inputs::fetch(given, args, tile);
     state = Run<Scan>(args, tile, threadIdx.x, 0).step_through(op, state, nullptr);
-    Scan::Outputs::send(args, tile);
+    Scan::Outputs::send(given, args, tile);
     __syncthreads();
   }
 }
 
 template <class Scan> DEVICE void scan(const typename Scan::Arguments& given) {
-  const auto args = with_constants(given);
-  if constexpr (Scan::SCHEDULE == SHORT) scan_short<Scan>(args);
-  else if constexpr (Scan::SCHEDULE == CHAINED) scan_chained<Scan>(args);
-  else scan_in_order<Scan>(args);
+  if constexpr (Scan::SCHEDULE == SHORT) scan_short<Scan>(given);
+  else if constexpr (Scan::SCHEDULE == CHAINED) scan_chained<Scan>(given);
+  else scan_in_order<Scan>(given);
 }

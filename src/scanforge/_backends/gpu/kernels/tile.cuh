@@ -61,33 +61,40 @@ struct Place { int stack, axis, lane; };
 // A tile's elements form one stretch of memory, or several rows, or are taken one by one.
 enum Motion { FLAT, ROWS, SCATTERED };
 
+// The operands' addresses, and where their images lie.
+struct Locations {
+  const u64* words;
+  const int* images;
+};
+
 // Operand number WORD. A broadcast one is REREAD by other tiles. An output may take over the image of
-// the input `Holder`.
-template <class ItemType, int WORD, int VIEW, Motion MOTION, bool REREAD, class Holder>
+// the input `Holder`. Operands that differ only in their locations share a loop, which compiles far
+// sooner: the first of them MOVES so many, and the others none.
+template <class ItemType, int WORD, int VIEW, Motion MOTION, bool REREAD, class Holder, int MOVES>
 struct Array {
   typedef ItemType Item;
 
-  template <class Args> static DEVICE char* memory(const Args& args, const Tile& tile) {
+  template <class Args> static DEVICE char* memory(const Args& args, const Tile& tile, const u64* words) {
     const View& view = args.views[VIEW];
-    u64 address = args.words[WORD];
+    u64 distance = 0;
 #pragma unroll
-    for (int d = 0; d < RANK; d++) address += tile.batch[d] * view.batch[d];
+    for (int d = 0; d < RANK; d++) distance += tile.batch[d] * view.batch[d];
 #pragma unroll
-    for (int d = 0; d < 3; d++) address += tile.origin[d] * view.stride[d];
-    return (char*)address;
+    for (int d = 0; d < 3; d++) distance += tile.origin[d] * view.stride[d];
+    return (char*)(words[WORD] + distance);
   }
 
   // An image starts as far past a multiple of 16 as its tile does, so pieces are aligned in both.
-  template <class Args> static DEVICE int image(const Args& args, const Tile& tile) {
+  template <class Args> static DEVICE int image(const Args& args, const Tile& tile, Locations locations) {
     if constexpr (Is<Holder>::VOID)
-      return args.images[WORD] + (MOTION == SCATTERED ? 0 : (int)(u64)memory(args, tile) & 15);
+      return locations.images[WORD] + (MOTION == SCATTERED ? 0 : (int)(u64)memory(args, tile, locations.words) & 15);
     else
-      return Holder::image(args, tile);
+      return Holder::image(args, tile, locations);
   }
 
   template <class Args> static DEVICE int offset(const Args& args, const Tile& tile, Place place) {
     const int* pitch = args.views[VIEW].pitch;
-    return image(args, tile) + place.stack * pitch[STACK] + place.axis * pitch[AXIS] + place.lane * pitch[LANE];
+    return image(args, tile, {args.words, args.images}) + place.stack * pitch[STACK] + place.axis * pitch[AXIS] + place.lane * pitch[LANE];
   }
 
   // The element that lies `steps` along the axis from the one at `offset`.
@@ -98,21 +105,32 @@ struct Array {
   // For an operand with one element for each line, which has no image.
   template <class Args> static DEVICE Item& of_line(const Args& args, const Tile& tile, Place place) {
     const i64* stride = args.views[VIEW].stride;
-    return *(Item*)(memory(args, tile) + place.stack * stride[STACK] + place.lane * stride[LANE]);
+    return *(Item*)(memory(args, tile, args.words) + place.stack * stride[STACK] + place.lane * stride[LANE]);
   }
 
-  template <Way WAY, class Args> static DEVICE void move(const Args& args, const Tile& tile) {
+  // Only the arguments as they were `given` can be indexed: their copy lives in registers.
+  template <Way WAY, class Args> static DEVICE void move(const Args& given, const Args& args, const Tile& tile) {
+    if constexpr (MOVES == 1) {
+      move_one<WAY>(args, tile, {args.words, args.images});
+    } else if constexpr (MOVES > 1) {
+#pragma unroll 1
+      for (int k = 0; k < MOVES; k++) move_one<WAY>(args, tile, {given.words + k, given.images + k});
+    }
+  }
+
+  template <Way WAY, class Args> static DEVICE void move_one(const Args& args, const Tile& tile, Locations locations) {
     const View& view = args.views[VIEW];
     Mover<Item, WAY, REREAD> mover = {(int)args.grid.threads};
-    char* first = memory(args, tile);
+    char* first = memory(args, tile, locations.words);
+    int at = image(args, tile, locations);
     int inner = tile.count(view.inner), middle = tile.count(view.middle);
     if constexpr (MOTION == FLAT) {
-      mover.flat(first, image(args, tile), inner * sizeof(Item));
+      mover.flat(first, at, inner * sizeof(Item));
     } else if constexpr (MOTION == ROWS) {
-      mover.rows(first, image(args, tile), middle, inner * sizeof(Item), view.middle, view.divisors);
+      mover.rows(first, at, middle, inner * sizeof(Item), view.middle, view.divisors);
     } else if constexpr (WAY != PREFETCH) {
       Loop loops[] = {view.inner, view.middle, view.outer};
-      mover.scattered(first, image(args, tile), inner, middle, tile.count(view.outer), loops, view.divisors);
+      mover.scattered(first, at, inner, middle, tile.count(view.outer), loops, view.divisors);
     }
   }
 };
@@ -126,20 +144,20 @@ template <class... A> struct Arrays {
   template <class One> struct Offset { int bytes; };
   struct Offsets : Offset<A>... {};
 
-  template <Way WAY, class Args> static DEVICE void request(const Args& args, const Tile& tile) {
-    (A::template move<WAY>(args, tile), ...);
+  template <Way WAY, class Args> static DEVICE void request(const Args& given, const Args& args, const Tile& tile) {
+    (A::template move<WAY>(given, args, tile), ...);
   }
   static DEVICE void await() {
     await_copies();
     __syncthreads();
   }
-  template <class Args> static DEVICE void fetch(const Args& args, const Tile& tile) {
-    request<READ>(args, tile);
+  template <class Args> static DEVICE void fetch(const Args& given, const Args& args, const Tile& tile) {
+    request<READ>(given, args, tile);
     await();
   }
-  template <class Args> static DEVICE void send(const Args& args, const Tile& tile) {
+  template <class Args> static DEVICE void send(const Args& given, const Args& args, const Tile& tile) {
     __syncthreads();
-    (A::template move<WRITE>(args, tile), ...);
+    (A::template move<WRITE>(given, args, tile), ...);
   }
   template <class Args> static DEVICE Offsets offsets(const Args& args, const Tile& tile, Place place) {
     return {{computed_once(A::offset(args, tile, place))}...};
