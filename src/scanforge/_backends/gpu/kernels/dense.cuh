@@ -10,7 +10,9 @@ template <class ItemType, int WORD, bool DENSE> struct Array {
     return (Vector<Item, N>*)args.words[WORD];
   }
 
-  template <int N, class Args> static DEVICE Vector<Item, N> load(const Args& args, i64 index) {
+  template <int N, bool ONCE, class Args> static DEVICE Vector<Item, N> load(const Args& args, i64 index) {
+    if constexpr (DENSE && ONCE && sizeof(Item) * N == sizeof(Piece))
+      return bits_as<Vector<Item, N>>(load_once((const Piece*)vectors<N>(args) + index));
     if constexpr (DENSE) return vectors<N>(args)[index];
     Vector<Item, N> copies;
     for (Item& copy : copies.item) copy = *(Item*)vectors<1>(args);
@@ -27,8 +29,8 @@ template <class... A> struct Arrays {
     DEVICE void set(int k, const Items& items) { ((((Own<A, N>&)*this).vector.item[k] = element<A>(items)), ...); }
   };
 
-  template <int N, class Args> static DEVICE Vectors<N> load(const Args& args, i64 index) {
-    return {{A::template load<N>(args, index)}...};
+  template <int N, bool ONCE, class Args> static DEVICE Vectors<N> load(const Args& args, i64 index) {
+    return {{A::template load<N, ONCE>(args, index)}...};
   }
   template <int N, class Args> static DEVICE void store(const Args& args, i64 index, const Vectors<N>& vectors) {
     ((A::template vectors<N>(args)[index] = ((const Own<A, N>&)vectors).vector), ...);
@@ -39,8 +41,9 @@ template <class... A> struct Arrays {
 template <class Map, int N, int DEPTH> DEVICE void map_vectors(const typename Map::Arguments& args, i64 first) {
   Map map = {args};
   typename Map::Inputs::template Vectors<N> inputs[DEPTH];
+  // A kernel that only reads would otherwise wait for the cache to write back what others left there.
 #pragma unroll
-  for (int n = 0; n < DEPTH; n++) inputs[n] = Map::Inputs::template load<N>(args, first + n * Map::THREADS);
+  for (int n = 0; n < DEPTH; n++) inputs[n] = Map::Inputs::template load<N, Map::VETOES>(args, first + n * Map::THREADS);
   bool holds = true;
 #pragma unroll
   for (int n = 0; n < DEPTH; n++) {
