@@ -39,8 +39,8 @@ CALLS = {
     "chained from checkpoints": _long_recurrence,
     "dense map": lambda: sf.nextafter(_ones(64, dtype=torch.float8_e4m3fn), 0),
     "tiled map": lambda: sf.nextafter(_ones(99, 99, dtype=torch.float16).T, _ones(99, 99), steps=2),
-    "veto": lambda: sf.all_finite(_ones(9000, dtype=torch.float8_e5m2)),
-    "veto of many": lambda: sf.all_finite([_ones(n) for n in range(1, 20)]),
+    "reduction": lambda: sf.all_finite(_ones(9000, dtype=torch.float8_e5m2)),
+    "reduction of many": lambda: sf.all_finite([_ones(n) for n in range(1, 20)]),
 }
 # The first kernel of each of these is.
 PREPARATIONS = {

@@ -129,7 +129,7 @@ def test_a_plain_tensor_beside_a_batched_one():
 def test_a_back_end_gets_each_type_once_however_the_list_changes(library, monkeypatch):
     calls, plans = [], []
 
-    def veto_many(program):
+    def reduce_many(program):
         plans.append(program)
         return lambda addresses, counts, verdict, stream: calls.append(list(counts))
 
@@ -138,7 +138,7 @@ def test_a_back_end_gets_each_type_once_however_the_list_changes(library, monkey
         return Launch(lambda words, stream: None)
 
     backend = devices.backend_for(CPU)
-    monkeypatch.setattr(backend, "veto_many", veto_many)
+    monkeypatch.setattr(backend, "reduce_many", reduce_many)
     monkeypatch.setattr(backend, "map", map)
     devices.forget_plans()
     try:

@@ -170,7 +170,7 @@ def test_vectors_whose_halves_overlap_work_in_place(dtype):
 
 @pytest.mark.parametrize("source", ["bool", "int8", "uint8", "int16", "float16", "bfloat16"])
 @pytest.mark.parametrize(("result", "reverse"), [("int64", False), ("bfloat16", True)])
-def test_narrow_elements_are_dealt_in_words(source, result, reverse):
+def test_narrow_elements_are_interleaved_in_words(source, result, reverse):
     step = -1 if reverse else 1
     for length in 64, 65, 66, 67, 127, 1029:
         x = guarded((length,), source)

@@ -10,7 +10,7 @@ from scanforge._expr.program import MapProgram, ScanProgram
 from scanforge._expr.walk import WalkProgram
 from scanforge._layout import Dim, ScanLayout, WalkLayout
 
-VetoMany = Callable[[Sequence[int], Sequence[int], int, int], None]
+ReduceMany = Callable[[Sequence[int], Sequence[int], int, int], None]
 
 
 class Step(NamedTuple):
@@ -93,8 +93,8 @@ class Backend(ABC):
         """
         return None
 
-    def veto_many(self, program: MapProgram) -> VetoMany | None:
-        """A vetoing program of one array, over many in a few launches; None if not offered.
+    def reduce_many(self, program: MapProgram) -> ReduceMany | None:
+        """A reducing program of one array, over many in a few launches; None if not offered.
 
         The result takes the addresses and the element counts of any number of dense, non-empty
         arrays of the program's type, then the verdict's address and the stream.

@@ -69,7 +69,7 @@ def _plan(
     strides = [broadcast_strides(spec.shape, spec.strides, shape) for spec in arrays]
     leader = max(arrays, key=lambda spec: spec.size) if arrays else out
     assert leader, "some operand must be an array"
-    guide = out if out and not function.vetoes else leader
+    guide = out if out and not function.reduces else leader
     order = memory_order(shape, broadcast_strides(guide.shape, guide.strides, shape))
     if out:
         strides.append(broadcast_strides(out.shape, out.strides, shape))
@@ -145,7 +145,7 @@ def holds_everywhere(
     device: Device,
     spans: Sequence[Spans] = (),
 ) -> Array:
-    """A 0-d array: whether no element of any array or span is vetoed by `predicate`."""
+    """A 0-d array: whether `predicate` holds for every element of the arrays and spans."""
     allocate, approve, _ = _verdict(library, device)
     verdict = allocate()
     place = library.address(verdict)
@@ -154,9 +154,9 @@ def holds_everywhere(
         spans, arrays = _gathered(spans, arrays, library)
     for encoding, addresses, counts in spans:
         if addresses and encoding.dtype.is_inexact:
-            _veto_spans(predicate, library, device, encoding)([*addresses, *counts, place])
+            _span_reducer(predicate, library, device, encoding)([*addresses, *counts, place])
     for array, spec in arrays:
-        _veto(predicate, spec)((library.address(array), place))
+        _reducer(predicate, spec)((library.address(array), place))
     return verdict
 
 
@@ -190,17 +190,19 @@ def _span_count(spec: Spec) -> int:
 
 
 @devices.plan_cache
-def _veto_spans(
+def _span_reducer(
     predicate: Callable[[DType], Function], library: Library, device: Device, encoding: Encoding
 ) -> devices.Runner:
     """Its words are the addresses, then as many counts, and then the verdict's address."""
     program = Map(predicate(encoding.dtype), (Source(encoding),), Encoding(BOOL))
     backend = devices.backend_for(device)
-    veto_many = backend.veto_many(program) or _one_by_one(backend, program, encoding.dtype.itemsize)
+    reduce_many = backend.reduce_many(program) or _one_by_one(
+        backend, program, encoding.dtype.itemsize
+    )
 
     def run(words: Sequence[int], stream: int) -> None:
         count = len(words) // 2
-        veto_many(words[:count], words[count:-1], words[-1], stream)
+        reduce_many(words[:count], words[count:-1], words[-1], stream)
 
     return devices.runner(Launch(run), library, device)
 
@@ -212,13 +214,13 @@ def _one_by_one(
     def launch(count: int) -> Launch:
         return backend.map(program, (Dim(count, (itemsize, 0)),))
 
-    def veto_many(
+    def reduce_many(
         addresses: Sequence[int], counts: Sequence[int], verdict: int, stream: int
     ) -> None:
         for address, count in zip(addresses, counts, strict=True):
             launch(count).run((address, verdict), stream)
 
-    return veto_many
+    return reduce_many
 
 
 @devices.plan_cache
@@ -229,7 +231,7 @@ def _verdict(library: Library, device: Device) -> tuple[Callable[[], Array], dev
 
 
 @devices.plan_cache
-def _veto(predicate: Callable[[DType], Function], spec: Spec) -> devices.Runner:
+def _reducer(predicate: Callable[[DType], Function], spec: Spec) -> devices.Runner:
     if not spec.dtype.is_inexact:
         return devices.do_nothing
     return _plan(predicate(spec.dtype), BOOL, _verdict(spec.library, spec.device)[2], spec)[2]

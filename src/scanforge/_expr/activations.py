@@ -5,13 +5,11 @@ Results below the normal range may be 0.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 from scanforge._dtypes import FLOAT32
 from scanforge._expr import elementary, polynomials
 from scanforge._expr.composite import composite
-from scanforge._expr.elementary import LN2, bias, divide, horner
+from scanforge._expr.elementary import LN2, divide, horner
+from scanforge._expr.exact import nearest_whole
 from scanforge._expr.graph import Value, fma, sqrt, where
 from scanforge._expr.signs import with_sign_of
 
@@ -22,32 +20,15 @@ _TANH_SERIES_END = 0.625
 @composite()
 def exp(x: Value) -> Value:
     """A back end may add an error of abs(x) / 16 ulp, a small part of what rounding x does."""
-    return exp_given_ln2(x, LN2[x.type.bits])
-
-
-def exp_given_ln2(x: Value, ln2: Sequence[float]) -> Value:
-    r, scale = _reduce(x, ln2)
-    return fma(fma(horner(r, polynomials.WIDE_EXP[x.type.bits]), r, 1), r, 1) * scale
+    return elementary.short_exp(x, may_overflow=True)
 
 
 def expm1(x: Value) -> Value:
-    r, scale = _reduce(x, LN2[x.type.bits])
+    r, k, scale = elementary.exp_parts(x, may_overflow=True)
+    for term in LN2[x.type.bits]:
+        r = fma(k, -term, r)
     excess = fma(r * r, horner(r, polynomials.WIDE_EXP[x.type.bits]), r)
     return where(x.equals(0), x, fma(scale, excess, scale - 1))
-
-
-def _reduce(x: Value, ln2: Sequence[float]) -> tuple[Value, Value]:
-    """exp(x) = exp(r) * scale. The scale stays finite: at the top r grows, and overflows."""
-    type, shift = x.type, x.type.format.fraction_bits
-    lowest = -bias(type) * math.log(2)  # where the scale gets the bits of 0
-    x = where(x < lowest, lowest, x)
-    shifter = 1.5 * 2.0**shift + bias(type)
-    shifted = fma(x, 1 / math.log(2), shifter)
-    shifted = where(shifted < shifter + bias(type), shifted, shifter + bias(type))
-    k = shifted - shifter
-    for term in ln2:
-        x = fma(k, -term, x)
-    return x, (shifted.bitcast(type.unsigned) << shift).bitcast(type)
 
 
 def sigmoid(x: Value) -> Value:
@@ -90,8 +71,7 @@ def rsqrt(x: Value) -> Value:
 
 @composite()
 def floor(x: Value) -> Value:
-    whole = 2.0**x.type.format.fraction_bits  # from here on every float is a whole number
-    nearest = with_sign_of(x, where(abs(x) < whole, (abs(x) + whole) - whole, abs(x)))
+    nearest = with_sign_of(x, nearest_whole(abs(x)))
     return where(nearest > x, nearest - 1, nearest)
 
 

@@ -63,16 +63,38 @@ def divide(a: Value, b: Value) -> Value:
     return a / b
 
 
-def decay(x: Value) -> Value:
-    """exp(x) for x <= 0 or NaN. Exactly 1 at 0; results near or below the subnormals are 0."""
-    type = x.type
-    r, k = _reduce(x, LN2[type.bits])
-    near_one = fma(fma(horner(r, polynomials.EXP[type.bits]), r, 1), r, 1)
-    return where(x < math.log(2 * smallest_normal(type)), 0, near_one * power_of_two(k, type))
+@composite()
+def minus_ln2s(x: Value, k: Value) -> Value:
+    """x - k ln 2, for a whole k. A back end may be off by k eps / 43."""
+    for term in LN2[x.type.bits]:
+        x = fma(k, -term, x)
+    return x
+
+
+def exp_parts(x: Value, *, may_overflow: bool) -> tuple[Value, Value, Value]:
+    """Returns x, the whole k that is nearest to x / ln 2, and 2^k.
+
+    Below the normal range, x is clamped and 2^k is 0. If it `may_overflow`, k is clamped instead.
+    """
+    type, shift = x.type, x.type.format.fraction_bits
+    lowest = -bias(type) * math.log(2)  # where 2^k gets the bits of 0
+    x = where(x < lowest, lowest, x)
+    shifter = 1.5 * 2.0**shift + bias(type)
+    shifted = fma(x, 1 / math.log(2), shifter)
+    if may_overflow:
+        shifted = where(shifted < shifter + bias(type), shifted, shifter + bias(type))
+    return x, shifted - shifter, (shifted.bitcast(type.unsigned) << shift).bitcast(type)
+
+
+def short_exp(x: Value, *, may_overflow: bool = False) -> Value:
+    """exp(x): exactly 1 at 0, and 0 for most results below the normal range."""
+    x, k, scale = exp_parts(x, may_overflow=may_overflow)
+    r, fit = minus_ln2s(x, k), polynomials.WIDE_EXP if may_overflow else polynomials.EXP
+    return fma(fma(horner(r, fit[x.type.bits]), r, 1), r, 1) * scale
 
 
 def exp(x: Value) -> Value:
-    """exp(x) for any x."""
+    """exp(x) for any x, with subnormal results."""
     type = x.type
     limit = 1.5 * math.log(largest(type))
     r, k = _reduce(where(x > limit, limit, where(x < -limit, -limit, x)), LN2[type.bits])
@@ -97,7 +119,7 @@ def power_of_two(k: Value, type: DType) -> Value:
 def closeness(a: Value, b: Value) -> Value:
     """exp(smaller - larger): 1 for two equal infinities, and anything finite for a NaN."""
     gap = -abs(a - b)
-    return decay(where(gap < 0, gap, 0))
+    return short_exp(where(gap < 0, gap, 0))
 
 
 @composite()

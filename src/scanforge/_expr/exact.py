@@ -6,13 +6,11 @@ from scanforge._dtypes import FLOAT64, UINT64
 from scanforge._expr.composite import composite
 from scanforge._expr.graph import Value, fma, where
 
-# From here on every float64 is a whole number.
-WHOLE = 2.0**52
-
 
 def nearest_whole(size: Value) -> Value:
-    """The whole number nearest to a float64 that is not negative."""
-    return where(size < WHOLE, (size + WHOLE) - WHOLE, size)
+    """The whole number nearest to a float that is not negative."""
+    whole = 2.0**size.type.format.fraction_bits
+    return where(size < whole, (size + whole) - whole, size)
 
 
 def sum_and_error(large: Value, small: Value) -> tuple[Value, Value]:

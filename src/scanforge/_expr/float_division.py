@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf, nan
 
 from scanforge._dtypes import FLOAT64
-from scanforge._expr.exact import WHOLE, nearest_whole, product_and_error
+from scanforge._expr.exact import nearest_whole, product_and_error
 from scanforge._expr.graph import Value, where
 from scanforge._expr.signs import is_negative, with_sign_of
 
@@ -20,7 +20,7 @@ def floor_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     rest = where(rounds_away, step - rest, rest)
 
     ratio = size / step
-    is_exact = ratio < WHOLE
+    is_exact = ratio < 2.0**52
     count = where(is_exact, count, where(size.equals(inf) & (step > 0), nan, ratio))
     return (
         where(opposite, -count, count).cast(a.type),

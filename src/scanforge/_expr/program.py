@@ -60,8 +60,8 @@ class MapProgram(ABC):
     def operands(self) -> Operands: ...
 
     @property
-    def vetoes(self) -> bool:
-        """Whether the only output is one shared byte, to which nothing but a 0 may be written."""
+    def reduces(self) -> bool:
+        """Whether its results are ANDed into the only output: one byte, which starts as 1."""
         return False
 
     @property

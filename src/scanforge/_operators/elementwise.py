@@ -20,7 +20,7 @@ class Function(ABC):
     """A function of arguments that are cast to `dtype`."""
 
     dtype: DType
-    vetoes: ClassVar[bool] = False
+    reduces: ClassVar[bool] = False
 
     @abstractmethod
     def apply(self, output: Encoding, *inputs: Input) -> Element: ...
@@ -53,8 +53,8 @@ class Map(MapProgram):
         )
 
     @property
-    def vetoes(self) -> bool:
-        return self.function.vetoes
+    def reduces(self) -> bool:
+        return self.function.reduces
 
     @property
     def fourfold(self) -> MapProgram | None:

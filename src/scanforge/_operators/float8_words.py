@@ -59,7 +59,7 @@ class FourFinite(MapProgram):
         return Operands((Storage(UINT32),), (Storage(UINT8),))
 
     @property
-    def vetoes(self) -> bool:
+    def reduces(self) -> bool:
         return True
 
     def apply(self, inputs: Sequence[Element]) -> Sequence[Element]:

@@ -74,7 +74,7 @@ class IsFinite(Predicate):
 
 
 class AllFinite(IsFinite):
-    vetoes = True
+    reduces = True
 
     def fourfold(self, sources: Sequence[Source], output: Encoding) -> MapProgram | None:
         is_plain = self.dtype.is_float8 and sources[0].encoding == Encoding(self.dtype)

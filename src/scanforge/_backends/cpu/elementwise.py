@@ -56,7 +56,7 @@ def _kernel(program: MapProgram) -> _Kernel:
 
 def _windowed(program: MapProgram) -> tuple[Storage, ...]:
     """The operands that have an element at every position: all but a shared output."""
-    is_shared = program.vetoes or program.scatters
+    is_shared = program.reduces or program.scatters
     return program.operands.inputs if is_shared else program.operands.arrays
 
 
@@ -154,8 +154,8 @@ def _write_window(
             code.prefetch(ahead, code.width * window.storage.itemsize)
         spot = Spot(row, lane, Extent(lanes - lane, code.width))
         results = program.apply(spot.load(inputs))
-        if program.vetoes:
-            _write_veto(code, results[0][0], lanes - lane, shared)
+        if program.reduces:
+            _write_reduction(code, results[0][0], lanes - lane, shared)
         elif program.scatters:
             for index, byte in results:
                 _write_scatter(code, index, byte, lanes - lane, shared)
@@ -163,12 +163,12 @@ def _write_window(
             spot.store(outputs, results)
 
 
-def _write_veto(code: VectorFunction, votes: Value, voters: Word, verdict: Word) -> None:
-    """Clear the byte at `verdict`, and stop, if one of the first `voters` lanes is 0."""
-    zeros = f"{code.vector(BOOL)} {code.name(votes.equals(0))}"
-    against = code.assign(f"bitcast {zeros} to i{code.width}")
-    mask = code.word(f"{'zext' if code.width < 64 else 'bitcast'} i{code.width} {against} to i64")
-    with code.when(mask.differs(0)), code.when(mask.trailing_zeros() < voters):
+def _write_reduction(code: VectorFunction, results: Value, lanes: Word, verdict: Word) -> None:
+    """Clear the byte at `verdict`, and stop, if one of the first `lanes` lanes is 0."""
+    zeros = f"{code.vector(BOOL)} {code.name(results.equals(0))}"
+    packed = code.assign(f"bitcast {zeros} to i{code.width}")
+    mask = code.word(f"{'zext' if code.width < 64 else 'bitcast'} i{code.width} {packed} to i64")
+    with code.when(mask.differs(0)), code.when(mask.trailing_zeros() < lanes):
         code.write(f"store atomic i8 0, {code.pointer(verdict)} monotonic, align 1")
         code.leave()
 

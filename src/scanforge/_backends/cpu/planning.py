@@ -1,4 +1,4 @@
-"""What the plans of all kernels share: scratch memory, and how items are dealt to threads."""
+"""What the plans of all kernels share: scratch memory, and how threads share the items."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ SHORT_HEAVY_ROW = 192
 SHORT_GROUP = 48
 # Shorter columns do not repay finding an origin for their terms.
 SHORT_LOG_SUM = 8
-# Longer rows are dealt to more vectors.
+# Longer rows are interleaved over more vectors.
 MEDIUM_ROW = 512
 CUTTING = Cutting(
     shortest=1 << 15,

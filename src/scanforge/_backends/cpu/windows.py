@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends.cpu import movers, target, tuning
-from scanforge._backends.cpu.codegen.dealing import (
-    Deal,
+from scanforge._backends.cpu.codegen.interleaved import (
+    Interleave,
     load_elements,
     load_repeated,
     store_elements,
@@ -109,11 +109,11 @@ class Window:
         across = self.code.constant(self.storage.itemsize) * lane
         return self._start + self.access.pitch * row + across
 
-    def load(self, spot: Spot, deal: Deal) -> list[Element]:
+    def load(self, spot: Spot, pattern: Interleave) -> list[Element]:
         code, storage = self.code, self.storage
         if self.repeats:
-            return [load_repeated(code, storage, self.address(spot.row, 0))] * deal.vectors
-        return load_elements(code, storage, self.address(spot.row, spot.lane), spot.extent, deal)
+            return [load_repeated(code, storage, self.address(spot.row, 0))] * pattern.vectors
+        return load_elements(code, storage, self.address(spot.row, spot.lane), spot.extent, pattern)
 
 
 @contextmanager
@@ -135,19 +135,21 @@ class Spot(NamedTuple):
     extent: Extent
 
     def load(self, windows: Sequence[Window]) -> Sequence[Element]:
-        return self.load_dealt(windows, Deal())[0]
+        return self.load_interleaved(windows, Interleave())[0]
 
     def store(self, windows: Sequence[Window], elements: Sequence[Element]) -> None:
-        self.store_dealt(windows, Deal(), [elements])
+        self.store_interleaved(windows, Interleave(), [elements])
 
-    def load_dealt(self, windows: Sequence[Window], deal: Deal) -> list[Sequence[Element]]:
-        """For each vector of the deal, an element from each window."""
-        loaded = [window.load(self, deal) for window in windows]
-        return [[vectors[i] for vectors in loaded] for i in range(deal.vectors)]
+    def load_interleaved(
+        self, windows: Sequence[Window], pattern: Interleave
+    ) -> list[Sequence[Element]]:
+        """For each vector of the pattern, an element from each window."""
+        loaded = [window.load(self, pattern) for window in windows]
+        return [[vectors[i] for vectors in loaded] for i in range(pattern.vectors)]
 
-    def store_dealt(
-        self, windows: Sequence[Window], deal: Deal, vectors: Sequence[Sequence[Element]]
+    def store_interleaved(
+        self, windows: Sequence[Window], pattern: Interleave, vectors: Sequence[Sequence[Element]]
     ) -> None:
         for w, elements in zip(windows, zip(*vectors, strict=True), strict=True):
             address = w.address(self.row, self.lane)
-            store_elements(w.code, w.storage, address, self.extent, deal, elements)
+            store_elements(w.code, w.storage, address, self.extent, pattern, elements)

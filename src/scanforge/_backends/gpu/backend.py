@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from scanforge._backends.base import Backend, Launch, VetoMany
+from scanforge._backends.base import Backend, Launch, ReduceMany
 from scanforge._backends.gpu import maps, scans, tuning, walks
 from scanforge._backends.gpu.runtime import Runtime
 from scanforge._expr.program import MapProgram, ScanProgram
@@ -23,7 +23,7 @@ class GpuBackend(Backend):
         run = maps.plan_stencil(self._runtime, program, lines, length, step)
         return Launch(run) if run else None
 
-    def veto_many(self, program: MapProgram) -> VetoMany:
+    def reduce_many(self, program: MapProgram) -> ReduceMany:
         return maps.plan_many(self._runtime, program)
 
     def scan(self, program: ScanProgram, layout: ScanLayout) -> Launch:

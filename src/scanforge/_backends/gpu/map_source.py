@@ -18,7 +18,7 @@ from scanforge._expr.program import MapProgram, Operands
 
 def stored_operands(program: MapProgram) -> Operands:
     """Without an output that all positions share."""
-    is_shared = program.vetoes or program.scatters
+    is_shared = program.reduces or program.scatters
     return program.operands._replace(outputs=()) if is_shared else program.operands
 
 
@@ -30,7 +30,7 @@ def tiled_kernel(
     accesses: tuple[Access, ...],
     constants: Constants,
 ) -> Kernel:
-    effect = "VETOES" if program.vetoes else "SCATTERS" if program.scatters else "STORES"
+    effect = "REDUCES" if program.reduces else "SCATTERS" if program.scatters else "STORES"
     rendered = [
         _arguments(program, f"Grid grid; Divisor lanes; {argument_fields(accesses)}"),
         with_constants(constants),
@@ -49,7 +49,7 @@ def dense_kernel(
         THREADS=setting.threads,
         DEPTH=setting.depth,
         VECTOR=vector,
-        VETOES=program.vetoes,
+        REDUCES=program.reduces,
         VERDICT=len(program.operands.inputs),
     )
     rendered = [
@@ -69,7 +69,7 @@ def many_kernel(program: MapProgram, setting: MapSetting, count: int, blocks: in
         *_dense_arrays(program, [True]),
         _map(program, own),
     ]
-    return assemble(("dense",), {}, rendered, "veto_many<Map>", setting.threads)
+    return assemble(("dense",), {}, rendered, "reduce_many<Map>", setting.threads)
 
 
 @functools.cache
@@ -108,7 +108,7 @@ def _map(program: MapProgram, own: Sequence[str]) -> str:
     inputs, outputs, *_ = stored_operands(program)
     results = program.apply(elements("inputs", inputs))
     declaration = "typedef Outputs::Items Results;"
-    if program.vetoes:
+    if program.reduces:
         declaration = "struct Results { u8 holds; };"
     elif program.scatters:
         declaration = (

@@ -7,7 +7,7 @@ import itertools
 import struct
 from collections.abc import Sequence
 
-from scanforge._backends.base import VetoMany
+from scanforge._backends.base import ReduceMany
 from scanforge._backends.gpu import map_source, tuning
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.images import PIECE, Grid, Known, ceil_div, place_images, split_batch
@@ -26,7 +26,7 @@ _BLOCKS_FOR_MANY = 2048
 
 def plan_map(runtime: Runtime, program: MapProgram, dims: tuple[Dim, ...]) -> Run:
     fourfold, (size, strides) = program.fourfold, dims[0]
-    count = len(strides) - program.vetoes  # of the operands that have a byte for each element
+    count = len(strides) - program.reduces  # of the operands that have a byte for each element
     if fourfold is None or len(dims) > 1 or set(strides[:count]) != {1} or size < 4:
         return _plan(runtime, program, dims)
     tail = size % 4
@@ -53,7 +53,7 @@ def _plan(runtime: Runtime, program: MapProgram, dims: tuple[Dim, ...]) -> Run:
     if len(dims) > 1 or program.scatters or (is_strided and size > 1):
         return _tiled(runtime, program, dims)
 
-    setting = tuning.map_setting(program.vetoes)
+    setting = tuning.map_setting(program.reduces)
     # One vector length for all operands, so that no element changes threads.
     vector = PIECE // max(storage.itemsize for storage in arrays)
     dense = tuple(is_dense or size == 1 for is_dense in dense)
@@ -79,7 +79,7 @@ def _words(program: MapProgram) -> int:
 
 
 def _tiled(runtime: Runtime, program: MapProgram, dims: tuple[Dim, ...]) -> Run:
-    operands, setting = map_source.stored_operands(program), tuning.map_setting(program.vetoes)
+    operands, setting = map_source.stored_operands(program), tuning.map_setting(program.reduces)
     *rest, lanes = dims
     # A dimension along which some operand is denser than along the lanes.
     crossing = [
@@ -113,8 +113,8 @@ def _tiled(runtime: Runtime, program: MapProgram, dims: tuple[Dim, ...]) -> Run:
     return runtime.bind(kernel, blocks, grid.threads, images.end, _words(program), arguments.packed)
 
 
-def plan_many(runtime: Runtime, program: MapProgram) -> VetoMany:
-    setting, count = tuning.map_setting(vetoes=True), _ARRAYS_AT_ONCE
+def plan_many(runtime: Runtime, program: MapProgram) -> ReduceMany:
+    setting, count = tuning.map_setting(reduces=True), _ARRAYS_AT_ONCE
     kernel = map_source.many_kernel(program, setting, count, _BLOCKS_FOR_MANY)
     launch = runtime.bind(kernel, _BLOCKS_FOR_MANY, setting.threads, 0, 2 * count + 1, b"")
 
@@ -131,7 +131,7 @@ def plan_many(runtime: Runtime, program: MapProgram) -> VetoMany:
 def plan_stencil(
     runtime: Runtime, program: MapProgram, lines: int, length: int, step: int
 ) -> Run | None:
-    period, setting = length * step, tuning.map_setting(vetoes=False)
+    period, setting = length * step, tuning.map_setting(reduces=False)
     if (lines * length if step == 1 else step) % _QUAD or period < _QUAD:
         return None
     size, stride = lines * period, setting.threads * _QUAD

@@ -108,8 +108,8 @@ class MapSetting(NamedTuple):
     tile_bytes: int = 16 * 1024
 
 
-def map_setting(vetoes: bool) -> MapSetting:
-    return MapSetting(threads=256) if vetoes else MapSetting()
+def map_setting(reduces: bool) -> MapSetting:
+    return MapSetting(threads=256) if reduces else MapSetting()
 
 
 class WalkSetting(NamedTuple):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
 from scanforge._backends.cpu.target import Target
 from scanforge._dtypes import FLOAT32
-from scanforge._expr import activations, elementary, exact, order, polynomials
+from scanforge._expr import elementary, exact, order
 from scanforge._expr.composite import Instructions
-from scanforge._expr.elementary import bias, smallest_normal
+from scanforge._expr.elementary import smallest_normal
 from scanforge._expr.graph import Value, const, fma, isnan, where
 
 # A longer polynomial is split into its even and odd powers, whose chains overlap.
@@ -18,40 +17,26 @@ _LONGEST_CHAIN = 7
 
 
 def for_target(target: Target) -> Instructions:
-    return {
-        activations.exp: lambda x: activations.exp_given_ln2(x, _ln2(target, x)),
+    forms: Instructions = {
         elementary.horner: _horner,
-        elementary.closeness: functools.partial(_closeness, target),
+        elementary.closeness: _closeness,
         elementary.maximum: _maximum,
         order.clamp_to_previous: _clamp_to_previous,
-        **({} if target.has_fma else {exact.product_error: _product_error}),
     }
+    if target.has_fma:
+        return {**forms, elementary.minus_ln2s: _minus_ln2s}
+    return {**forms, exact.product_error: _product_error}
 
 
-def moderate_exp(target: Target, x: Value) -> Value:
-    """exp(x) for NaN, or x that cannot overflow. Exactly 1 at 0, and 0 below the normal range."""
-    type, shift = x.type, x.type.format.fraction_bits
-    # From here down the power of two has the bits of 0.
-    floor = -bias(type) * math.log(2)
-    x = where(x < floor, floor, x)
-    shifter = 1.5 * 2.0**shift + bias(type)
-    shifted = fma(x, 1 / math.log(2), shifter)
-    k = shifted - shifter
-    for term in _ln2(target, x):
-        x = fma(k, -term, x)
-    near_one = fma(fma(elementary.horner(x, polynomials.EXP[type.bits]), x, 1), x, 1)
-    return near_one * (shifted.bitcast(type.unsigned) << shift).bitcast(type)
-
-
-def _ln2(target: Target, x: Value) -> Sequence[float]:
+def _minus_ln2s(x: Value, k: Value) -> Value | None:
     """In float32, ln 2 happens to round by only 1/43 eps."""
-    return [math.log(2)] if x.type is FLOAT32 and target.has_fma else elementary.LN2[x.type.bits]
+    return fma(k, -math.log(2), x) if x.type is FLOAT32 else None
 
 
-def _closeness(target: Target, a: Value, b: Value) -> Value:
+def _closeness(a: Value, b: Value) -> Value:
     # Beside 0, LLVM would compare and mask where one minimum will do.
     gap, almost_zero = -abs(a - b), -smallest_normal(a.type)
-    return moderate_exp(target, where(gap < almost_zero, gap, almost_zero))
+    return elementary.short_exp(where(gap < almost_zero, gap, almost_zero))
 
 
 def _product_error(a: Value, b: Value, product: Value) -> Value:

@@ -73,7 +73,7 @@ def choose(traits: Traits, length: int, lanes: int) -> Schedule:
         return Runs(tuning.HEAVY_REGISTERS * width, lines=1)
     depth = _packed_depth(traits, length, lanes)
     if traits.has_products and traits.register_bytes <= 32 and lanes == 1:
-        # Narrow elements are dealt faster if they fill a register, unless much of it is padding.
+        # Narrow elements come apart faster if they fill a register, unless much of it is padding.
         is_narrow = traits.state_bytes <= 28 and traits.operands.inputs[0].type.itemsize <= 4
         width *= 2 if is_narrow and -length % (2 * width * depth) <= length // 5 else 1
     elif traits.has_products and lanes == 1 and depth == 8 and traits.has_16_bit_input:
@@ -100,7 +100,7 @@ def _column_width(traits: Traits, lanes: int) -> int:
 
 
 def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
-    """Dealing saves log steps, but costs shuffles, which are slow on small elements."""
+    """Interleaving saves log steps, but costs shuffles, which are slow on small elements."""
     if traits.state_bytes < 4:
         return 1 if lanes == 1 else 2
     is_long = length * lanes > tuning.MEDIUM_ROW
@@ -114,5 +114,5 @@ def _packed_depth(traits: Traits, length: int, lanes: int) -> int:
         return 8
     if (traits.state_parts > 1 and lanes > 1) or (is_complex and traits.register_lanes >= 8):
         return 2
-    deals_well = all(4 <= storage.itemsize <= 8 for storage in outputs)
-    return 8 if is_long and deals_well and traits.register_bytes <= 32 else 4
+    shuffles_well = all(4 <= storage.itemsize <= 8 for storage in outputs)
+    return 8 if is_long and shuffles_well and traits.register_bytes <= 32 else 4

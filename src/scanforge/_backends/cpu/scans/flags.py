@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from scanforge._dtypes import BOOL, INT32, INT64
 from scanforge._expr.graph import Value, const, leaf, where
 from scanforge._expr.order import Order, WrappedOrder
-from scanforge._expr.program import Element, Operands, ScanProgram, State
+from scanforge._expr.program import Element, Operands, ScanProgram, State, Wrapper
 
 
 @functools.cache
@@ -50,48 +50,47 @@ def _read_in_full(roots: Sequence[Value]) -> Iterator[Value]:
             seen.update(node.args)
 
 
-class _SignFlags(ScanProgram):
+class _SignFlags(Wrapper, ScanProgram):
+    inner: ScanProgram
+    loop = None
+
     def __init__(self, inner: ScanProgram, flags: set[int]):
-        self._inner = inner
+        self.inner = inner
         self._flags = flags
         self._types = [part.type for part in inner.identity()]
         self._word = INT64 if any(type.bits == 64 for type in self._types) else INT32
 
     @property
     def operands(self) -> Operands:
-        return self._inner.operands
+        return self.inner.operands
 
     @property
     def reverse(self) -> bool:
-        return self._inner.reverse
-
-    @property
-    def heavy(self) -> bool:
-        return self._inner.heavy
+        return self.inner.reverse
 
     @property
     def order(self) -> Order | None:
-        inner = self._inner.order
+        inner = self.inner.order
         return inner and WrappedOrder(inner, self._as_given, self._as_signs)
 
     def identity(self) -> State:
-        return self._as_signs(self._inner.identity())
+        return self._as_signs(self.inner.identity())
 
     def start(self, line_inputs: Sequence[Element]) -> State:
-        return self._as_signs(self._inner.start(line_inputs))
+        return self._as_signs(self.inner.start(line_inputs))
 
     def lift(self, inputs: Sequence[Element]) -> State:
-        return self._as_signs(self._inner.lift(inputs))
+        return self._as_signs(self.inner.lift(inputs))
 
     def combine(self, earlier: State, later: State) -> State:
-        joined = self._inner.combine(self._as_given(earlier), self._as_given(later))
+        joined = self.inner.combine(self._as_given(earlier), self._as_given(later))
         return tuple(earlier[i] | later[i] if i in self._flags else x for i, x in enumerate(joined))
 
     def emit(self, before: State, after: State, inputs: Sequence[Element]) -> Sequence[Element]:
-        return self._inner.emit(self._as_given(before), self._as_given(after), inputs)
+        return self.inner.emit(self._as_given(before), self._as_given(after), inputs)
 
     def end(self, state: State, line_inputs: Sequence[Element]) -> Sequence[Element]:
-        return self._inner.end(self._as_given(state), line_inputs)
+        return self.inner.end(self._as_given(state), line_inputs)
 
     def _as_signs(self, state: State) -> State:
         def sign(flag: Value) -> Value:

@@ -12,13 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from scanforge._backends.cpu import tuning
-from scanforge._backends.cpu.codegen.functions import moderate_exp
 from scanforge._backends.cpu.codegen.ir import WORD, Word
 from scanforge._backends.cpu.codegen.states import StateList
 from scanforge._backends.cpu.codegen.vectors import StateVariable
 from scanforge._backends.cpu.scans.walks import Walk
 from scanforge._expr.composite import applies
-from scanforge._expr.elementary import add_logarithms, largest
+from scanforge._expr.elementary import add_logarithms, largest, short_exp
 from scanforge._expr.graph import Value, fma, leaf, where
 from scanforge._expr.program import ScanProgram, State
 
@@ -63,14 +62,14 @@ class LogSumWalk(Walk):
             with code.when(moves, is_rare=True):
                 new = where(outgrows, _origin_near(x), old)
                 top, *sums = prefix.get()
-                factor = self._exp(old - new)
+                factor = short_exp(old - new)
                 prefix.set((top, *(part * factor for part in sums)))
                 origin.set((new,))
                 height.set((_height(x, new),))
                 if self.has_results:
                     self._origins.set(step, (new,))
             top, peak, rest = prefix.get()
-            term = self._exp(*height.get())
+            term = short_exp(*height.get())
             prefix.set((_larger(top, x), _larger(peak, term), rest + _smaller(peak, term)))
             if self.has_results:
                 self._prefixes.set(step, prefix.get())
@@ -87,8 +86,8 @@ class LogSumWalk(Walk):
             with code.when(code.load(self._moves + step * WORD).differs(0), is_rare=True):
                 (own,) = self._origins.get(step)
                 common = _larger(_origin_near(carried_top), own)
-                peak = self._exp(_height(carried_top, common))
-                scaled.set((peak, carried_ratio * peak, self._exp(own - common)))
+                peak = short_exp(_height(carried_top, common))
+                scaled.set((peak, carried_ratio * peak, short_exp(own - common)))
             carried_peak, carried_rest, factor = scaled.get()
             top, peak, rest = self._prefixes.get(step)
             peak = peak * factor
@@ -103,9 +102,6 @@ class LogSumWalk(Walk):
 
     def state_after(self, step: Word) -> State:
         return self._states.get(step)
-
-    def _exp(self, x: Value) -> Value:
-        return moderate_exp(self.code.target, x)
 
 
 def _reach(x: Value) -> float:

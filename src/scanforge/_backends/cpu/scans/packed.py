@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from scanforge._backends.cpu import tuning, windows
-from scanforge._backends.cpu.codegen.dealing import Deal
+from scanforge._backends.cpu.codegen.interleaved import Interleave
 from scanforge._backends.cpu.codegen.ir import Integer
 from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
@@ -31,8 +31,8 @@ T = TypeVar("T", bound=Integer)
 class Packed(Schedule):
     """A vector has a seat, a lane for each line, for every `depth` consecutive positions.
 
-    A step deals its positions to `depth` vectors, combines those in turn, and needs log steps
-    across the seats only once for all of them.
+    A step interleaves its positions over `depth` vectors, combines those in turn, and needs log
+    steps across the seats only once for all of them.
     """
 
     depth: int
@@ -69,7 +69,7 @@ class Packed(Schedule):
     def write_chunk(self, group: Group, chunk: Chunk) -> Finals:
         code, program, depth = group.code, group.program, self.depth
         inputs, outputs = group.windows(chunk, *self._oriented((chunk.lowest_index(group), 0)))
-        deal = Deal(depth, self.lines)
+        pattern = Interleave(depth, self.lines)
         # Vectors and seats lie as in memory, so a reversed scan needs no further shuffle.
         direction = -1 if program.reverse else 1
         seats = self._seats(direction)
@@ -92,7 +92,7 @@ class Packed(Schedule):
 
         def step(spot: Spot, combiner: Combiner) -> list[State]:
             """The next total and base, two states for the check, and a flat `Written`."""
-            elements = spot.load_dealt(inputs, deal)[::direction]
+            elements = spot.load_interleaved(inputs, pattern)[::direction]
             prefixes = combiner.fold(lifted := [*map(program.lift, elements)])
             scanned = scan_lanes(group, combiner.join, prefixes[-1], seats.each)
             last = code.permute(scanned, seats.last)
@@ -121,7 +121,7 @@ class Packed(Schedule):
         def write(spot: Spot, written: Written) -> None:
             for variable, state in zip(latest, written.states, strict=True):
                 variable.set(state)
-            spot.store_dealt(outputs, deal, written.outputs[::direction])
+            spot.store_interleaved(outputs, pattern, written.outputs[::direction])
 
         def finish(spot: Spot, entering: State, check: State, *flat: State) -> None:
             results, count = flat[depth:], len(outputs)
@@ -137,7 +137,7 @@ class Packed(Schedule):
 
             def followed() -> None:
                 code.forget_memory()  # starting over leaves the usual path its registers
-                elements = spot.load_dealt(inputs, deal)[::direction]
+                elements = spot.load_interleaved(inputs, pattern)[::direction]
                 lifted, careful = [*map(program.lift, elements)], Combiner(program)
                 states = extended(careful, entering, lifted, careful.fold(lifted))
                 write(spot, seating.follow(states, elements))

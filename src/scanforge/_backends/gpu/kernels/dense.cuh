@@ -50,7 +50,7 @@ template <class Map, int N, int DEPTH> DEVICE void map_vectors(const typename Ma
     typename Map::Outputs::template Vectors<N> outputs;
 #pragma unroll
     for (int k = 0; k < N; k++) {
-      if constexpr (Map::VETOES) holds &= map.apply(inputs[n].get(k)).holds;
+      if constexpr (Map::REDUCES) holds &= map.apply(inputs[n].get(k)).holds;
       else outputs.set(k, map.apply(inputs[n].get(k)));
     }
     Map::Outputs::store(args, first + n * Map::THREADS, outputs);
@@ -69,7 +69,7 @@ template <class Map> DEVICE void map_dense(const typename Map::Arguments& args) 
 
 // Whether a predicate holds in each of ARRAYS arrays of one type. The words are their addresses,
 // the running totals of their sizes, and the verdict's address. Blocks share the elements evenly.
-template <class Map> DEVICE void veto_many(const typename Map::Arguments& args) {
+template <class Map> DEVICE void reduce_many(const typename Map::Arguments& args) {
   typedef typename Map::Only::Item Item;
   constexpr int ARRAYS = Map::ARRAYS, N = 16 / sizeof(Item);
   Map map = {args};

@@ -5,7 +5,7 @@ enum Effect {
   // They are the outputs' elements.
   STORES,
   // A 0 among them clears the one byte that is the output.
-  VETOES,
+  REDUCES,
   // They are pairs of an index, negative for none, and a byte to write there.
   SCATTERS
 };
@@ -30,7 +30,7 @@ template <class Map> DEVICE void map_tiled(const typename Map::Arguments& given)
     auto results = map.apply(Map::Inputs::read(args, Map::Inputs::offsets(args, tile, place), 0));
     if constexpr (Map::EFFECT == STORES) {
       Map::Outputs::write(args, Map::Outputs::offsets(args, tile, place), 0, results);
-    } else if constexpr (Map::EFFECT == VETOES) {
+    } else if constexpr (Map::EFFECT == REDUCES) {
       if (!results.holds) *shared_output<Map>(args) = 0;
     } else {
       for (auto write : results.writes)

@@ -1,4 +1,4 @@
-"""Loads and stores elements that are dealt to several vectors in turn, like cards.
+"""Loads and stores interleaved elements, which belong to several vectors in turn.
 
 That is a transposition, for which LLVM would choose shuffles across whole registers. Those are
 slow without AVX-512, so the loads and stores move 16-byte pieces and the shuffles stay inside them.
@@ -22,7 +22,7 @@ from scanforge._expr.graph import Value, leaf
 from scanforge._expr.program import Element, Storage
 
 
-class Deal(NamedTuple):
+class Interleave(NamedTuple):
     """Each of `vectors` vectors gets `run` adjacent elements at its turn."""
 
     vectors: int = 1
@@ -30,10 +30,10 @@ class Deal(NamedTuple):
 
 
 def load_elements(
-    code: VectorFunction, storage: Storage, address: Word, extent: Extent, deal: Deal
+    code: VectorFunction, storage: Storage, address: Word, extent: Extent, pattern: Interleave
 ) -> list[Element]:
-    dealer = _dealer(code, storage, extent.size, deal)
-    numbers = dealer.separate(Stretch(code, storage, address, extent).load(dealer.registers))
+    shuffler = _shuffler(code, storage, extent.size, pattern)
+    numbers = shuffler.separate(Stretch(code, storage, address, extent).load(shuffler.registers))
     return [tuple(numbers[i : i + storage.parts]) for i in range(0, len(numbers), storage.parts)]
 
 
@@ -49,42 +49,45 @@ def store_elements(
     storage: Storage,
     address: Word,
     extent: Extent,
-    deal: Deal,
+    pattern: Interleave,
     elements: Sequence[Element],
 ) -> None:
-    dealer = _dealer(code, storage, extent.size, deal)
-    values = dealer.join([part for element in elements for part in element])
-    Stretch(code, storage, address, extent).store(dealer.registers, values)
+    shuffler = _shuffler(code, storage, extent.size, pattern)
+    values = shuffler.join([part for element in elements for part in element])
+    Stretch(code, storage, address, extent).store(shuffler.registers, values)
 
 
-def _dealer(
-    code: VectorFunction, storage: Storage, size: int, deal: Deal
+def _shuffler(
+    code: VectorFunction, storage: Storage, size: int, pattern: Interleave
 ) -> _Picker | _Transposer | _Unzipper:
-    columns, itemsize = deal.vectors * storage.parts, storage.type.itemsize
+    columns, itemsize = pattern.vectors * storage.parts, storage.type.itemsize
     in_words = itemsize < 4 <= min(columns * itemsize, code.target.vector_bytes // code.width)
     in_pieces = itemsize >= 4 and columns > 1 and not code.target.has_masks
     fills_pieces = code.width * max(itemsize, 4) >= PIECE_BYTES
-    if deal.run == 1 and fills_pieces and (in_words or in_pieces):
+    if pattern.run == 1 and fills_pieces and (in_words or in_pieces):
         return _Transposer(code, storage, columns)
-    is_whole = deal.run == 1 and size == deal.vectors * code.width and columns == padded(columns)
+    is_whole = (
+        pattern.run == 1 and size == pattern.vectors * code.width and columns == padded(columns)
+    )
     vector_bytes = code.width * itemsize
     spans_registers = vector_bytes <= code.target.vector_bytes < vector_bytes * columns
     if code.target.has_masks and is_whole and itemsize >= 4 and spans_registers:
         return _Unzipper(code, storage, columns)
-    return _Picker(code, storage, size, deal)
+    return _Picker(code, storage, size, pattern)
 
 
 class _Picker:
-    """Any deal, with shuffles of LLVM's choice. Lanes that get nothing repeat the first."""
+    """Any pattern, with shuffles of LLVM's choice. Lanes that get nothing repeat the first."""
 
-    def __init__(self, code: VectorFunction, storage: Storage, size: int, deal: Deal):
+    def __init__(self, code: VectorFunction, storage: Storage, size: int, pattern: Interleave):
         self._code = code
         self._type = storage.type
         self._size = padded(size * storage.parts)
         self.registers: Registers = [[range(size * storage.parts)]]
+        vectors, run = pattern
         self._places = [
-            [i * storage.parts + part for i in range(size) if i // deal.run % deal.vectors == turn]
-            for turn, part in itertools.product(range(deal.vectors), range(storage.parts))
+            [i * storage.parts + part for i in range(size) if i // run % vectors == turn]
+            for turn, part in itertools.product(range(vectors), range(storage.parts))
         ]
 
     def separate(self, loaded: Sequence[str]) -> list[Value]:
