@@ -203,10 +203,11 @@ def test_out_may_overlap_in_some_calls_only():
         np.testing.assert_array_equal(out, expected)
 
 
-def test_a_warm_out_counts_as_written():
+@pytest.mark.parametrize(("scan", "operands"), [(sf.cumsum, 1), (sf.linear_recurrence, 2)])
+def test_a_warm_out_counts_as_written(scan, operands):
     x, out = torch.ones(4), torch.empty(4)
-    for count in range(1, 4):
-        sf.cumsum(x, out=out)
+    for count in range(1, 5):
+        scan(*[x] * operands, out=out)
         assert out._version == count
 
 

@@ -167,9 +167,7 @@ def _with_arrays(call: Call, names: Sequence[str], arrays: Sequence[Array]) -> C
         [new["initial"]] if "initial" in new else call.starts,
         None if call.mask is None else new.get("where", call.mask),
         new.get("segments", call.ids),
-        call.offsets.replaced(new["offsets"])
-        if call.offsets and "offsets" in new
-        else call.offsets,
+        call.offsets and call.offsets.replaced(new["offsets"]),
         [(new["out"], spec) for _, spec in call.outs],
     )
 
@@ -215,9 +213,9 @@ def _into(call: Call, run: Replay, place: int, arrays: Sequence[Array]) -> Repla
             placement.output(out, spec.shape, spec.dtype)  # which says so
         if would_clobber(out, spec, others, in_place=False):
             return run(arrays)
-        if not own.replay:
+        if not (repeat := replay.entry_for(own, library, arrays).replay):
             return replay.first_run(own, library, arrays, lambda: run(arrays))
-        result = own.replay(arrays)
+        result = repeat(arrays)
         library.mark_written(out)
         return result
 

@@ -32,7 +32,7 @@ class Entry:
     replay: Replay | None = None
 
     def __init__(self) -> None:
-        # For calls in which some arrays begin at one address: by which ones do.
+        # By which arrays begin at one address.
         self.aliased: dict[tuple[int, ...], Entry] = {}
 
 
@@ -41,15 +41,18 @@ def entry(*key: object) -> Entry:
     return Entry()
 
 
+def entry_for(entry: Entry, library: Library, arrays: Sequence[Array]) -> Entry:
+    """What is noted of arrays that begin at one address holds only for calls in which they do."""
+    if entry.is_tried or len(set(addresses := [*map(library.address, arrays)])) == len(arrays):
+        return entry
+    return entry.aliased.setdefault(tuple(map(addresses.index, addresses)), Entry())
+
+
 def first_run(entry: Entry, library: Library, arrays: Sequence[Array], work: Allocator) -> Any:
     """The result of `work`, which takes only `arrays`: an array, or a tuple of arrays and None."""
+    entry = entry_for(entry, library, arrays)
     if entry.is_tried:
-        return work()
-    addresses = list(map(library.address, arrays))
-    if len(set(addresses)) < len(addresses):  # a replay could not tell them apart in other calls
-        entry = entry.aliased.setdefault(tuple(map(addresses.index, addresses)), Entry())
-        if entry.is_tried:
-            return entry.replay(arrays) if entry.replay else work()
+        return entry.replay(arrays) if entry.replay else work()
     tape = _Tape(library, arrays)
     outer, _current.tape = _current.tape, tape
     try:
