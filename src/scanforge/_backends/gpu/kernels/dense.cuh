@@ -43,7 +43,7 @@ template <class Map, int N, int DEPTH> DEVICE void map_vectors(const typename Ma
   typename Map::Inputs::template Vectors<N> inputs[DEPTH];
   // A kernel that only reads would otherwise wait for the cache to write back what others left there.
 #pragma unroll
-  for (int n = 0; n < DEPTH; n++) inputs[n] = Map::Inputs::template load<N, Map::VETOES>(args, first + n * Map::THREADS);
+  for (int n = 0; n < DEPTH; n++) inputs[n] = Map::Inputs::template load<N, Map::REDUCES>(args, first + n * Map::THREADS);
   bool holds = true;
 #pragma unroll
   for (int n = 0; n < DEPTH; n++) {
