@@ -23,6 +23,11 @@ SIGNATURES = {
     "linear_recurrence": ("a b", "axis", f"log_a {OPTIONS}"),
     "associative_scan": ("combine xs", "axis", f"identity assume_associative {OPTIONS}"),
     "scan": ("step initial xs", "axis", "dim length reverse where segments offsets"),
+    "selective_scan": (
+        "",
+        "u delta A B C D z delta_bias delta_softplus return_last_state",
+        "initial reverse segments offsets",
+    ),
     **dict.fromkeys(["isnan", "isinf", "isfinite"], ("x", "", "out")),
     "all_finite": ("arrays", "", ""),
     "nextafter": ("x toward", "", "steps out"),

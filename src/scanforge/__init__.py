@@ -14,6 +14,7 @@ from scanforge._api.scans import (
     logcumsumexp,
 )
 from scanforge._api.threads import get_num_threads, set_num_threads
+from scanforge._selective_scan import selective_scan
 
 __version__ = "0.1.0"
 
@@ -36,6 +37,7 @@ __all__ = [
     "math",
     "nextafter",
     "scan",
+    "selective_scan",
     "set_num_threads",
     "signal",
     "ulp_distance",
