@@ -1,0 +1,74 @@
+"""A Kalman filter, in order and in parallel over time, for a few states.
+
+x[t] = F x[t-1] + noise of covariance Q, and y[t] = H x[t] + noise of covariance R. Vectors are
+columns: `observations` is [batch, time, outputs, 1]. `mean` [batch, states, 1] and `covariance`
+[batch, states, states] describe the state one step before the first observation.
+"""
+
+import math
+
+import numpy as np
+
+import scanforge as sf
+
+
+def kalman(observations, F, Q, H, R, mean, covariance):
+    """The filtered means and covariances, and each observation's log-likelihood."""
+
+    def step(belief, y):
+        m, P = F @ belief[0], F @ belief[1] @ F.mT + Q
+        error = y - H @ m
+        precision, determinant = invert(H @ P @ H.mT + R)
+        gain = P @ H.mT @ precision
+        m, P = m + gain @ error, P - gain @ (H @ P)
+        P = (P + P.mT) / 2
+        misfit = (error.mT @ precision @ error)[..., 0, 0] + sf.math.log(determinant)
+        return (m, P), (m, P, -(misfit + len(H) * math.log(math.tau)) / 2)
+
+    return sf.scan(step, (mean, covariance), observations, axis=1)[1]
+
+
+def parallel_kalman(observations, F, Q, H, R, mean, covariance):
+    """The filtered means and covariances, by the scan of Särkkä and García-Fernández.
+
+    An element stands for a stretch of time. Given the state x before it, the state after it has
+    mean A x + b and covariance C, and its observations say J x = h, with precision J.
+    """
+
+    def combine(earlier, later):
+        (A, b, C, h, J), (A2, b2, C2, h2, J2) = earlier, later
+        shrink, _ = invert(C @ J2, plus=1)
+        ahead, back = A2 @ shrink, (shrink @ A).mT
+        after = ahead @ A, ahead @ (b + C @ h2) + b2, ahead @ C @ A2.mT + C2
+        return *after, back @ (h2 - J2 @ b) + h, back @ J2 @ A + J
+
+    weight = H.mT @ invert(H @ Q @ H.mT + R)[0]
+    gain, evidence = Q @ weight, F.mT @ weight
+    A, C, J = F - gain @ H @ F, Q - gain @ H @ Q, evidence @ H @ F
+    _, means, covariances, _, _ = sf.associative_scan(
+        combine,
+        (A, gain @ observations, C, evidence @ observations, J),
+        1,
+        identity=(np.eye(len(F)), 0.0, 0.0, 0.0, 0.0),
+        initial=(0.0, mean, covariance, 0.0, 0.0),
+        core_ndim=2,
+        assume_associative=True,  # it is so only where C and J are symmetric
+    )
+    return means, covariances
+
+
+def invert(matrix, plus=0):
+    """The inverse and the determinant of a small matrix + plus * I, by cofactors: no pivots."""
+    indices = range(matrix.shape[-1])
+    rows = [[matrix[..., i, j] + plus * (i == j) for j in indices] for i in indices]
+
+    def cofactor(rows, i, j):
+        rest = [row[:j] + row[j + 1 :] for row in rows[:i] + rows[i + 1 :]]
+        return (-1) ** (i + j) * determinant(rest) if rest else 1
+
+    def determinant(rows):
+        return sum(entry * cofactor(rows, 0, j) for j, entry in enumerate(rows[0]))
+
+    whole = determinant(rows)
+    inverse = [sf.math.stack([cofactor(rows, j, i) / whole for j in indices], -1) for i in indices]
+    return sf.math.stack(inverse, -2), whole
