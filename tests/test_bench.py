@@ -82,7 +82,7 @@ def test_names_are_unique_and_baselines_exist():
 
 def test_the_full_runs_cover_every_function_and_suite():
     runs = [full_run(device, list(SUITES), Selection(26)) for device in ("cuda", "cpu")]
-    assert all({case.function for case in cases} == set(FUNCTIONS) for cases in runs)
+    assert all({case.function for case in cases} >= set(FUNCTIONS) for cases in runs)
     assert {case.suite for cases in runs for case in cases} == set(SUITES)
     narrowed = full_run("cuda", ["grid"], Selection(26, ["cumprod"], shapes=["flat"]))
     assert [case.dtype for case in narrowed if case.has_peers] == ["float32"]
@@ -163,6 +163,14 @@ def test_the_check_of_gradients(case):
     result = ScanforgeOnTensors(device).bind(case, inputs)()
     assert expectation.mismatch(result) is None
     assert expectation.mismatch(result[::-1] if isinstance(result, tuple) else -result)
+
+
+def test_the_peak_memory_of_a_call_on_the_cpu():
+    def call():
+        np.ones(2**23)
+        return np.ones(2**20)
+
+    assert open_device("cpu").peak_bytes(call) == pytest.approx(2**26, rel=0.1)
 
 
 def test_nan_and_a_wrong_shape_never_pass():

@@ -84,7 +84,7 @@ def render_invented(folder, cases):
 
 def test_a_full_run_makes_a_short_page(folder):
     cases = full_run("cuda", list(SUITES), Selection(26))
-    extras = ("odd", "training", "lists", "startup")
+    extras = ("odd", "training", "lists", "startup", "steps", "first-steps")
     main_part = render_invented(folder, [case for case in cases if case.suite not in extras])
     page = render_invented(folder, cases)
     assert "| cumsum bfloat16, odd grid | odd flat | 1.20 | 1.20 |" in page
@@ -93,9 +93,10 @@ def test_a_full_run_makes_a_short_page(folder):
     assert "| cumprod float32 | 1048576, 4x4 matrices |" in page
     assert "| cumsum, 14 other types | float64, flat | 1.20 | 1.20 | 2.50 | 6.00 | 3.00 |" in page
     assert "| linear_recurrence float32 | offsets | flat | 1.25 | 1.25 |" in page
+    assert "| mamba-single | 1 x 8192 x 2048, bfloat16 | 1.20 | 1.20 |" in page
     assert "Forward and backward, in units of their least traffic" in page
     assert len(main_part.splitlines()) < 160
-    assert len(page.splitlines()) < 200
+    assert len(page.splitlines()) < 270
     assert (folder / "a.json").stat().st_size < 400_000
 
 

@@ -64,8 +64,14 @@ def test_bench_prints_a_table_and_saves_its_figures(capsys, tmp_path):
 def test_every_suite_runs(tmp_path):
     path = tmp_path / "run.json"
     shapes = ["--shape", "rows", "returns", "random 0", "line of 100", "new process"]
-    shapes += ["odd tall", "300 arrays", "initial and final", "stack of 24, with backward"]
-    functions = ["--function", "cumsum", "linear_recurrence", "all_finite"]
+    shapes += [
+        "odd tall",
+        "300 arrays",
+        "initial and final",
+        "stack of 24, with backward",
+        "min-gru",
+    ]
+    functions = ["--function", "cumsum", "linear_recurrence", "all_finite", "scan"]
     narrowed = [*functions, *shapes, "--peers", "none"]
     assert main([*TINY, "--suite", "all", *narrowed, "--json", str(path)]) == 0
     assert {record["suite"] for record in results.load(path)["records"]} == set(SUITES)
@@ -87,8 +93,10 @@ def test_workers_run_every_peer_and_keep_the_order(tmp_path):
 def test_the_peers_recipes_compute_the_same(tmp_path):
     path = tmp_path / "run.json"
     shapes = ["--shape", "packed rays", "rankings", "state space", "returns", "short rows"]
+    shapes += ["rg-lru-packed", "mamba"]
     functions = ["--function", "cumsum", "logcumsumexp", "linear_recurrence", "cumprod", "cummax"]
-    suites = ["--suite", "grid", "programs", "filter", "libraries"]
+    functions.append("scan")
+    suites = ["--suite", "grid", "programs", "filter", "libraries", "steps"]
     run_python("-m", "scanforge", *TINY, *suites, *functions, *shapes, "--json", path)
     records = results.load(path)["records"]
     timings = [item for record in records for item in record["timings"].items()]
@@ -129,6 +137,18 @@ def test_a_wrong_result_fails_the_run_and_is_not_timed(capsys, monkeypatch, tmp_
     timing = results.load(path)["records"][0]["timings"]["scanforge"]
     assert timing["status"] == "wrong"
     assert "seconds" not in timing
+
+
+def test_a_slightly_wrong_gradient_of_a_step_fails_the_run(capsys, monkeypatch):
+    true_scan = sf.scan
+
+    def wrong_backward(*arguments, **options):
+        final, ys = true_scan(*arguments, **options)
+        return final, ys + 0.002 * (ys - ys.detach())
+
+    monkeypatch.setattr(sf, "scan", wrong_backward)
+    assert main([*TINY, "--suite", "steps", "--shape", "min-gru", "--peers", "none"]) == 1
+    assert "gradient 0: " in capsys.readouterr().err
 
 
 def test_a_failing_peer_is_reported_and_the_run_goes_on(capsys, monkeypatch):

@@ -40,7 +40,7 @@ def test_the_wheel_works_on_its_own(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-    assert "scanforge/py.typed" in names
+    assert {"scanforge/py.typed", "scanforge/_bench/examples/mamba.py"} <= set(names)
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
     assert all(name.startswith(("scanforge/", "scanforge-")) for name in names)
 

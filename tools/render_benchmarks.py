@@ -81,6 +81,13 @@ better, and 1 is the practical limit.
   unrolled matrix product through it. One in 128 `zero gates` is 0, and `tiny gates` are
   exp(-10 |normal|). `300 arrays` are vectors and matrices in turn, and PyTorch runs its
   `_amp_foreach_non_finite_check_and_unscale_` on them.
+- The [examples of `sf.scan`](examples.md#steps) run as they are, on tensors, and are checked
+  against a PyTorch loop in float32, gradients too. Their least traffic reads the arguments twice
+  and the cotangent once, and writes the result and the gradients. `viterbi` and `mamba-forward`
+  have no backward pass. `selective` is `selective_scan` with every option and channels last.
+  `lax.scan` runs the same step under `jit`, also for the `parallel` rows. `linear_recurrence` and
+  flash-linear-attention's `fused_recurrent` kernels get their gates from eager PyTorch. mamba-ssm
+  always gets its own memory order.
 
 `geomean` is the geometric mean over the grid, unless the row names other cases, and a peer's column
 holds its own. `lead` is that of the fastest peer's time over scanforge's, case by case. A row of

@@ -50,6 +50,8 @@ class Case:
     baseline: str | None = None
     variant: Variant | None = None
     has_peers: bool = True
+    # The example that it runs, by its name in `steps.models`.
+    model: str = ""
 
     @property
     def marks(self) -> Marks | None:
@@ -76,3 +78,11 @@ class Case:
 
     def __str__(self) -> str:
         return f"{self.function} {self.dtype}, {self.name}"
+
+
+def shrunk(shape: Shape, elements: int) -> Shape:
+    """Halves the longest dimension until at most `elements` are left."""
+    lengths = list(shape)
+    while math.prod(lengths) > elements:
+        lengths[lengths.index(max(lengths))] //= 2
+    return tuple(lengths)

@@ -20,6 +20,7 @@ from scanforge._bench.full_run import full_run
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.measure import Settings
 from scanforge._bench.results import Record, Run
+from scanforge._bench.steps.models import MODELS
 from scanforge._bench.suites import GRID, SUITES, Selection, select
 from scanforge._dtypes import BY_NAME
 
@@ -50,7 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="every case on the benchmark page for this device; the other choices narrow that",
     )
-    add_list("--function", list(FUNCTIONS), "the main ones of each suite")
+    functions = dict.fromkeys([*FUNCTIONS, *(model.function for model in MODELS.values())])
+    add_list("--function", list(functions), "the main ones of each suite")
     add_list("--dtype", [*BY_NAME, "all"], "a few common ones")
     add_list("--peers", [*PEERS, "none"], "all that are installed")
     parser.add_argument(
@@ -157,7 +159,7 @@ def _choose_peers(names: Sequence[str] | None, device: str) -> tuple[str, ...]:
 def _choose_cases(arguments: argparse.Namespace, device: str) -> list[Case]:
     asked = arguments.suite or ["all" if arguments.full else "grid"]
     suites = [name for name in SUITES if name in asked or "all" in asked]
-    for name in ("gradient", "training", "calls"):
+    for name in ("gradient", "training", "calls", "steps", "first-steps"):
         if name in suites and not is_installed("torch"):
             if name in asked:
                 raise UsageError(f"--suite {name} needs PyTorch: pip install torch")
@@ -170,7 +172,7 @@ def _choose_cases(arguments: argparse.Namespace, device: str) -> list[Case]:
     cases = full_run(device, suites, selection) if arguments.full else select(suites, selection)
     names = dict.fromkeys(case.name for case in select(suites, Selection(size)))
     if unknown := [shape for shape in shapes if shape not in names]:
-        known = ", ".join(map(shlex.quote, list(names)[:30]))
+        known = ", ".join(map(shlex.quote, list(names)[:40]))
         raise UsageError(f"--shape: no case is called {unknown[0]!r}; choose from {known}")
     if not cases:
         raise UsageError(f"no case in {', '.join(suites)} has that function, type and shape")

@@ -24,7 +24,7 @@ _OTHER_NAMES = {
 def versions() -> dict[str, str]:
     """Of the packages that are installed, without importing them."""
     found = {"scanforge": scanforge.__version__, "python": platform.python_version()}
-    for package in (*_PACKAGES, "accelerated-scan"):
+    for package in (*_PACKAGES, "accelerated-scan", "mamba-ssm", "fla-core"):
         for name in (package, *_OTHER_NAMES.get(package, ())):
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 found[package] = importlib.metadata.version(name)

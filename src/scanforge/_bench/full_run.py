@@ -29,6 +29,7 @@ _GRID = ("grid",)
 _ON_EVERY_DEVICE = _Part(
     ("programs", "masks", "operator", "libraries", "latency", "calls", "lists", "startup")
 )
+_STEPS = _Part(("steps", "first-steps"))
 
 # Where two parts hold the same case, the first counts.
 _PARTS = {
@@ -39,6 +40,7 @@ _PARTS = {
         _Part(("odd",), has_peers=False),
         _Part(("gradient", "training", "options", "layouts", "random")),
         _ON_EVERY_DEVICE,
+        _STEPS,
     ),
     "cpu": (
         _Part(_GRID, ("cumsum", "linear_recurrence"), ("float32",)),
@@ -48,6 +50,7 @@ _PARTS = {
         _Part(_GRID, _PRODUCTS_AND_EXTREMES, has_peers=False),
         _Part(("filter",)),
         _ON_EVERY_DEVICE,
+        _STEPS,
     ),
 }
 

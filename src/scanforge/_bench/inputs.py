@@ -11,6 +11,7 @@ from scanforge._bench import prefixes
 from scanforge._bench.cases import HARD_GATES, Array, Case, Contents, Shape
 from scanforge._bench.devices.base import Device
 from scanforge._bench.functions import FUNCTIONS
+from scanforge._bench.steps.models import inputs_of
 from scanforge._dtypes import BOOL, BY_NAME, INT32, INT64, DType
 
 # Standard normal values exceed these in magnitude a quarter of the time, and once in 128 times.
@@ -73,6 +74,8 @@ class Inputs:
         self._buffers: dict[int, tuple[Contents, DType, Array]] = {}
 
     def of(self, case: Case) -> list[Array]:
+        if case.model:
+            return inputs_of(self._device, case)
         return [self._array(case, *numbered) for numbered in enumerate(operands(case))]
 
     def clear(self) -> None:

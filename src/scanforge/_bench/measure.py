@@ -47,6 +47,8 @@ class Bench:
         self._inputs = Inputs(self._device)
         self._contenders: dict[str, Contender] = {}
         self._startups: dict[Case, Startup] = {}
+        # The examples' results from a loop. That takes seconds, so all processes run it at once.
+        self._looped: dict[Case, Array] = {}
         # The size and the time of the copy that closed the previous case.
         self._last_copy = 0, math.inf
         # What is not tried again: a compiler can take seconds to fail, and once is enough.
@@ -59,8 +61,7 @@ class Bench:
             return
         # The other processes may have left no memory. Then `measure` does the compiling.
         with suppress(RuntimeError, MemoryError):
-            small = replace(case, shape=tuple(min(length, 4) for length in case.shape))
-            self._expect(small, self._inputs.of(small))  # the reference has kernels to load too
+            self._prepare_reference(case)
         try:
             inputs = self._inputs.of(case)
         except (RuntimeError, MemoryError):
@@ -71,6 +72,22 @@ class Bench:
             del inputs
         self._inputs.clear()
         self._device.free_memory()
+
+    def _prepare_reference(self, case: Case) -> None:
+        if case.model:
+            self._looped[case] = self._loop(case, self._inputs.of(case))
+        else:  # it has kernels to load
+            small = replace(case, shape=tuple(min(length, 4) for length in case.shape))
+            self._expect(small, self._inputs.of(small))
+
+    def _loop(self, case: Case, inputs: Sequence[Array]) -> Array:
+        from scanforge._bench.steps.tensors import looped
+
+        results = (
+            self._looped.pop(case) if case in self._looped else looped(self._device, case, inputs)
+        )
+        self._device.free_memory()  # the states of all steps
+        return results
 
     def _prepare_contender(self, name: str, case: Case, inputs: Sequence[Array]) -> None:
         if (case, name) in self.given_up:
@@ -144,6 +161,10 @@ class Bench:
         return self._contenders[name]
 
     def _expect(self, case: Case, inputs: Sequence[Array]) -> Check:
+        if case.model:
+            from scanforge._bench.steps import tensors
+
+            return tensors.expectation(self._device, case, self._loop(case, inputs))
         function = FUNCTIONS[case.function]
         reference = function.gradient_reference if case.method == "gradient" else function.reference
         assert reference is not None
@@ -179,9 +200,11 @@ class Bench:
         at_least = _FEWEST_REPEATS if is_ours(name) else 1
         timing["seconds"], timing["repeats"] = self._median(stopwatch, at_least)
         has_memory = case.method == "gradient" and not case.is_small
-        if has_memory and (peak := self._device.peak_bytes(call)) is not None:
-            # The output and the gradients are as many as the inputs and the cotangent.
-            timing["extra_arrays"] = round(peak / inputs[0].nbytes - len(inputs), 3)
+        if has_memory and (peak := contender.peak_bytes(call)) is not None:
+            # The output and the gradients are as large as the inputs and the cotangent.
+            extra = peak - sum(array.nbytes for array in inputs)
+            timing["extra_arrays"] = round(extra / inputs[0].nbytes, 3)
+            timing["peak_bytes"] = peak
         return timing
 
     def _median(self, stopwatch: Stopwatch, at_least: int) -> tuple[float, int]:
@@ -198,6 +221,12 @@ def _peer_failure(error: Exception) -> Timing:
 
 def _copy_size(case: Case, inputs: Sequence[Array]) -> int:
     """A copy reads half the bytes that it moves and writes the other half."""
+    if case.model:
+        sizes = [int(array.nbytes) for array in inputs]
+        if case.method != "gradient":
+            return (sum(sizes) + case.elements * inputs[0].itemsize) // 2
+        # Both passes read the arguments, and write a result or gradients of their size.
+        return (3 * sum(sizes[:-1]) + 2 * sizes[-1]) // 2
     function = FUNCTIONS[case.function]
     if case.method == "gradient":
         return int(function.gradient_unit[0] * inputs[0].nbytes // 2)

@@ -24,6 +24,8 @@ class Timing(TypedDict):
     copies: NotRequired[float]
     # A gradient's peak memory beyond the output and the gradients, in units of the input.
     extra_arrays: NotRequired[float]
+    # The same with the output and the gradients.
+    peak_bytes: NotRequired[int]
 
 
 class Record(TypedDict):

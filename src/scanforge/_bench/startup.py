@@ -39,6 +39,19 @@ call(*[x] * {arity})
 print(time.perf_counter() - start, flush=True)
 os._exit(0)
 """
+_FIRST_STEP = """
+import os, time
+from scanforge._bench.cases import Case
+from scanforge._bench.steps.first_call import prepared
+
+call = prepared({device!r}, {case!r})
+print(flush=True)
+os.environ["SCANFORGE_CACHE_DIR"] = input()
+start = time.perf_counter()
+call()
+print(time.perf_counter() - start, flush=True)
+os._exit(0)
+"""
 _LIBRARIES = {"cpu": "numpy, ml_dtypes", "cuda": "torch"}
 _MAKE_INPUT = {
     "cpu": "numpy.ones({case.shape}, '{case.dtype}')",
@@ -51,18 +64,7 @@ class Startup:
     """Processes that have done their slow, untimed imports, and wait for their turn."""
 
     def __init__(self, device: str, case: Case):
-        first_call = _FIRST_CALL.format(
-            libraries=_LIBRARIES[device],
-            case=case,
-            make_input=_MAKE_INPUT[device].format(case=case),
-            arity=len(operands(case)),
-            wait=_WAIT[device],
-        )
-        self._stages = {
-            "import, after NumPy": _start(_IMPORT),
-            "first call, compiling": _start(first_call),
-            "first call, from disk": _start(first_call),
-        }
+        self._stages = {stage: _start(script) for stage, script in _scripts(device, case).items()}
         for child in self._stages.values():
             assert child.stdout
             child.stdout.readline()
@@ -77,6 +79,23 @@ class Startup:
             for child in self._stages.values():
                 with child:
                     child.kill()
+
+
+def _scripts(device: str, case: Case) -> dict[str, str]:
+    if case.model:
+        return {"first call, compiling": _FIRST_STEP.format(device=device, case=case)}
+    first_call = _FIRST_CALL.format(
+        libraries=_LIBRARIES[device],
+        case=case,
+        make_input=_MAKE_INPUT[device].format(case=case),
+        arity=len(operands(case)),
+        wait=_WAIT[device],
+    )
+    return {
+        "import, after NumPy": _IMPORT,
+        "first call, compiling": first_call,
+        "first call, from disk": first_call,
+    }
 
 
 def _start(script: str) -> subprocess.Popen[str]:

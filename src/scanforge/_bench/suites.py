@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from scanforge._bench.cases import HARD_GATES, MARKS, Case, Shape, Variant, View
+from scanforge._bench.cases import HARD_GATES, MARKS, Case, Shape, Variant, View, shrunk
 from scanforge._bench.functions import FUNCTIONS
+from scanforge._bench.steps.cases import first_steps, steps
 
 # At 2^26 elements: name -> shape and axis.
 GRID: dict[str, tuple[Shape, int]] = {
@@ -94,7 +95,7 @@ class Selection:
 
     def on_grid(self, subject: Case, name: str) -> Case:
         shape, axis = (GRID | ODD_GRID)[name]
-        return replace(subject, name=name, shape=_shrunk(shape, 2**self.size), axis=axis)
+        return replace(subject, name=name, shape=shrunk(shape, 2**self.size), axis=axis)
 
     def includes(self, case: Case) -> bool:
         return (
@@ -102,14 +103,6 @@ class Selection:
             and (not self.dtypes or case.dtype in self.dtypes)
             and (not self.shapes or case.name in self.shapes or case.baseline in self.shapes)
         )
-
-
-def _shrunk(shape: Shape, elements: int) -> Shape:
-    """Halves the longest dimension until at most `elements` are left."""
-    lengths = list(shape)
-    while math.prod(lengths) > elements:
-        lengths[lengths.index(max(lengths))] //= 2
-    return tuple(lengths)
 
 
 def _grid(selection: Selection) -> Iterator[Case]:
@@ -177,10 +170,10 @@ def _layouts(selection: Selection) -> Iterator[Case]:
             yield tidy
             yield replace(tidy, name=f"length {odd}", shape=(rows, odd), baseline=tidy.name)
         for axis, way in enumerate(("down", "across")):
-            shape = _shrunk((2**23, 4), 2 * elements)
+            shape = shrunk((2**23, 4), 2 * elements)
             tidy = replace(subject, name=f"4 wide, {way}", shape=shape, axis=axis)
             yield tidy
-            shape = _shrunk((10**7, 3), 2 * elements)
+            shape = shrunk((10**7, 3), 2 * elements)
             yield replace(tidy, name=f"3 wide, {way}", shape=shape, baseline=tidy.name)
         for name in ("rows", "middle"):
             tidy = selection.on_grid(subject, name)
@@ -200,7 +193,7 @@ def _layouts(selection: Selection) -> Iterator[Case]:
 def _programs(selection: Selection) -> Iterator[Case]:
     # Each device's default size leaves these shapes as they are.
     for case in _PROGRAMS:
-        yield replace(case, shape=_shrunk(case.shape, 8 * 2**selection.size))
+        yield replace(case, shape=shrunk(case.shape, 8 * 2**selection.size))
 
 
 def _random(selection: Selection) -> Iterator[Case]:
@@ -274,7 +267,7 @@ def _calls(selection: Selection) -> Iterator[Case]:
 
 
 def _lists(selection: Selection) -> Iterator[Case]:
-    shape = _shrunk((768, 768), 2**selection.size)
+    shape = shrunk((768, 768), 2**selection.size)
     for subject in selection.subjects("lists", scans_only=False):
         if subject.function == "all_finite":
             yield replace(
@@ -321,6 +314,15 @@ SUITES = {
     "calls": Suite(_calls, "Calls on 8 x 128, with options and gradients", ("torch",), True),
     "lists": Suite(
         _lists, "A model's gradients in one call, the host's time included", ("torch",), True
+    ),
+    "steps": Suite(
+        lambda selection: steps(selection.size),
+        "The examples of sf.scan, forward and backward",
+        ("jax.lax.scan", "linear_recurrence", "mamba-ssm", "fla"),
+    ),
+    "first-steps": Suite(
+        lambda selection: first_steps(selection.size),
+        "An example's first call, compiling both passes",
     ),
     "startup": Suite(_startup, "The import and the first call"),
 }

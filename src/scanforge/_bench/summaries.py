@@ -10,6 +10,7 @@ from scanforge._bench import tables
 from scanforge._bench.contenders import GUESTS, PEERS
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.results import OURS, Record, is_ours
+from scanforge._bench.steps.cases import HOST_CALL
 from scanforge._bench.suites import SMALL_CALL
 from scanforge._bench.tables import Table, copies, grouped, number, subject
 
@@ -38,7 +39,8 @@ def summaries(records: Records) -> Iterator[Table]:
     gradients = suites.get("gradient", [])
     for unit, alike in grouped(gradients, tables.gradient_unit).items():
         yield _beside_peers(f"Forward and backward, in {unit}", list(_rows("gradient", alike)))
-    yield from tables.tables(suites.get("training", []))
+    for suite in ("training", "steps", "first-steps"):
+        yield from tables.tables(suites.get(suite, []))
     yield from tables.extra_memory(gradients)
     if (variations := _variations(records)).rows:
         yield variations
@@ -197,13 +199,14 @@ def lost_cases(records: Records) -> Table:
     for record in records:
         if record["suite"] == "libraries":  # its shapes are the grid's, and it has its own table
             continue
-        is_small = record["suite"] in ("latency", "calls", "lists")
+        is_small = record["suite"] in ("latency", "calls", "lists") or record["name"] == HOST_CALL
         measure: Literal["copies", "seconds"] = "seconds" if is_small else "copies"
         timings, best = record["timings"], _fastest_peer(record, measure)
         if best is None or OURS not in timings:
             continue
         if (ratio := timings[OURS][measure] / timings[best][measure]) > 1:
-            label = record["name"] if record["suite"] == "calls" else tables.geometry(record)
+            is_named = record["suite"] in ("calls", "steps")
+            label = record["name"] if is_named else tables.geometry(record)
             case = [record["suite"], subject(record), label]
             figures = [
                 tables.cell(timings[name], "us") + " us" if is_small else tables.cell(timings[name])

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeVar
 from scanforge._bench.contenders import PEERS
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.results import OURS, Record, Timing, is_ours
+from scanforge._bench.steps.cases import HOST_CALL
 from scanforge._bench.suites import SMALL_CALL, SUITES
 
 LEGEND = "-: the peer lacks this function or type. *: the peer's result is off by more than 5%."
@@ -201,6 +202,37 @@ def extra_memory(records: Sequence[Record]) -> Iterator[Table]:
         yield Table(title, ["", "", "worst"], rows, 2)
 
 
+def _by_example(title: str, records: Sequence[Record], unit: Literal["us", "ms"]) -> Table:
+    table = by_case(title, records, unit, lambda record: f"{geometry(record)}, {record['dtype']}")
+    rows = [[record["name"], *row[1:]] for record, row in zip(records, table.rows, strict=True)]
+    return table._replace(rows=rows)
+
+
+def _steps(title: str, records: Sequence[Record]) -> Iterator[Table]:
+    if large := [record for record in records if record["name"] != HOST_CALL]:
+        table = _by_example(f"{title}, in milliseconds", large, "ms")
+        table.header.insert(2, "of least traffic")
+        for record, row in zip(large, table.rows, strict=True):
+            row.insert(2, cell(record["timings"].get(OURS)))
+        yield table
+    if small := [record for record in records if record["name"] == HOST_CALL]:
+        yield _by_example("A warm forward call on the host's clock, in microseconds", small, "us")
+    rows = [
+        [
+            record["name"],
+            title_of(name),
+            number(timing["peak_bytes"] / 2**20),
+            number(timing["extra_arrays"]),
+        ]
+        for record in records
+        for name, timing in record["timings"].items()
+        if record["name"].startswith(("mamba", "selective")) and "peak_bytes" in timing
+    ]
+    if rows:
+        header = ["", "", "MiB", "arrays like the input, beyond the result and the gradients"]
+        yield Table("Mamba's peak memory", header, rows, 2)
+
+
 def tables(records: Sequence[Record]) -> Iterator[Table]:
     for suite, group in grouped(records, lambda record: record["suite"]).items():
         summary = SUITES[suite].summary
@@ -229,6 +261,10 @@ def tables(records: Sequence[Record]) -> Iterator[Table]:
             yield by_case(f"{summary}, in microseconds", group, "us")
         elif suite == "calls":
             yield by_case(f"{summary}, in microseconds", group, "us", operator.itemgetter("name"))
+        elif suite == "steps":
+            yield from _steps(summary, group)
+        elif suite == "first-steps":
+            yield _by_example(f"{summary}, in milliseconds", group, "ms")
         elif suite == "startup":
             yield by_case(f"{summary}, in milliseconds", group, "ms")
         elif any(record["baseline"] for record in group):

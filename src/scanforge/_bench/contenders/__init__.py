@@ -23,12 +23,15 @@ PEERS = {
     "torch": Peer("PyTorch", "torch", ("cpu", "cuda"), "Torch"),
     "torch.compile": Peer("torch.compile", "torch", ("cuda",), "TorchCompile"),
     "jax": Peer("JAX", "jax", ("cpu", "cuda"), "Jax"),
-    "jax.lax.scan": Peer("jax.lax.scan", "jax", ("cpu",), "JaxLoop"),
+    "jax.lax.scan": Peer("jax.lax.scan", "jax", ("cpu", "cuda"), "JaxLoop"),
     "scipy": Peer("SciPy", "scipy", ("cpu",), "SciPy"),
     "accelerated-scan": Peer("accelerated-scan", "accelerated_scan", ("cuda",), "AcceleratedScan"),
     "cupy": Peer("CuPy", "cupy", ("cuda",), "CuPy"),
     "cub": Peer("CUB", "cupy", ("cuda",), "Cub"),
     "paddle": Peer("Paddle", "paddle", ("cpu",), "Paddle"),
+    "linear_recurrence": Peer("linear_recurrence", "torch", ("cpu", "cuda"), "LinearRecurrence"),
+    "mamba-ssm": Peer("mamba-ssm", "mamba_ssm", ("cuda",), "MambaSsm"),
+    "fla": Peer("flash-linear-attention", "fla", ("cuda",), "Fla"),
 }
 # scanforge on a peer's own arrays: its name in the results, and its class beside the peer's.
 GUESTS = {

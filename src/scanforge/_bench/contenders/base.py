@@ -37,6 +37,9 @@ class Contender(ABC):
     def stopwatch(self, call: Call) -> Stopwatch:
         return self.device.stopwatch(call)
 
+    def peak_bytes(self, call: Call) -> int | None:
+        return self.device.peak_bytes(call)
+
     def prepare(self, case: Case, inputs: Sequence[Array]) -> None:
         """Compiles whatever the case needs."""
         self.bind(case, inputs)()

@@ -18,13 +18,14 @@ from scanforge._bench.contenders.base import Contender, Implementation, sum_type
 from scanforge._bench.contenders.ours import public_call
 from scanforge._bench.contenders.recipes import is_segmented_exclusive_sum, refuse_indices, spell
 from scanforge._bench.devices.base import Call, Device, Stopwatch
-from scanforge._bench.inputs import operands
+from scanforge._bench.steps.lax import in_lax
 
 
 class Jax(Contender):
     def __init__(self, device: Device):
         super().__init__(device)
         self._on_gpu = device.name != "cpu"
+        self._programs: dict[Case, Implementation] = {}
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         jax.config.update("jax_enable_x64", True)
         if not self._on_gpu:
@@ -32,18 +33,25 @@ class Jax(Contender):
         elif jax.default_backend() == "cpu":
             raise NotImplementedError("installed without GPU support")
 
-    def implement(self, case: Case) -> Implementation:
-        function, wanted = self._spell(case), operands(case)
+    def bind(self, case: Case, inputs: Sequence[Array]) -> Call:
+        return functools.partial(self._compiled(case, inputs), *map(self.adopt, inputs))
+
+    def _compiled(self, case: Case, inputs: Sequence[Array]) -> Implementation:
+        function, shapes = self.implementation(case), [tuple(x.shape) for x in inputs]
 
         # Arrays cross flat, so that JAX cannot infer an unusual layout from their strides.
         def on_flat(*arrays: Array) -> Array:
-            return function(*(x.reshape(o.shape) for x, o in zip(arrays, wanted, strict=True)))
+            return function(*map(jnp.reshape, arrays, shapes))
 
-        flat = [jax.ShapeDtypeStruct((math.prod(o.shape),), o.dtype.name) for o in wanted]
-        compiled: Implementation = jax.jit(on_flat).lower(*flat).compile()
-        return compiled
+        if case not in self._programs:
+            flat = (
+                jax.ShapeDtypeStruct((math.prod(x.shape),), str(x.dtype).removeprefix("torch."))
+                for x in inputs
+            )
+            self._programs[case] = jax.jit(on_flat).lower(*flat).compile()
+        return self._programs[case]
 
-    def _spell(self, case: Case) -> Implementation:
+    def implement(self, case: Case) -> Implementation:
         refuse_indices(case)
         if is_segmented_exclusive_sum(case):
             return lambda x, ids: jax.lax.associative_scan(_add_in_segment, (ids, x))[1] - x
@@ -70,18 +78,20 @@ class Jax(Contender):
         return jnp.from_dlpack(flat) if self._on_gpu else jax.device_put(flat)
 
     def hand_back(self, result: Array) -> Array:
+        if isinstance(result, tuple):
+            return tuple(map(self.hand_back, result))
         result.block_until_ready()
         return self.device.xp.from_dlpack(result) if self._on_gpu else np.asarray(result)
 
     def prepare(self, case: Case, inputs: Sequence[Array]) -> None:
         # Without a run, because JAX never returns the memory that it would take.
-        self.implementation(case)
+        self._compiled(case, inputs)
         if self._on_gpu:
             _compute_stream()
 
     def stopwatch(self, call: Call) -> Stopwatch:
         if not self._on_gpu:
-            return self.device.stopwatch(lambda: call().block_until_ready())
+            return self.device.stopwatch(lambda: jax.block_until_ready(call()))
         self.device.wait()
         cuda = self.device.xp.cuda
         stopwatch, stream = self.device.stopwatch(call), cuda.ExternalStream(_compute_stream())
@@ -94,6 +104,9 @@ class Jax(Contender):
 
     def finish(self, result: Array) -> None:
         result.block_until_ready()
+
+    def peak_bytes(self, call: Call) -> None:
+        """Its allocator is its own."""
 
 
 @functools.cache
@@ -109,16 +122,18 @@ def _compute_stream() -> int:
 
 
 class ScanforgeOnJax(Jax):
-    def _spell(self, case: Case) -> Implementation:
+    def implement(self, case: Case) -> Implementation:
         return public_call(case)
 
 
 class JaxLoop(Jax):
     """The recurrence as a compiled loop over time, which on a CPU can beat the parallel form."""
 
-    def _spell(self, case: Case) -> Implementation:
-        if case.function != "linear_recurrence" or case.marks:
-            raise NotImplementedError("only recurrences")
+    def implement(self, case: Case) -> Implementation:
+        if case.model:
+            return in_lax(case)
+        if case.function != "linear_recurrence" or case.marks or self._on_gpu:
+            raise NotImplementedError("only recurrences, on a CPU")
         axis, reverse = case.axis or 0, case.keywords.get("reverse", False)
 
         def loop(a: Array, b: Array) -> Array:

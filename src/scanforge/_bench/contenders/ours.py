@@ -7,11 +7,14 @@ import functools
 import scanforge
 from scanforge._bench.cases import Array, Case
 from scanforge._bench.contenders.base import Contender, Implementation
+from scanforge._bench.steps.models import our_call
 
 _ENTRIES = [(row, column) for row in range(4) for column in range(4)]
 
 
 def public_call(case: Case) -> Implementation:
+    if case.model:
+        return our_call(case)
     if case.variant == "user-written":
         return functools.partial(scanforge.associative_scan, _add, identity=0.0, **case.keywords)
     if case.variant == "4x4 matrices":

@@ -12,6 +12,8 @@ from scanforge._bench.contenders.base import Contender, Implementation, Precompi
 from scanforge._bench.contenders.ours import public_call
 from scanforge._bench.contenders.recipes import spell, with_flips
 from scanforge._bench.functions import FUNCTIONS
+from scanforge._bench.steps.linear import from_linear_recurrence
+from scanforge._bench.steps.tensors import with_gradients
 from scanforge._dtypes import BY_NAME
 
 
@@ -35,6 +37,8 @@ class OnTensors(Contender):
 def differentiated(case: Case, forward: Implementation) -> Implementation:
     if case.method != "gradient":
         return forward
+    if case.model:
+        return with_gradients(case, forward)
 
     def forward_and_backward(*arrays: Array) -> Array:
         leaves = [array.detach().requires_grad_() for array in arrays[:-1]]
@@ -50,6 +54,13 @@ def differentiated(case: Case, forward: Implementation) -> Implementation:
 class ScanforgeOnTensors(OnTensors):
     def implement(self, case: Case) -> Implementation:
         return differentiated(case, public_call(case))
+
+
+class LinearRecurrence(OnTensors):
+    """What an example costs without `sf.scan`."""
+
+    def implement(self, case: Case) -> Implementation:
+        return differentiated(case, from_linear_recurrence(case))
 
 
 class Torch(OnTensors, Precompiled):
