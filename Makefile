@@ -32,6 +32,7 @@ demo: $(VENV)/.has-examples
 	$(BIN)/python examples/discounted_returns.py
 	$(BIN)/python examples/top_p_sampling.py
 	$(BIN)/python examples/xarray_rainfall.py
+	$(BIN)/python examples/transformers_mamba.py
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)

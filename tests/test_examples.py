@@ -63,7 +63,8 @@ def test_the_min_gru_forgets_slowly_in_bfloat16():
     assert [whole.item(), state.item()] == pytest.approx([exact] * 2, rel=2**-7)
 
 
-@pytest.mark.parametrize("name", NAMES)
+# The Mamba example has tests of its own.
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "transformers_mamba.py"])
 def test_a_slightly_wrong_scan_fails_the_example(name, run_example, monkeypatch):
     def spoil(scan, error, module=sf):
         true_scan = getattr(module, scan)
@@ -89,6 +90,13 @@ def test_a_slightly_wrong_scan_fails_the_example(name, run_example, monkeypatch)
 def test_every_example_is_listed(listing):
     text = (EXAMPLES.parent / listing).read_text()
     assert [name for name in NAMES if f"examples/{name}" not in text] == []
+
+
+def test_every_step_is_listed():
+    text = (EXAMPLES.parent / "docs" / "examples.md").read_text()
+    names = [path.name for path in (EXAMPLES / "steps").glob("*.py")]
+    assert names
+    assert [name for name in names if f"examples/steps/{name}" not in text] == []
 
 
 def test_the_table_of_recurrence_errors(monkeypatch, capsys):
