@@ -178,6 +178,17 @@ def test_nan_at_skipped_positions_reaches_no_gradient(torch_target):
     assert_all_close(map(torch_target.numpy, torch.autograd.grad(total, leaves)), expected)
 
 
+def test_what_time_does_not_change_passes_no_nan_from_an_unused_branch(torch_target):
+    x = torch_target.array(np.array([[1.0, -1]] * 3))
+    weight = torch_target.variable(np.array([2.0, 0]))
+
+    def step(h, x):
+        return h + M.where(x > 0, M.log(weight * torch.ones_like(x)) * x, 0), None
+
+    (gradient,) = torch.autograd.grad(sf.scan(step, 0.0, x)[0].sum(), weight)
+    assert gradient.tolist() == [1.5, 0]
+
+
 def test_a_shared_bfloat16_weights_gradient_is_rounded_once(torch_target):
     x = torch.ones(3000, 7, dtype=torch.bfloat16, device=torch_target.device)
     w = x[0, 0].clone().requires_grad_()

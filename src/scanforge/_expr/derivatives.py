@@ -269,8 +269,10 @@ def _all(guards: Iterable[_Guard]) -> Value:
     return functools.reduce(operator.and_, (c if truth else ~c for c, truth in guards))
 
 
-def pulled(seeds: Iterable[tuple[Value, Value]], moving: Container[Value]) -> dict[Value, Value]:
-    """The cotangents of the leaves, from those of some nodes. Only `moving` nodes pass any on."""
+def pulled(
+    seeds: Iterable[tuple[Value, Value]], moving: Container[Value], ends: Container[Value] = ()
+) -> dict[Value, Value]:
+    """The cotangents of the leaves and `ends`, from some nodes'. Only `moving` ones pass any on."""
     terms: dict[Value, list[_Term]] = defaultdict(list)
     for node, cotangent in seeds:
         if node in moving:
@@ -280,7 +282,7 @@ def pulled(seeds: Iterable[tuple[Value, Value]], moving: Container[Value]) -> di
         if node not in terms:
             continue
         term = _merged(terms.pop(node))
-        if not node.args:
+        if not node.args or node in ends:
             leaves[node] = term.obeying(term.pending).value
             continue
         for place, arg in enumerate(node.args):

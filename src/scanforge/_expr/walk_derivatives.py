@@ -13,7 +13,7 @@ from typing import NamedTuple
 from scanforge._dtypes import DType
 from scanforge._expr import core
 from scanforge._expr.derivatives import conjugate, converted, pulled, pushed, sources, total
-from scanforge._expr.graph import Value, ordered, rewritten
+from scanforge._expr.graph import Value, ordered, rewritten, where
 from scanforge._expr.simplify import shared, simplified
 from scanforge._expr.walk import Output, Pass, Port, Walk, argument, state
 
@@ -106,26 +106,31 @@ def vjp_walk(
         n: state(place, one.starts[n].type, one.starts[n].shape)
         for place, n in enumerate(parts, count)
     }
-    last, step, first = (
-        _by_leaf(pulled(seeds, moving))
-        for seeds in (
-            at_end,
-            [*((one.nexts[n], carried[n]) for n in parts), *each_step],
-            [(one.starts[n], carried[n]) for n in parts],
-        )
-    )
+    seeds = [*((one.nexts[n], carried[n]) for n in parts), *each_step]
+    in_step = pulled(seeds, moving, _invariants(walk, one))
+    last = _by_leaf(pulled(at_end, moving))
+    step = _by_leaf({node: term for node, term in in_step.items() if not node.args})
     starts = [_or_zeros(last.get(("state", n)), carried[n]) for n in parts]
     nexts = [_or_zeros(step.get(("state", n)), carried[n]) for n in parts]
+
+    def accumulated(term: Value) -> Value:
+        accumulator = state(count + len(starts), term.type, term.shape)
+        starts.append(_or_zeros(None, term))
+        nexts.append(accumulator + term)
+        return accumulator
+
+    # What time does not change is differentiated once, at the end, and only where it was used.
+    sums = [(node, accumulated(term)) for node, term in in_step.items() if node.args]
+    used = {where(own.differs(0), node, 0): own for node, own in sums}
+    seeds = [*((one.starts[n], carried[n]) for n in parts), *used.items()]
+    first = _by_leaf(pulled(seeds, moving.union(used)))
 
     gradients: dict[int, Output] = {}
     for number, (port, dtype) in wanted.items():
         terms = [pulls[leaf] for pulls in (last, first) if (leaf := ("argument", number)) in pulls]
         term = step.get(("argument", number))
         if term is not None and port.time is None:
-            accumulator = state(count + len(starts), term.type, term.shape)
-            starts.append(_or_zeros(None, term))
-            nexts.append(accumulator + term)
-            term = accumulator
+            term = accumulated(term)
         if terms := terms if term is None else [term, *terms]:
             value = turn(_widest_total(terms))
             dtype = dtype or value.type
@@ -217,6 +222,16 @@ def _moving(one: Pass, inputs: Container[int]) -> set[Value]:
     return _closure(
         (x for x in nodes if x.op == "argument" and x.attr in inputs), users.__getitem__
     )
+
+
+def _invariants(walk: Walk, one: Pass) -> set[Value]:
+    """The nodes that compute the same at every step."""
+    found: set[Value] = set()
+    for node in ordered(_values(one)):
+        has_time = node.op == "argument" and walk.inputs[node.attr].time is not None
+        if node.op != "state" and not has_time and found.issuperset(node.args):
+            found.add(node)
+    return {node for node in found if node.op not in core.MOVES}
 
 
 def _by_leaf(cotangents: Mapping[Value, Value]) -> dict[tuple[str, int], Value]:
