@@ -37,6 +37,22 @@ def test_strides_change_no_bit(kernel_target, name):
         walks.assert_close(walks.run(kernel_target, sample.walk, USUAL, changed), expected, 0)
 
 
+LARGE = {
+    "matrices": lambda: walks.matrices(19),
+    "dense": lambda: walks.dense(75),
+    "markov": lambda: walks.markov(18),
+    "all-pole": lambda: walks.all_pole(203),
+    "selective": lambda: walks.selective(67),
+    "selective, back": lambda: walks.selective(67, True),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("lanes", [(1, 1), (2, 11)], ids=str)
+def test_large_core(kernel_target, name, lanes):
+    walks.check(kernel_target, LARGE[name](), Extent(19, lanes))
+
+
 def test_broadcast_input(kernel_target):
     sample = walks.SAMPLES["gated"]()
     x, *others = sample.arguments(USUAL)

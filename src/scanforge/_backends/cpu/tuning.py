@@ -33,6 +33,12 @@ CUTTING = Cutting(
     picks_by_lane=False,
 )
 
+# A walk deals the terms of a reduction this long to several totals, if it has few results.
+LONG_REDUCTION = 8
+REDUCTION_CHAINS = 4
+# Sums over lanes fix a walk's strips, which are then cut to suit this many threads.
+SUMMED_STRIPS = 16
+
 # These only move work around.
 
 CACHE_LINE_BYTES = 64
@@ -82,8 +88,10 @@ MOST_TILE_STEPS = 256
 # What the vectors of a walk's strip keep between tiles, which should stay in the second level.
 WALK_STRIP_BYTES = 128 * KIB
 MOST_STRIP_LANES = 1024
-# Sums over lanes fix the strips, which are then cut to suit this many threads. It changes bits.
-SUMMED_STRIPS = 16
+# A walk with more operations than this keeps its core dimensions as loops.
+MOST_UNROLLED_OPERATIONS = 600
+# A loop over a core dimension is unrolled until it has about so many.
+LOOP_OPERATIONS = 16
 
 WAKE_FAN_OUT = 3
 # A spin takes 20 to 50 ns.

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from scanforge._dtypes import INT64
+from scanforge._expr.core import MOVES, REDUCTIONS
 from scanforge._expr.graph import Value, ordered, rewritten, where
 from scanforge._expr.walk import Walk, WalkProgram, argument
+
+# These take an instruction or two, and any other function about _SLOW.
+_QUICK = MOVES | {
+    *("add", "sub", "mul", "fma", "neg", "abs", "maximum", "minimum", "floor", "sign", "select"),
+    *("lt", "le", "eq", "ne", "isnan", "and", "or", "xor", "invert", "left_shift", "right_shift"),
+    *("cast", "stop_gradient", "complex", "real", "imag", "conjugate"),
+}
+_SLOW = 12
+_MOST_KEPT_ENTRIES = 1024
 
 
 class Graph(NamedTuple):
@@ -20,6 +31,9 @@ class Graph(NamedTuple):
     # What the steps need and time does not change: computed once for a lane.
     hoisted: list[Value]
     nodes: list[Value]
+    # What the backward pass takes from redoing a step, since it is slow to compute again.
+    kept: list[Value]
+    operations: int
 
 
 @functools.cache
@@ -33,13 +47,36 @@ def graph_of(program: WalkProgram) -> Graph:
     roots = [walk.starts[number] for number in started] + [nexts[number] for number in parts]
     roots = _merged(walk, roots + [output.value for output in walk.outputs])
     later = roots[len(started) :]
+    steps, outputs = dict(zip(parts, later, strict=False)), later[len(parts) :]
+    hoisted, nodes = _hoisted(program, later), ordered(roots)
+    redone = [steps[number] for number, _ in walk.saved] if walk.back else []
     return Graph(
         dict(zip(started, roots, strict=False)),
-        dict(zip(parts, later, strict=False)),
-        later[len(parts) :],
-        _hoisted(program, later),
-        ordered(roots),
+        steps,
+        outputs,
+        hoisted,
+        nodes,
+        _kept(redone, later[len(redone) :], hoisted),
+        sum(map(_operations, nodes)),
     )
+
+
+def _operations(node: Value) -> int:
+    if not node.args or node.op in ("expand", "slice"):
+        return 0
+    shape = node.args[0].shape if node.op in REDUCTIONS else node.shape
+    return math.prod(shape) * (1 if node.op in _QUICK or node.op in REDUCTIONS else _SLOW)
+
+
+def _kept(redone: list[Value], back: list[Value], hoisted: list[Value]) -> list[Value]:
+    slow = {
+        node
+        for node in ordered(redone, {*hoisted})
+        if node.args and node.op not in _QUICK and math.prod(node.shape) <= _MOST_KEPT_ENTRIES
+    }
+    slow -= {*redone}
+    used = [*back, *(arg for x in ordered(back, {*slow, *redone, *hoisted}) for arg in x.args)]
+    return [node for node in dict.fromkeys(used) if node in slow]
 
 
 def _merged(walk: Walk, roots: list[Value]) -> list[Value]:

@@ -10,6 +10,7 @@ from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.target import Target
 from scanforge._backends.cpu.walks.arrays import Arrays, Spot
+from scanforge._backends.cpu.walks.evaluation import Evaluator
 from scanforge._backends.cpu.walks.frame import Frame
 from scanforge._backends.cpu.walks.passes import Group, descending
 from scanforge._backends.cpu.walks.places import Memory
@@ -21,7 +22,7 @@ from scanforge._expr.lowering import lower
 def build(frame: Frame, host: Target) -> Module:
     """The plan's first word after the pool's is where the groups' records begin in the scratch."""
     module, program = Module(host), frame.variant.program
-    code = VectorFunction(module, "kernel", 6, frame.variant.width)
+    code = VectorFunction(module, "kernel", 6, frame.variant.width * frame.core_width)
     plan, words = map(Reader, code.arguments[:2])
     scratch, _, first, stop = code.arguments[2:]
     (records,) = plan.words(1)
@@ -59,6 +60,7 @@ class _Strip:
         self._scratch = scratch
         self._records = records
         self._lanes = lanes
+        self._evaluator = Evaluator(code, frame, scratch)
 
     def write(self) -> None:
         code, tiling, operands = self._code, self._arrays.tiling, self._frame.operands
@@ -113,13 +115,13 @@ class _Strip:
 
     @contextmanager
     def _groups(self, time: Word, steps: Word) -> Iterator[tuple[Word, Spot]]:
-        width = self._code.width
+        width = self._frame.variant.width
         with self._code.loop(0, self._lanes, width) as lane:
             record = self._records + lane // width * self._frame.record_bytes
             yield record, Spot(time, steps, lane, (self._lanes - lane).at_most(width))
 
     def _group(self, record: Word) -> Group:
-        return Group(self._code, self._frame, self._arrays, self._scratch, record)
+        return Group(self._code, self._frame, self._arrays, self._evaluator, self._scratch, record)
 
     def _note_whether_wanted(self, record: Word) -> None:
         code = self._code

@@ -27,12 +27,24 @@ class Strips(NamedTuple):
 
 def arranged(program: WalkProgram, layout: WalkLayout) -> tuple[WalkLayout, int]:
     """With the lanes that vectors should run along last, and the vectors' width."""
-    types = [node.type.part for node in graph_of(program).nodes]
-    itemsize = max((type.itemsize for type in types if type.is_inexact), default=4)
-    width = target.host().vector_bytes // itemsize
+    width = _register_lanes(program)
     lanes = list(layout.lanes)
     lanes.append(lanes.pop(planning.innermost_of(lanes, width)))
     return layout._replace(lanes=tuple(lanes)), width if lanes[-1].size > 1 else 1
+
+
+def _core_width(program: WalkProgram, width: int) -> int:
+    graph = graph_of(program)
+    if width > 1 or graph.operations <= tuning.MOST_UNROLLED_OPERATIONS:
+        return 1
+    longest = max((size for node in graph.nodes for size in node.shape), default=1)
+    return min(_register_lanes(program), 1 << longest.bit_length() >> 1)
+
+
+def _register_lanes(program: WalkProgram) -> int:
+    types = [node.type.part for node in graph_of(program).nodes]
+    itemsize = max((type.itemsize for type in types if type.is_inexact), default=4)
+    return target.host().vector_bytes // itemsize
 
 
 def fixed_strip(layout: WalkLayout, width: int) -> int:
@@ -46,9 +58,14 @@ def fixed_strip(layout: WalkLayout, width: int) -> int:
 def launch(
     program: WalkProgram, layout: WalkLayout, strips: Strips, shared: tuple[bool, ...]
 ) -> Launch:
-    address, frame = _kernel(Variant(program, strips.width, shared))
-    work = sum(math.prod(node.shape) for node in frame.graph.nodes)
-    cost = work * max(layout.time.size, 1) * math.prod(dim.size for dim in layout.lanes)
+    address, frame = _kernel(
+        Variant(program, strips.width, _core_width(program, strips.width), shared)
+    )
+    cost = (
+        (frame.graph.operations + len(frame.operands))
+        * max(layout.time.size, 1)
+        * math.prod(dim.size for dim in layout.lanes)
+    )
     plan = functools.partial(_plan, address, frame, layout, strips.lanes, cost)
     words = len(frame.operands) + sum(source.scalars for source in program.sources)
     return pool.shared().launch(plan, words, planning.useful_threads(cost))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from scanforge._backends.cpu.codegen.ir import Word
+from scanforge._backends.cpu.codegen.ir import Integer, Word
 from scanforge._backends.cpu.codegen.vectors import (
     StateVariable,
     VectorFunction,
     lane_type,
+    literal,
     pick,
     splat,
 )
@@ -18,11 +20,37 @@ from scanforge._dtypes import DType
 from scanforge._expr import numbers
 from scanforge._expr.conversions import convert
 from scanforge._expr.encoding import Encoding
-from scanforge._expr.graph import Value, leaf
+from scanforge._expr.graph import Value, const, leaf
 from scanforge._expr.lowering import lower
 from scanforge._expr.numbers import Number
-from scanforge._expr.unroll import Index, indices
+from scanforge._expr.stages import Index
+from scanforge._expr.unroll import indices
 from scanforge._layout import Shape, Strides, dense_strides
+
+
+@dataclass(frozen=True)
+class Along:
+    """In an index: a vector runs along this dimension, from `first` on."""
+
+    first: Integer
+    step: int
+
+    def __mul__(self, factor: int) -> Along:
+        return Along(self.first * factor, self.step * factor)
+
+    def __add__(self, offset: int) -> Along:
+        return Along(self.first + offset, self.step)
+
+
+def positions(code: VectorFunction, entry: Integer | Along, type: DType) -> Value:
+    """An entry of an index, as a node."""
+    if isinstance(entry, Along):
+        steps = literal(lane_type(type), (i * entry.step for i in range(code.width)))
+        return positions(code, entry.first, type) + leaf(steps, type)
+    if isinstance(entry, int):
+        return const(entry, type)
+    name = entry.name if type.bits == 64 else code.assign(f"trunc i64 {entry} to i32")
+    return leaf(splat(code, lane_type(type), name, code.width), type)
 
 
 class Place(ABC):
@@ -63,31 +91,67 @@ class Memory(Place):
         self._type = type or form.encoding.dtype
 
     def load(self, index: Index) -> Number:
-        code, (encoding, _, lanes) = self._code, self._form
+        code, encoding = self._code, self._form.encoding
         type, parts = encoding.storage
-        lane, count, address = lane_type(type), lanes * parts, self._at(index)
-        if lanes == 1:
-            scalars = [code.read_memory(lane, address + i * type.itemsize) for i in range(parts)]
-            names = [splat(code, lane, scalar, code.width) for scalar in scalars]
-        else:
+        lane, (address, step) = lane_type(type), self._at(index)
+        if step == encoding.storage.itemsize:
+            count = code.width * parts
             names = [code.read_memory(f"<{count} x {lane}>", address)]
             if parts > 1:
                 names = [pick(code, lane, names, count, range(i, count, 2)) for i in range(2)]
+        else:
+            names = [self._gathered(address + i * type.itemsize, step) for i in range(parts)]
         return encoding.read(tuple(leaf(name, type) for name in names), self._type)
 
     def store(self, index: Index, number: Number) -> None:
-        code, (encoding, _, lanes) = self._code, self._form
+        code, encoding = self._code, self._form.encoding
         type, parts = encoding.storage
         if self._type.kind != encoding.dtype.kind:
             number = convert(number, self._type, encoding.dtype)
-        names, lane = [code.name(part) for part in encoding.write(number)], lane_type(type)
-        if lanes * parts != code.width or parts > 1:
-            picks = [part * code.width + i for i in range(lanes) for part in range(parts)]
-            names = [pick(code, lane, names, code.width, picks)]
-        code.write_memory(f"<{lanes * parts} x {lane}>", self._at(index), names[0])
+        names = [code.name(part) for part in encoding.write(number)]
+        lane, (address, step) = lane_type(type), self._at(index)
+        run = code.width if step == encoding.storage.itemsize else 1
+        for first in range(0, code.width if step else 1, run):
+            picks = [part * code.width + first + i for i in range(run) for part in range(parts)]
+            is_whole = parts == 1 and run == code.width
+            name = names[0] if is_whole else pick(code, lane, names, code.width, picks)
+            code.write_memory(f"<{len(picks)} x {lane}>", address + first * step, name)
 
-    def _at(self, index: Index) -> Word:
-        return self._address + sum(i * s for i, s in zip(index, self._form.strides, strict=True))
+    def _gathered(self, address: Word, step: int) -> str:
+        code, type = self._code, self._form.encoding.storage.type
+        lane = lane_type(type)
+        vector = splat(code, lane, code.read_memory(lane, address), code.width)
+        for i in range(1, code.width if step else 0):
+            one = f"{lane} {code.read_memory(lane, address + i * step)}"
+            vector = code.assign(f"insertelement {code.vector(type)} {vector}, {one}, i32 {i}")
+        return vector
+
+    def _at(self, index: Index) -> tuple[Word, int]:
+        """The address of a vector's first element, and the step to its next."""
+        form, address, offset = self._form, self._address, 0
+        step = form.encoding.storage.itemsize if form.lanes == self._code.width else 0
+        for entry, stride in zip(index, form.strides, strict=True):
+            if isinstance(entry, Along):
+                entry, step = entry.first, entry.step * stride
+            if isinstance(entry, int):
+                offset += entry * stride
+            else:
+                address += entry * stride
+        return address + offset if offset else address, step
+
+
+class Written(Place):
+    """Each entry is stored once, at a constant index, and stays wherever the compiler likes."""
+
+    def __init__(self, code: VectorFunction):
+        self._code = code
+        self._entries: dict[Index, Number] = {}
+
+    def load(self, index: Index) -> Number:
+        return self._entries[index]
+
+    def store(self, index: Index, number: Number) -> None:
+        self._entries[index] = tuple(leaf(self._code.name(part), part.type) for part in number)
 
 
 class Registers(Place):
