@@ -90,6 +90,11 @@ class Fold(ABC):
         return False
 
     @property
+    def is_wide(self) -> bool:
+        """Whether states have so many more digits than results that a left fold loses none."""
+        return False
+
+    @property
     def sequential(self) -> bool:
         """Whether `combine` is not associative, so that each line is a left fold from its start."""
         return False
@@ -120,6 +125,10 @@ class Wrapper(Fold):
     @property
     def heavy(self) -> bool:
         return self.inner.heavy
+
+    @property
+    def is_wide(self) -> bool:
+        return self.inner.is_wide
 
     @property
     def sequential(self) -> bool:

@@ -49,6 +49,7 @@ class ScaledOperator(ScanOperator):
 class Product(ScaledOperator, ArithmeticOperator):
     # For pairs too: a factor other than 1 moves the product by far more than a pair's rounding.
     is_monotone = is_monotone_by_element = True
+    is_wide = True
 
     @property
     def loop(self) -> Loop | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from scanforge._dtypes import FLOAT32, UINT16, UINT32, DType
 from scanforge._expr import activations, affine, conversions, elementary
 from scanforge._expr.composite import Instructions
-from scanforge._expr.graph import Value, fma, intrinsic, where
+from scanforge._expr.graph import State, Value, fma, intrinsic, is_constant, where
 
 _LOG_SERIES = tuple((-1) ** (k + 1) / k for k in range(7, 1, -1))
 
@@ -66,6 +66,15 @@ def _rsqrt(x: Value) -> Value | None:
     return intrinsic("rough_reciprocal_root", FLOAT32, x) if x.type is FLOAT32 else None
 
 
+def _add_logarithms(earlier: State, later: State) -> State | None:
+    """A single term needs only one selection, and a GPU makes those at half its usual rate."""
+    (top, rest), (term, more) = earlier, later
+    if not is_constant(more, 0):
+        return None
+    scale = elementary.closeness(top, term)
+    return elementary.maximum(top, term), fma(where(term > top, scale, 1), rest, scale)
+
+
 def _on_bits(function: Callable[..., Value], type: DType, *bits: Value) -> Value | None:
     """There is no arithmetic on bytes."""
     return function(*(x.cast(UINT32) for x in bits)).cast(type) if bits[0].type.bits == 8 else None
@@ -78,6 +87,7 @@ INSTRUCTIONS: Instructions = {
     activations.tanh: _tanh,
     activations.rsqrt: _rsqrt,
     activations.floor: lambda x: intrinsic("rounded_down", x.type, x),
+    elementary.add_logarithms: _add_logarithms,
     elementary.rough_exp: _rough_exp,
     elementary.smaller: _smaller,
     elementary.closeness: _closeness,

@@ -113,9 +113,13 @@ class OperatorSource:
         append = function(f"State append(const State& state, {position})", appended)
         # A monotone operator's results must be rounded as its run's total is.
         is_monotone = bool(program.order and program.order.is_monotone)
-        by_chunks = program is self._program and program.heavy and not (program.loop or is_monotone)
+        is_free = program is self._program and not (program.loop or is_monotone)
+        has_narrow_results = bool(program.order) and program.operands.outputs[0].itemsize == 2
         yield from traits(
-            OUTWARD=self._is_outward, LIFTS_PASSED="passed." in append, BY_CHUNKS=by_chunks
+            OUTWARD=self._is_outward,
+            LIFTS_PASSED="passed." in append,
+            BY_CHUNKS=is_free and program.heavy and not program.is_wide,
+            HAS_SPARE_DIGITS=is_free and (program.is_wide or has_narrow_results),
         )
         yield function(f"State lift({position})", program.lift(self._inputs))
         yield append
@@ -144,7 +148,6 @@ class OperatorSource:
         moves = order.moves(program.lift(self._inputs), level)
         yield from traits(
             Level=type_name(type),
-            HAS_SPARE_DIGITS=program.operands.outputs[0].itemsize == 2 and not order.is_monotone,
             MONOTONE=order.is_monotone,
             CAN_FALL=not is_constant(moves.down, False),
         )

@@ -51,8 +51,9 @@ template <class Scan> struct Run {
 
   // Calls step(inputs, passed, position, opens) in the order of the scan. CHUNK elements are read at
   // once, since the compiler would not move a read ahead of an earlier element's write. The first of
-  // them `opens` the chunk. Only an UNROLLED walk can index registers.
-  template <bool REVERSE, int CHUNK, bool UNROLLED, class Step> DEVICE void walk(Passed* passed, Step step) const {
+  // them `opens` the chunk. Only an UNROLLED walk can index registers, and only another one can leave
+  // the last few `omitted`.
+  template <bool REVERSE, int CHUNK, bool UNROLLED, class Step> DEVICE void walk(Passed* passed, Step step, int omitted = 0) const {
     Inputs inputs[CHUNK];
     if constexpr (UNROLLED) {
       // What follows the whole chunks always has the last registers, so only there is each step tested.
@@ -81,7 +82,7 @@ template <class Scan> struct Run {
       if constexpr (!REVERSE) walk_rest();
     } else {
       constexpr int WAY = REVERSE ? -1 : 1;
-      int at = REVERSE ? count - 1 : 0, left = count;
+      int at = REVERSE ? count - 1 : 0, left = count - omitted;
       Passed none = {};
 #pragma unroll 1
       for (; left >= CHUNK; left -= CHUNK, at += WAY * CHUNK) {
@@ -105,16 +106,20 @@ template <class Scan> struct Run {
 
   // The state after one more element. Each prefix joins `base` on its own, which is so rounded once
   // and not at every step. An operator that goes BY_CHUNKS moves the base up to each chunk, which
-  // keeps the prefixes short.
+  // keeps the prefixes short. One that HAS_SPARE_DIGITS needs no prefixes.
   template <class Op> struct Prefixes {
     typename Op::State base, prefix, state;
 
     DEVICE Prefixes(const Op& op, const typename Op::State& before) : base(before), prefix(op.identity()), state(before) {}
 
     DEVICE void add(const Op& op, const Inputs& inputs, const Passed& other, bool opens) {
-      if (Op::BY_CHUNKS && opens) base = state, prefix = op.lift(inputs, other);
-      else prefix = op.append(prefix, inputs, other);
-      state = op.combine(base, prefix);
+      if constexpr (Op::HAS_SPARE_DIGITS) {
+        state = op.append(state, inputs, other);
+      } else {
+        if (Op::BY_CHUNKS && opens) base = state, prefix = op.lift(inputs, other);
+        else prefix = op.append(prefix, inputs, other);
+        state = op.combine(base, prefix);
+      }
     }
   };
 
@@ -183,16 +188,27 @@ template <class Scan> struct Run {
     }
     Prefixes<Op> prefixes(op, carry.state);
     auto& state = prefixes.state;
+    constexpr int CHUNK = Op::MONOTONE ? 1 : Scan::CHUNK;
     int k = 0;
-    walk<Op::REVERSE, Op::MONOTONE ? 1 : Scan::CHUNK, false>(nullptr, [&](const Inputs& inputs, Passed& other, int at, bool opens) INLINED {
-      if constexpr (Op::HAS_SPARE_DIGITS) state = op.append(state, inputs, other);
-      else prefixes.add(op, inputs, other, opens);
+    // `later` are the moves of the elements after this one.
+    auto advance = [&](const Inputs& inputs, int at, bool opens, Moves later) INLINED {
+      Passed none = {};
+      prefixes.add(op, inputs, none, opens);
       auto previous = carry.level;
-      auto own = op.follow(carry.last, op.level(state), backwards({k < last_rise, Op::CAN_FALL && k < last_fall}));
+      auto own = op.follow(carry.last, op.level(state), backwards(later));
       carry.level = op.follow(previous, own, op.moves(inputs, own));
-      put<Op>(at, other, op.emit_levels(previous, carry.level, state, inputs));
+      put<Op>(at, none, op.emit_levels(previous, carry.level, state, inputs));
       k++;
-    });
+    };
+    // Where nothing can fall, the elements before the last rise need no test of their place.
+    walk<Op::REVERSE, CHUNK, false>(nullptr, [&](const Inputs& inputs, Passed&, int at, bool opens) INLINED {
+      advance(inputs, at, opens, {!Op::CAN_FALL || k < last_rise, Op::CAN_FALL && k < last_fall});
+    }, Op::CAN_FALL ? 0 : count - most(last_rise, 0));
+#pragma unroll 1
+    while (!Op::CAN_FALL && k < count) {
+      int at = Op::REVERSE ? count - 1 - k : k;
+      advance(read(at), at, k % CHUNK == 0, {false, false});
+    }
     end(op, op.settled(state, carry.level));
   }
 };
