@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, MambaConfig
+from transformers import AutoModelForCausalLM, Cache, MambaConfig
 from transformers.models.mamba.modeling_mamba import MambaMixer
 from transformers.monkey_patching import register_patch_mapping, unregister_patch_mapping
 
@@ -21,37 +21,23 @@ TOLERANCE = 1e-4
 
 
 class Mixer(MambaMixer):
-    """The stock layer's parameters and cache, with another scan."""
+    """The stock layer, with another scan. A call with a cache, as in generation, is left to it."""
 
-    def forward(self, hidden_states, cache_params=None, attention_mask=None, **kwargs):
+    def forward(self, hidden_states, attention_mask=None, **kwargs):
+        if any(isinstance(value, Cache) for value in kwargs.values()):  # its name varies
+            return super().forward(hidden_states, attention_mask=attention_mask, **kwargs)
+
         def masked(x):
             return x if attention_mask is None else x * attention_mask[..., None].to(x.dtype)
 
-        x, gate = self.in_proj(masked(hidden_states)).mT.chunk(2, dim=1)
-        length, state, layer = x.shape[-1], None, self.layer_idx
-        if cache_params is not None:
-            if cache_params.has_previous_state(layer):
-                state = cache_params.layers[layer].recurrent_states[0].clone()
-            x = cache_params.update_conv_state(x, layer, conv_kernel_size=self.conv_kernel_size)
-        x = masked(self.act(self.conv1d(x)[..., x.shape[-1] - length : x.shape[-1]]).mT)
-
+        u, gate = self.in_proj(masked(hidden_states)).mT.chunk(2, dim=1)
+        u = masked(self.act(self.conv1d(u)[..., : u.shape[-1]]).mT)
         sizes = self.time_step_rank, self.ssm_state_size, self.ssm_state_size
-        steps, B, C = self.x_proj(x).mT.split(sizes, dim=1)
-        y, state = sf.selective_scan(
-            x.mT,
-            self.dt_proj.weight @ steps,
-            -self.A_log.float().exp(),
-            B,
-            C,
-            self.D,
-            gate,
-            self.dt_proj.bias,
-            delta_softplus=True,
-            return_last_state=True,
-            initial=state,
+        delta, B, C = self.x_proj(u).mT.split(sizes, dim=1)
+        delta, A = self.dt_proj.weight @ delta, -self.A_log.float().exp()
+        y = sf.selective_scan(
+            u.mT, delta, A, B, C, self.D, gate, self.dt_proj.bias, delta_softplus=True
         )
-        if cache_params is not None:
-            cache_params.update_recurrent_state(state, layer)
         return self.out_proj(y.mT)
 
 

@@ -61,16 +61,13 @@ def test_a_slightly_wrong_scan_fails_it(run, monkeypatch):
 
 
 @torch.no_grad()
-def test_a_padded_batch_in_pieces_gives_the_stock_model_s_logits(models):
-    stock, patched = models
-    tokens = torch.randint(256, (2, SIZES["length"]), device=stock.device)
+def test_a_padded_batch_gives_the_stock_model_s_logits_also_in_generation(models):
+    tokens = torch.randint(256, (2, SIZES["length"]), device=models[0].device)
     mask = torch.ones_like(tokens)
     mask[0, :2] = 0
-    expected = stock(tokens, attention_mask=mask).logits
+    logits = [model(tokens, attention_mask=mask, use_cache=False).logits for model in models]
+    torch.testing.assert_close(*logits, rtol=0, atol=1e-4)
 
-    first = patched(tokens[:, :3], attention_mask=mask[:, :3], use_cache=True)
-    later = [
-        patched(piece, cache_params=first.cache_params, use_cache=True).logits
-        for piece in tokens[:, 3:].split([1, 16, 1], dim=1)
-    ]
-    torch.testing.assert_close(torch.cat([first.logits, *later], 1), expected, rtol=0, atol=1e-4)
+    options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
+    generated = [model.generate(tokens, attention_mask=mask, **options).logits for model in models]
+    torch.testing.assert_close(*generated, rtol=0, atol=1e-4)
