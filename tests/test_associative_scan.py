@@ -5,9 +5,9 @@ from collections import namedtuple
 from fractions import Fraction
 from pathlib import Path
 
+import biquads
 import gpu_samples
 import ml_dtypes
-import biquads
 import numpy as np
 import pytest
 import scipy.signal

@@ -186,10 +186,10 @@ def _nonlinear(h, x, weight):
 @pytest.mark.parametrize(
     "step, reverse, count",
     [
-        emulated(_weighted, False, 2),
-        (_squashed, True, 1),
+        (_weighted, False, 2),
+        emulated(_squashed, True, 2),
         (_rolled, True, 2),
-        (_nonlinear, False, 0),
+        (_nonlinear, False, 1),
     ],
 )
 def test_gradients(torch_target, step, reverse, count):
@@ -253,7 +253,7 @@ def test_constant_growth_gives_the_bits_of_the_loop(kernel_target, step):
     np.testing.assert_array_equal(results[-1], looped(constant, initial, terms)[-1])
 
 
-@pytest.mark.parametrize("step", [_weighted, _squashed])
+@pytest.mark.parametrize("step", [_weighted, emulated(_squashed)])
 def test_a_gradient_that_grows_has_the_bits_of_an_uncut_one(torch_target, step):
     gates, terms = sequences((2, 200, 3))
     gates[:, 50:70] = 2

@@ -250,7 +250,7 @@ def test_further_refusals():
         signal.lfilter(np.ones(1026), 1, x)
     with pytest.raises(TypeError, match="a is a PyTorch array but x is a NumPy array"):
         signal.lfilter([1], torch.ones(2), _X)
-    with pytest.raises(TypeError, match="^x has dtype"):
+    with pytest.raises(TypeError, match=r"^x has dtype"):
         signal.lfilter([1], [1, 1], np.array(["a"]))
 
 
@@ -283,7 +283,7 @@ def test_derivatives_in_jax():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_gradients_of_a_long_line(torch_target, dtype):
-    """The derivative by a coefficient is the signal or the result, filtered by 1 / a and delayed."""
+    """The derivative by a coefficient is x or -y, filtered by 1 / a and delayed."""
     (b, a), x, weights = scipy.butter(2, 100, fs=RATE), noise(LONG, dtype), noise(LONG, dtype, 1)
     b, a = (in_double(row.astype(dtype)) for row in (b, a))
     leaves = [torch_target.variable(array.astype(dtype)) for array in (b, a, x)]

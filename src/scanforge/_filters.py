@@ -15,8 +15,8 @@ from scanforge import math
 from scanforge._adapters import NUMPY, adapter_of
 from scanforge._api.loop import scan
 from scanforge._calls.arguments import Placement, integer
-from scanforge._dtypes import COMPLEX128, FLOAT32, FLOAT64, DType
 from scanforge._calls.loop.state import Portable
+from scanforge._dtypes import COMPLEX128, FLOAT32, FLOAT64, DType
 from scanforge._engine.arrays import Array
 from scanforge._layout import Shape, broadcast_shapes, broadcasts_to, with_item, without_item
 from scanforge._tracing import functions
@@ -153,11 +153,12 @@ class _Call:
         return with_item(self._lines, len(self._lines) + 1 + self.axis, size)
 
     def check_leading(self, array: Array, name: str, place: int) -> None:
-        """As far as that needs no wait for a GPU."""
+        """Unless that would wait for a GPU, or a transform hides the values, and so the key."""
         adapter = adapter_of(array)
-        if adapter and adapter.is_on_host(array, name) and not adapter.ops.traces(array):
-            if not adapter.as_numpy(array)[..., place].all():
-                raise ValueError(f"{name} must not be 0")
+        if not adapter or not adapter.is_on_host(array, name) or adapter.key(array) is None:
+            return
+        if not adapter.as_numpy(array)[..., place].all():
+            raise ValueError(f"{name} must not be 0")
 
     def lifted(self, array: Array, rank: int, x: Operand) -> Operand:
         """Coefficients as a value of the step, in double precision. `x` is any other."""

@@ -81,7 +81,8 @@ class Walk:
     back: Pass | None = None
     # Empty, or for each part of the forward state an array with all lanes, or None. Entry i along
     # its time is the state before step i * INTERVAL, counted in the order of `forward`. None is
-    # for a part that nothing in `back` depends on.
+    # for a part that nothing in `back` depends on. The parts of `back` may follow, and are written:
+    # entry i is then the state with which `back` enters that block.
     saves: tuple[Port | None, ...] = ()
     # The number of a bool input without a time. Where it is false, results may be anything.
     only: int | None = None
@@ -98,6 +99,11 @@ class Walk:
     @property
     def saved(self) -> list[tuple[int, Port]]:
         return [(number, port) for number, port in enumerate(self.saves) if port]
+
+    @property
+    def restored(self) -> list[int]:
+        """The parts whose saves are read."""
+        return [n for n, _ in self.saved if self.back and n < len(self.forward.starts)]
 
     def values(self) -> Iterator[Value]:
         for one in filter(None, (self.forward, self.back)):

@@ -81,10 +81,6 @@ def _recurrence_of(walk: Walk) -> Recurrence | None:
         return None
     nexts = walk.forward.nexts + (walk.back.nexts if walk.back else ())
     step = AffineStep({number: nexts[number] for number in affinity.carried}, {})
-    if walk.back and any(
-        x.op == "state" and x.attr not in step.nexts for x in ordered(step.nexts.values())
-    ):
-        return None
     leaves = [node for node in ordered(step.gates()) if node.op in ("argument", "state")]
     varies = any(x.op == "state" or walk.inputs[x.attr].time is not None for x in leaves)
     constants = None if varies else tuple(x.attr for x in leaves)

@@ -73,7 +73,7 @@ def operands_of(variant: Variant) -> list[Operand]:
         shape = (0,) * (len(port.core) or 1) if core is None else core
         form = Form(encoding, shape, 1 if variant.shared[place] else variant.width)
         is_save = place >= first_save
-        is_input = walk.back is not None if is_save else place < inputs
+        is_input = place - first_save < len(walk.restored) if is_save else place < inputs
         operands.append(Operand(port, form, is_input, is_save))
     return operands
 

@@ -41,7 +41,7 @@ def graph_of(program: WalkProgram) -> Graph:
     walk = program.walk
     parts = list(range(len(walk.starts)))
     if walk.back:
-        parts = [number for number, _ in walk.saved] + parts[len(walk.forward.starts) :]
+        parts = walk.restored + parts[len(walk.forward.starts) :]
     started = [number for number in parts if not walk.back or number >= len(walk.forward.starts)]
     nexts = walk.forward.nexts + (walk.back.nexts if walk.back else ())
     roots = [walk.starts[number] for number in started] + [nexts[number] for number in parts]
@@ -49,7 +49,7 @@ def graph_of(program: WalkProgram) -> Graph:
     later = roots[len(started) :]
     steps, outputs = dict(zip(parts, later, strict=False)), later[len(parts) :]
     hoisted, nodes = _hoisted(program, later), ordered(roots)
-    redone = [steps[number] for number, _ in walk.saved] if walk.back else []
+    redone = [steps[number] for number in walk.restored]
     return Graph(
         dict(zip(started, roots, strict=False)),
         steps,

@@ -66,7 +66,8 @@ class Group:
 
     def _go_back(self, spot: Spot, carried: Mapping[int, Place]) -> None:
         code, frame, graph = self._code, self._frame, self._graph
-        history = {n: frame.reserve(frame.form(graph.nexts[n]), INTERVAL + 1) for n in frame.saves}
+        restored = self._walk.restored
+        history = {n: frame.reserve(frame.form(graph.nexts[n]), INTERVAL + 1) for n in restored}
         notes = {node: frame.reserve(frame.form(node), INTERVAL) for node in graph.kept}
 
         def before(row: Integer) -> dict[int, Place]:
@@ -78,6 +79,7 @@ class Group:
         with descending(code, spot.steps, INTERVAL) as first:
             count, held = (spot.steps - first).at_most(INTERVAL), self._registers(history)
             self._copy(self._saves(first), before(0), held)
+            self._copy(carried, self._saves(first))
             with code.loop(0, count) as row:
                 results = [*self._nexts(before(row + 1)), *self._nexts(held), *kept(row).items()]
                 self._assign(self._known(first + row, before(row) | held), results)

@@ -19,7 +19,6 @@ struct Tile {
 
 // Unless WHOLE, the steps from `count` on must change nothing.
 template <bool WHOLE, class Op> DEVICE void forward(Op& op, int stage, int start, int count) {
-  op.save(start / INTERVAL);
   constexpr int UNROLL = WHOLE && UNROLLS ? INTERVAL / GROUP : 1;
 #pragma unroll UNROLL
   for (int step = 0; step < INTERVAL; step += GROUP)
@@ -43,6 +42,7 @@ template <class Op> DEVICE void walk_tile(Op& op, int stage, int count) {
 #pragma unroll 1
   for (int block = 0; block < blocks; block++) {
     int start = INTERVAL * (BACK ? blocks - 1 - block : block);
+    op.save(start / INTERVAL);
     bool is_whole = UNROLLS && start + INTERVAL <= count;
     if constexpr (BACK) is_whole ? backward<true>(op, stage, start, count) : backward<false>(op, stage, start, count);
     else is_whole ? forward<true>(op, stage, start, count) : forward<false>(op, stage, start, count);
@@ -79,7 +79,7 @@ template <class Op> DEVICE void walk(const Arguments& args) {
       Tile tile(place, BACK ? tiles - 1 - ahead : ahead);
       int free = (stage ? stage : STAGES * STAGE_BYTES) - STAGE_BYTES;
       Op::Inputs::template move<false>(place, free, tile.steps);
-      if constexpr (BACK) Op::Saves::template move<false>(place, free, tile.saves);
+      Op::Restored::template move<false>(place, free, tile.saves);
     }
     end_group_of_copies();
     if (turn >= 0) {
@@ -88,7 +88,7 @@ template <class Op> DEVICE void walk(const Arguments& args) {
       walk_tile(op, stage, tile.count);
       __syncthreads();
       Op::Outputs::template move<true>(place, 0, tile.steps);
-      if constexpr (!BACK) Op::Saves::template move<true>(place, 0, tile.saves);
+      Op::Saves::template move<true>(place, 0, tile.saves);
       op.write_sums(tile.steps);
     }
     stage = stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES;

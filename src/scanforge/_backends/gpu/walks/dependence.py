@@ -16,7 +16,7 @@ class Dependence:
         forward, back = walk.forward, walk.back
         numbered = dict(enumerate(forward.nexts))
         # The parts of each pass's state that are computed, by their numbers.
-        self.forward = {n: numbered[n] for n, _ in walk.saved} if back else numbered
+        self.forward = {n: numbered[n] for n in walk.restored} if back else numbered
         self.back = dict(enumerate(back.nexts, len(numbered))) if back else {}
         timed = [output.value for output in walk.outputs if output.port.time is not None]
         self.nodes = ordered([*self.forward.values(), *self.back.values(), *timed])
@@ -35,7 +35,7 @@ class Dependence:
 
         # The backward pass finds these in the state after the step.
         self.redone = {x: n for n, x in self.forward.items() if x in self.stateful and x.args}
-        self._timed = timed
+        self._timed, self._saved = timed, dict(walk.saved)
 
     @functools.cached_property
     def tallies(self) -> set[int]:
@@ -48,6 +48,7 @@ class Dependence:
             number
             for number, node in self.back.items()
             if not node.shape
+            and number not in self._saved
             and uses[number] == uses[node] == 1
             and any(x.op == "state" and x.attr == number for x in _summands(node))
         }

@@ -60,7 +60,8 @@ class _Operator:
     def __init__(self, program: WalkProgram, work: Work, tiles: Tiles, group: int):
         self._walk, self._team, self._tiles, self._group = program.walk, work.team, tiles, group
         self._arrays, self._dependence = arrays_of(program, tiles.outer), Dependence(program.walk)
-        self._images = {x.array.number: x for x in (*tiles.inputs, *tiles.saves, *tiles.outputs)}
+        images = (*tiles.inputs, *tiles.restored, *tiles.saves, *tiles.outputs)
+        self._images = {x.array.number: x for x in images}
         self._tallies = self._dependence.tallies if work.team.size > 1 else set()
         # The elements of inputs without a time, which are read once.
         self._fixed: dict[tuple[int, Index], tuple[Element, Element]] = {}
@@ -69,6 +70,7 @@ class _Operator:
         walk, tiles, dependence = self._walk, self._tiles, self._dependence
         methods = [
             *(self._backward() if walk.back else self._forward()),
+            self._save(),
             self._decode(),
             block_sums.writer(tiles, walk, self._arrays),
             self._is_wanted(),
@@ -80,6 +82,7 @@ class _Operator:
         members = [
             *source.traits(
                 Inputs=_all_of(tiles.inputs),
+                Restored=_all_of(tiles.restored),
                 Saves=_all_of(tiles.saves),
                 Outputs=_all_of(tiles.outputs),
             ),
@@ -98,17 +101,20 @@ class _Operator:
         steps = self._steps(nexts, lambda number, step: "now")
         last = self._moved_on(steps, nexts, self._group - 1)
         yield _method(f"void advance({_STEPS})", self._outputs(steps) + last, generic=True)
+
+    def _save(self) -> str:
         saves = []
         for number, array in self._arrays.saves.items():
-            for index in self._team.indices(array.core):
+            for index in () if number in self._walk.restored else self._team.indices(array.core):
                 element = array.encoding.write(self._field("now", number, index))
                 at = self._images[array.number].at("block", self._texts(index))
                 saves += stored(element, f"shared_at({at})", self._writes(array.core))
-        yield _method("void save(int block)", saves)
+        return _method("void save(int block)", saves)
 
     def _backward(self) -> Iterable[str]:
         dependence, restored = self._dependence, []
-        for number, array in self._arrays.saves.items():
+        for number in self._walk.restored:
+            array = self._arrays.saves[number]
             for index in self._team.indices(array.core):
                 at = self._images[array.number].at("block", self._texts(index))
                 element = loaded(array.encoding.storage, f"shared_at(stage + {at})")

@@ -47,7 +47,7 @@ def work_of(walk: Walk) -> Work | None:
                 steps.at(node, index)
         is_thrifty = steps.cost * team.size <= setting.most_waste * dependence.cost
         if team.size == 1 or (steps.cost <= most and (is_thrifty or dependence.cost > most)):
-            return Work(team, steps.cost + len(held), sum(held[n] for n, _ in walk.saved))
+            return Work(team, steps.cost + len(held), sum(held[n] for n in walk.restored))
     return None
 
 
@@ -90,8 +90,9 @@ class Tiles(NamedTuple):
     stages: int
     # Whether every thread of every block has a lane.
     is_full: bool
-    # The first two repeat in each stage, unless the saves are written.
+    # The first two repeat in each stage.
     inputs: tuple[Image, ...]
+    restored: tuple[Image, ...]
     saves: tuple[Image, ...]
     outputs: tuple[Image, ...]
     # The inputs that a block's lanes share, converted once.
@@ -148,10 +149,10 @@ def _laid_out(
     tiled = {x.number for x in arrays.all if x.port.time is not None and x.port.entry is None}
     read = {n: x.number for n, x in arrays.inputs.items() if x.number in tiled and n in arrays.used}
     inputs = images(list(read.values()), steps)
-    kept = [x.number for x in arrays.saves.values()]
-    saves = images(kept if walk.back else (), steps // INTERVAL)
+    kept = {part: x.number for part, x in arrays.saves.items()}
+    restored = images([kept.pop(part) for part in walk.restored], steps // INTERVAL)
     stage_bytes, end = end, end * stages
-    saves += images(() if walk.back else kept, steps // INTERVAL)
+    saves = images(list(kept.values()), steps // INTERVAL)
     summed = {x.number for x in arrays.outputs if grid.block_strides[x.number] is not None}
     outputs = images([x.number for x in arrays.outputs if x.number in tiled - summed], steps)
 
@@ -170,7 +171,7 @@ def _laid_out(
     )
     is_full = last.size % grid.lanes == 0 and grid.lanes * team == threads
     sizes = len(outer), grid.lanes, threads, steps, stages, is_full or not sums
-    return Tiles(*sizes, inputs, saves, outputs, buffers, sums, stage_bytes, end)
+    return Tiles(*sizes, inputs, restored, saves, outputs, buffers, sums, stage_bytes, end)
 
 
 def _is_worth_decoding(node: Value, image: Image) -> bool:
