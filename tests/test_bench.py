@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from scanforge._bench import prefixes, tables, timing
+from scanforge._bench import filters, prefixes, tables, timing
 from scanforge._bench.cases import Case
 from scanforge._bench.contenders.ours import public_call
 from scanforge._bench.contenders.torch_peers import ScanforgeOnTensors
@@ -163,6 +163,14 @@ def test_the_check_of_gradients(case):
     result = ScanforgeOnTensors(device).bind(case, inputs)()
     assert expectation.mismatch(result) is None
     assert expectation.mismatch(result[::-1] if isinstance(result, tuple) else -result)
+
+
+def test_the_check_of_a_filter(device):
+    (case,) = select(["filters"], Selection(12, shapes=["batch, 4 sections"]))
+    inputs = Inputs(device).of(case)
+    expectation, result = filters.expectation(device, case, inputs), public_call(case)(*inputs)
+    assert expectation.mismatch(result) is None
+    assert_notices_one_wrong_element(expectation, result, device)
 
 
 def test_the_peak_memory_of_a_call_on_the_cpu():

@@ -84,7 +84,7 @@ def render_invented(folder, cases):
 
 def test_a_full_run_makes_a_short_page(folder):
     cases = full_run("cuda", list(SUITES), Selection(26))
-    extras = ("odd", "training", "lists", "startup", "steps", "first-steps")
+    extras = ("odd", "training", "lists", "startup", "steps", "filters", "first-steps")
     main_part = render_invented(folder, [case for case in cases if case.suite not in extras])
     page = render_invented(folder, cases)
     assert "| cumsum bfloat16, odd grid | odd flat | 1.20 | 1.20 |" in page

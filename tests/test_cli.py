@@ -70,8 +70,9 @@ def test_every_suite_runs(tmp_path):
         "initial and final",
         "stack of 24, with backward",
         "min-gru",
+        "batch, 1 section, with backward",
     ]
-    functions = ["--function", "cumsum", "linear_recurrence", "all_finite", "scan"]
+    functions = ["--function", "cumsum", "linear_recurrence", "all_finite", "scan", "sosfilt"]
     narrowed = [*functions, *shapes, "--peers", "none"]
     assert main([*TINY, "--suite", "all", *narrowed, "--json", str(path)]) == 0
     assert {record["suite"] for record in results.load(path)["records"]} == set(SUITES)

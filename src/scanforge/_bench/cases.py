@@ -28,6 +28,8 @@ Variant = Literal[
     "300 arrays",
     "initial and final",
     "stack of 24",
+    "1 section",
+    "4 sections",
 ]
 # What an input array is filled with.
 Contents = Literal[

@@ -51,7 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="every case on the benchmark page for this device; the other choices narrow that",
     )
-    functions = dict.fromkeys([*FUNCTIONS, *(model.function for model in MODELS.values())])
+    functions = dict.fromkeys(
+        [*FUNCTIONS, *(model.function for model in MODELS.values()), "sosfilt"]
+    )
     add_list("--function", list(functions), "the main ones of each suite")
     add_list("--dtype", [*BY_NAME, "all"], "a few common ones")
     add_list("--peers", [*PEERS, "none"], "all that are installed")
@@ -159,7 +161,7 @@ def _choose_peers(names: Sequence[str] | None, device: str) -> tuple[str, ...]:
 def _choose_cases(arguments: argparse.Namespace, device: str) -> list[Case]:
     asked = arguments.suite or ["all" if arguments.full else "grid"]
     suites = [name for name in SUITES if name in asked or "all" in asked]
-    for name in ("gradient", "training", "calls", "steps", "first-steps"):
+    for name in ("gradient", "training", "calls", "steps", "filters", "first-steps"):
         if name in suites and not is_installed("torch"):
             if name in asked:
                 raise UsageError(f"--suite {name} needs PyTorch: pip install torch")

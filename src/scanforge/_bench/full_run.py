@@ -29,7 +29,7 @@ _GRID = ("grid",)
 _ON_EVERY_DEVICE = _Part(
     ("programs", "masks", "operator", "libraries", "latency", "calls", "lists", "startup")
 )
-_STEPS = _Part(("steps", "first-steps"))
+_STEPS = _Part(("steps", "filters", "first-steps"))
 
 # Where two parts hold the same case, the first counts.
 _PARTS = {

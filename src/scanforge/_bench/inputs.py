@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanforge._bench import prefixes
+from scanforge._bench import filters, prefixes
 from scanforge._bench.cases import HARD_GATES, Array, Case, Contents, Shape
 from scanforge._bench.devices.base import Device
 from scanforge._bench.functions import FUNCTIONS
@@ -74,6 +74,8 @@ class Inputs:
         self._buffers: dict[int, tuple[Contents, DType, Array]] = {}
 
     def of(self, case: Case) -> list[Array]:
+        if case.suite == filters.SUITE:
+            return filters.inputs_of(self._device, case)
         if case.model:
             return inputs_of(self._device, case)
         return [self._array(case, *numbered) for numbered in enumerate(operands(case))]

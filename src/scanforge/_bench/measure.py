@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from scanforge._bench import filters
 from scanforge._bench.cases import Array, Case
 from scanforge._bench.contenders import GUESTS, load_contender
 from scanforge._bench.contenders.base import Contender
@@ -165,6 +166,8 @@ class Bench:
             from scanforge._bench.steps import tensors
 
             return tensors.expectation(self._device, case, self._loop(case, inputs))
+        if case.suite == filters.SUITE:
+            return filters.expectation(self._device, case, inputs)
         function = FUNCTIONS[case.function]
         reference = function.gradient_reference if case.method == "gradient" else function.reference
         assert reference is not None
@@ -221,6 +224,8 @@ def _peer_failure(error: Exception) -> Timing:
 
 def _copy_size(case: Case, inputs: Sequence[Array]) -> int:
     """A copy reads half the bytes that it moves and writes the other half."""
+    if case.suite == filters.SUITE:
+        return int(inputs[0].nbytes)
     if case.model:
         sizes = [int(array.nbytes) for array in inputs]
         if case.method != "gradient":

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from scanforge._bench import filters
 from scanforge._bench.cases import HARD_GATES, MARKS, Case, Shape, Variant, View, shrunk
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.steps.cases import first_steps, steps
@@ -319,6 +320,9 @@ SUITES = {
         lambda selection: steps(selection.size),
         "The examples of sf.scan, forward and backward",
         ("jax.lax.scan", "linear_recurrence", "mamba-ssm", "fla"),
+    ),
+    filters.SUITE: Suite(
+        lambda selection: filters.cases(selection.size), "Second-order sections", ("scipy",)
     ),
     "first-steps": Suite(
         lambda selection: first_steps(selection.size),

@@ -39,7 +39,7 @@ def summaries(records: Records) -> Iterator[Table]:
     gradients = suites.get("gradient", [])
     for unit, alike in grouped(gradients, tables.gradient_unit).items():
         yield _beside_peers(f"Forward and backward, in {unit}", list(_rows("gradient", alike)))
-    for suite in ("training", "steps", "first-steps"):
+    for suite in ("training", "steps", "filters", "first-steps"):
         yield from tables.tables(suites.get(suite, []))
     yield from tables.extra_memory(gradients)
     if (variations := _variations(records)).rows:

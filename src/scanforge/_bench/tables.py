@@ -233,6 +233,22 @@ def _steps(title: str, records: Sequence[Record]) -> Iterator[Table]:
         yield Table("Mamba's peak memory", header, rows, 2)
 
 
+def _filters(title: str, records: Sequence[Record]) -> Table:
+    """A row for each number of sections; a column for each shape, pass and contender."""
+    rows: dict[str, dict[str, str]] = {}
+    for record in records:
+        shape = " x ".join(map(str, record["shape"]))
+        shape += " with backward" if record["name"].endswith("backward") else ""
+        row = rows.setdefault(f"{subject(record)}, {record['variant']}", {})
+        for name in contenders([record]):
+            row[shape if name == OURS else f"{title_of(name)}, {shape}"] = cell(
+                record["timings"][name]
+            )
+    header = list(dict.fromkeys(column for row in rows.values() for column in row))
+    body = [[label, *(row.get(column, "-") for column in header)] for label, row in rows.items()]
+    return Table(title, ["", *header], body, 1)
+
+
 def tables(records: Sequence[Record]) -> Iterator[Table]:
     for suite, group in grouped(records, lambda record: record["suite"]).items():
         summary = SUITES[suite].summary
@@ -263,6 +279,8 @@ def tables(records: Sequence[Record]) -> Iterator[Table]:
             yield by_case(f"{summary}, in microseconds", group, "us", operator.itemgetter("name"))
         elif suite == "steps":
             yield from _steps(summary, group)
+        elif suite == "filters":
+            yield _filters(title, group)
         elif suite == "first-steps":
             yield _by_example(f"{summary}, in milliseconds", group, "ms")
         elif suite == "startup":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import scanforge
+from scanforge._bench import filters
 from scanforge._bench.cases import Array, Case
 from scanforge._bench.contenders.base import Contender, Implementation
 from scanforge._bench.steps.models import our_call
@@ -13,6 +14,8 @@ _ENTRIES = [(row, column) for row in range(4) for column in range(4)]
 
 
 def public_call(case: Case) -> Implementation:
+    if case.suite == filters.SUITE:
+        return filters.our_call
     if case.model:
         return our_call(case)
     if case.variant == "user-written":

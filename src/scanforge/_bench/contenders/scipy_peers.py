@@ -1,4 +1,4 @@
-"""`scipy.signal.lfilter`, for gates that are constant in time."""
+"""`scipy.signal.sosfilt`, and `lfilter` for gates that are constant in time."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from scanforge._bench.contenders.recipes import with_flips
 
 class SciPy(Precompiled):
     def implement(self, case: Case) -> Implementation:
+        if case.function == "sosfilt" and case.method != "gradient":
+            sosfilt = importlib.import_module("scipy.signal").sosfilt
+            return lambda x, sos: sosfilt(sos, x)
         if case.variant not in ("constant gate", "channel gates"):
             raise NotImplementedError("only filters")
         lfilter = importlib.import_module("scipy.signal").lfilter
