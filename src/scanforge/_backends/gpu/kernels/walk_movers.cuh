@@ -42,7 +42,7 @@ template <int ARRAY, int SLOT, int IMAGE, class Grain, class Part, class Bytes, 
   template <class T, bool OUT, int AT_ONCE>
   static DEVICE void move_as(const Arguments& args, char* origin, int image, const Window& window) {
     constexpr int WIDTH = Bytes::SIZE / sizeof(T), COUNT = (WIDTH * ... * Dims::SIZE);
-    constexpr int TURNS = (COUNT + THREADS - 1) / THREADS, BATCH = TURNS < AT_ONCE ? TURNS : AT_ONCE;
+    constexpr int TURNS = (COUNT + WARP - 1) / WARP, BATCH = TURNS < AT_ONCE ? TURNS : AT_ONCE;
     // Reads of one or two bytes wait for their data, so several go together.
     constexpr bool WAITS = !OUT && sizeof(T) < 4;
 #pragma unroll 1
@@ -51,7 +51,7 @@ template <int ARRAY, int SLOT, int IMAGE, class Grain, class Part, class Bytes, 
       int places[BATCH];
 #pragma unroll
       for (int k = 0; k < BATCH; k++) {
-        u32 whole = threadIdx.x % THREADS + (turn + k) * THREADS, number = whole / WIDTH;
+        u32 whole = threadIdx.x % WARP + (turn + k) * WARP, number = whole / WIDTH;
         int byte = whole % WIDTH * sizeof(T), at = image + byte;
         char* memory = origin + byte;
         bool exists = whole < COUNT && Bytes::has(byte, window);
@@ -69,11 +69,18 @@ template <int ARRAY, int SLOT, int IMAGE, class Grain, class Part, class Bytes, 
   }
 
   template <bool OUT> static DEVICE void move(const Place& place, int stage, const Window& window) {
+    // One warp moves it all, so that the others need not find its address too.
+    if (THREADS > WARP && threadIdx.x / WARP != ARRAY % (THREADS / WARP)) return;
     char* origin = place.origin(ARRAY, SLOT) + window.position * place.args.strides[SLOT];
     if (sizeof(Grain) == sizeof(Part) || !(((int)(u64)origin | Bytes::edges(window)) & (sizeof(Grain) - 1)))
       move_as<Grain, OUT, 8>(place.args, origin, stage + IMAGE, window);
     else
-      move_as<Part, OUT, (OUT || sizeof(Part) >= 4 ? 1 : 4)>(place.args, origin, stage + IMAGE, window);
+      move_unaligned<OUT>(place.args, origin, stage + IMAGE, window);
+  }
+
+  // Outlined, or the compiler would keep its offsets in registers throughout the walk.
+  template <bool OUT> static OUTLINED void move_unaligned(const Arguments& args, char* origin, int image, Window window) {
+    move_as<Part, OUT, (OUT || sizeof(Part) >= 4 ? 1 : 4)>(args, origin, image, window);
   }
 };
 
