@@ -134,6 +134,14 @@ class WalkSetting(NamedTuple):
     # A limit for each thread of a team.
     forward_registers: int = 80
     back_registers: int = 128
+    # Shared memory for a block that takes its core dimensions in loops, and scratch for them all.
+    loop_bytes: int = 40 * 1024
+    spilled_bytes: int = 1 << 28
+    loop_blocks: int = 4096
+
+    def threads_for_loops(self, largest: int) -> int:
+        """From the entries of the step's largest value."""
+        return 64 if largest <= 512 else 128 if largest <= 4096 else 512
 
     def share_of(self, split: int) -> int:
         """How many entries of the step's largest value a member should have."""

@@ -9,6 +9,8 @@ struct Arguments {
   // dimension, from lane to lane, and along each core dimension.
   i64 strides[STRIDES];
   Divisor sizes[OUTER + 1];
+  // A kernel in loops may have fewer blocks than places.
+  u32 places, blocks;
 };
 
 struct Place {

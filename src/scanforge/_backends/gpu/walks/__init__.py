@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from scanforge._backends.base import Launch
+from scanforge._backends.gpu import tuning
+from scanforge._backends.gpu.images import ceil_div
 from scanforge._backends.gpu.runtime import Runtime
 from scanforge._backends.gpu.walks import partials, tiles
 from scanforge._backends.gpu.walks.arrays import arrays_of
+from scanforge._backends.gpu.walks.loops import looped_kernel
 from scanforge._backends.gpu.walks.source import walk_kernel
 from scanforge._expr.walk import WalkProgram
 from scanforge._layout import Dim, WalkLayout
@@ -18,34 +20,25 @@ _SECTOR = 32
 
 def plan_walk(runtime: Runtime, program: WalkProgram, layout: WalkLayout) -> Launch:
     lanes = list(layout.lanes)
-    lanes.append(
-        lanes.pop(min(range(len(lanes)), key=lambda k: (_cost(program, layout, lanes[k]), -k)))
-    )
-    layout = layout._replace(lanes=tuple(lanes))
+    costs = [_cost(program, layout, dim) for dim in lanes]
+    lanes.append(lanes.pop(min(reversed(range(len(lanes))), key=costs.__getitem__)))
+    layout, outer = layout._replace(lanes=tuple(lanes)), len(lanes) - 1
     inner = partials.unrounded(program, layout)
-    arrays, work = arrays_of(inner, len(lanes) - 1), tiles.work_of(inner.walk)
-    chosen = work and tiles.tiles_for(
+    arrays, work = arrays_of(inner, outer), tiles.work_of(inner.walk)
+    tiling = work and tiles.tiles_for(
         inner, arrays, work, lambda count: partials.redirected(program, layout, count)[0]
     )
-    if not (work and chosen):
-        raise NotImplementedError
-    tiling, grid = chosen
-    sizes = math.prod(grid.blocks), tiling.threads, tiling.shared_bytes
-    walk = grid.bind(runtime, walk_kernel(inner, work, tiling), arrays, *sizes)
-    sums = partials.redirected(program, layout, grid.lanes)[1]
-    if not sums:
-        return Launch(walk)
-    adders = [(partial, partial.bind(runtime)) for partial in sums if partial.count]
-
-    def run(words: Sequence[int], stream: int) -> None:
-        *own, scratch = words
-        for partial in sums:
-            own[partial.word] = scratch + partial.offset
-        walk(own, stream)
-        for partial, add in adders:
-            add((scratch + partial.offset, words[partial.word]), stream)
-
-    return Launch(run, sums[-1].end + 1)
+    grid, sums = partials.redirected(program, layout, tiling.lanes if tiling else 1)
+    if work and tiling:
+        sizes = grid.places, tiling.threads, tiling.shared_bytes, arrays.words
+        launch = Launch(grid.bind(runtime, walk_kernel(inner, work, tiling), *sizes))
+    else:
+        kernel, threads, shared, spilled = looped_kernel(inner, outer)
+        setting, spilled = tuning.WALK, max(spilled, 1)
+        blocks = min(grid.places, setting.loop_blocks, ceil_div(setting.spilled_bytes, spilled))
+        run = grid.bind(runtime, kernel, blocks, threads, shared, arrays.words + 1)
+        launch = Launch(run, blocks * spilled)
+    return partials.with_sums(runtime, launch, sums) if sums else launch
 
 
 def _cost(program: WalkProgram, layout: WalkLayout, dim: Dim) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from scanforge._expr.graph import Value, intrinsic, leaf, ordered, scalar
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import Element, Storage
 from scanforge._expr.walk import Port, WalkProgram
-from scanforge._layout import Shape, Strides, WalkLayout
+from scanforge._layout import Shape, Strides, WalkLayout, dense_strides
 
 _MOST_ARGUMENT_BYTES = 32764
 
@@ -62,9 +63,9 @@ class Arrays:
         self.saves = {number: x for (number, _), x in zip(walk.saved, saves, strict=True)}
         # The inputs that a step reads.
         self.used = {*cores, *(x.port.entry for x in self.all)}
-        words = len(self.all) + sum(source.scalars for source in program.sources)
+        self.words = len(self.all) + sum(source.scalars for source in program.sources)
         self.constants = {
-            "WORDS": words,
+            "WORDS": self.words,
             "FIRST_SCALAR": len(self.all),
             "OUTER": outer,
             "STRIDES": slot,
@@ -96,6 +97,10 @@ class Grid(NamedTuple):
         *outer, last = self.layout.lanes
         return ceil_div(last.size, self.lanes), *(dim.size for dim in outer[::-1])
 
+    @property
+    def places(self) -> int:
+        return math.prod(self.blocks)
+
     def strides(self, array: int) -> Strides:
         time, (*outer, last), cores = self.layout[:3]
         lane, block = last.strides[array], self.block_strides[array]
@@ -104,29 +109,24 @@ class Grid(NamedTuple):
         return time.strides[array], between, *others, lane, *cores[array]
 
     def bind(
-        self,
-        runtime: Runtime,
-        kernel: Kernel,
-        arrays: Arrays,
-        blocks: int,
-        threads: int,
-        shared: int,
+        self, runtime: Runtime, kernel: Kernel, blocks: int, threads: int, shared: int, words: int
     ) -> Run:
-        arguments, words = Arguments(), arrays.constants["WORDS"]
+        arguments = Arguments()
         arguments.int64("length", self.layout.time.size)
         arguments.int64("lanes", self.layout.lanes[-1].size)
-        for array in arrays.all:
-            for stride in self.strides(array.number):
+        for array in range(len(self.block_strides)):
+            for stride in self.strides(array):
                 arguments.int64("stride", stride)
         for size in self.blocks:
             arguments.divisor("size", checked_blocks(size))
+        arguments.int32("places", checked_blocks(self.places))
+        arguments.int32("blocks", blocks)
         if 8 * words + len(arguments.packed) > _MOST_ARGUMENT_BYTES:
             raise ValueError(
                 "the step has more arrays and numbers than fit a GPU kernel's 32 KiB of arguments; "
                 "stack some of them into one array"
             )
-        sizes = checked_blocks(blocks), threads, shared, words
-        return runtime.bind(kernel, *sizes, arguments.packed)
+        return runtime.bind(kernel, blocks, threads, shared, words, arguments.packed)
 
 
 def pointer(text: str) -> Value:
@@ -174,3 +174,24 @@ def stored_entry(
         )
         for k, part in enumerate(element)
     ]
+
+
+def assigned(pairs: Sequence[tuple[Number, Number]]) -> list[Statement]:
+    """All at once, since a new value may be another field's old one."""
+    parts = list(enumerate(pair for both in pairs for pair in zip(*both, strict=True)))
+    return [
+        *(Statement(f"const {type_name(x.type)} new{k} = {{}};", [x]) for k, (_, x) in parts),
+        *(Statement(f"{field.attr} = new{k};") for k, (field, _) in parts),
+    ]
+
+
+def dense_offset(shape: Shape, index: Sequence[str], type: DType) -> str:
+    """What to add to a dense array's address."""
+    pitches = dense_strides(shape, range(len(shape)), type.itemsize)
+    return "".join(f" + {at} * {pitch:d}" for at, pitch in zip(index, pitches, strict=True))
+
+
+def split(number: str, shape: Shape) -> list[str]:
+    """The index of a dense array's element."""
+    pitches = dense_strides(shape, range(len(shape)), 1)
+    return [f"(int)({number} / {x:d} % {n:d})" for x, n in zip(pitches, shape, strict=True)]

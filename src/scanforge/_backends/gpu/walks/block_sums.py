@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 from scanforge._backends.gpu import render
 from scanforge._backends.gpu.render import Statement
 from scanforge._backends.gpu.walks import shuffles
-from scanforge._backends.gpu.walks.arrays import Arrays, loaded, stored
+from scanforge._backends.gpu.walks.arrays import Arrays, loaded, split, stored
 from scanforge._backends.gpu.walks.tiles import WARP, Buffer, Tiles
 from scanforge._expr import numbers
 from scanforge._expr.encoding import Encoding
 from scanforge._expr.numbers import Number
 from scanforge._expr.walk import Walk
-from scanforge._layout import Shape
 
 
 def over_warp(
@@ -54,7 +52,7 @@ def writer(tiles: Tiles, walk: Walk, arrays: Arrays) -> str:
         places = (f"{buffer.offset + at * buffer.entries * size} + k * {size}" for at in starts)
         elements = (loaded(encoding.storage, f"shared_at({place})") for place in places)
         total = functools.reduce(numbers.add, (encoding.read(x, buffer.type) for x in elements))
-        step, index = split("k", array.core)
+        step, *index = split("k", (tiles.steps, *array.core))
         address = array.address(f"(window.position + {step})", None, index)
         exists = f"{step} >= window.first && {step} < window.end"
         lines += shared_out(tiles, buffer, stored(array.encoding.write(total), address, exists))
@@ -72,9 +70,3 @@ def shared_out(tiles: Tiles, buffer: Buffer, statements: Sequence[Statement]) ->
         *render.lines_of(statements),
         "}",
     ]
-
-
-def split(number: str, core: Shape) -> tuple[str, list[str]]:
-    """The step and the index of a buffer's number."""
-    index = [f"(int)({number} / {math.prod(core[dim + 1 :])} % {n})" for dim, n in enumerate(core)]
-    return f"(int)({number} / {math.prod(core):d})", index

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from scanforge._backends.base import Launch
 from scanforge._backends.gpu import render, source
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.images import ceil_div, rounded_up
@@ -57,6 +58,22 @@ class Partial(NamedTuple):
         kernel = _kernel(self.type, self.result, len(dims))
         blocks = checked_blocks(ceil_div(self.count, columns))
         return runtime.bind(kernel, blocks, _THREADS, _THREADS * 16, 2, arguments.packed)
+
+
+def with_sums(runtime: Runtime, walk: Launch, partials: Sequence[Partial]) -> Launch:
+    """The walk's own scratch memory follows the partial sums."""
+    adders = [(partial, partial.bind(runtime)) for partial in partials if partial.count]
+    end = partials[-1].end
+
+    def run(words: Sequence[int], stream: int) -> None:
+        *own, scratch = words
+        for partial in partials:
+            own[partial.word] = scratch + partial.offset
+        walk.run([*own, scratch + end] if walk.scratch_bytes else own, stream)
+        for partial, add in adders:
+            add((scratch + partial.offset, words[partial.word]), stream)
+
+    return Launch(run, max(end + walk.scratch_bytes, 1))
 
 
 def _summed(program: WalkProgram, layout: WalkLayout) -> dict[int, int]:

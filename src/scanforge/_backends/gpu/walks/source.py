@@ -12,8 +12,11 @@ from scanforge._backends.gpu.walks import block_sums, shuffles
 from scanforge._backends.gpu.walks.arrays import (
     Array,
     arrays_of,
+    assigned,
+    dense_offset,
     loaded,
     loaded_entry,
+    split,
     stored,
     stored_entry,
 )
@@ -120,7 +123,7 @@ class _Operator:
                 element = loaded(array.encoding.storage, f"shared_at(stage + {at})")
                 value = array.encoding.read(element, array.encoding.dtype)
                 restored.append((self._field("before", number, index), value))
-        yield _method("void restore(Forward& before, int stage, int block)", _assigned(restored))
+        yield _method("void restore(Forward& before, int stage, int block)", assigned(restored))
 
         steps = self._steps(dependence.forward, lambda number, step: "before[0]", guards=False)
         redone = [
@@ -129,7 +132,7 @@ class _Operator:
             for number, node in dependence.forward.items()
             for index in self._team.indices(node.shape)
         ]
-        yield _method(f"void redo(Forward* before, {_STEPS})", _assigned(redone), generic=True)
+        yield _method(f"void redo(Forward* before, {_STEPS})", assigned(redone), generic=True)
 
         def variable(number: int, step: int) -> str:
             return "now" if number in dependence.back else f"before[{step}]"
@@ -164,7 +167,7 @@ class _Operator:
             for index in self._team.indices(node.shape):
                 new = steps.after(number, index, step)
                 pairs.append((self._field("now", number, index), new))
-        return _assigned(pairs)
+        return assigned(pairs)
 
     def _read(self, steps: Steps, node: Value, index: Index, step: int) -> Number:
         number, texts = node.attr, self._texts(index)
@@ -252,7 +255,7 @@ class _Operator:
         lines = []
         for buffer in self._tiles.decoded:
             array = self._arrays.inputs[buffer.number]
-            step, index = block_sums.split("k", array.core)
+            step, *index = split("k", (self._tiles.steps, *array.core))
             at = self._images[array.number].at(step, index)
             element = loaded(array.encoding.storage, f"shared_at(stage + {at})")
             to = f"shared_at({buffer.offset:d} + k * {buffer.type.itemsize:d})"
@@ -277,7 +280,7 @@ class _Operator:
                 if number in self._tallies:
                     value = numbers.zero_where(leaf(f"(bool){steps.text(OWN_STEP)}", BOOL), value)
                 pairs.append((self._field("now", number, index), value))
-        return _assigned(pairs)
+        return assigned(pairs)
 
     def _finals(self) -> list[Statement]:
         def held(number: int, index: Index, step: int) -> Number:
@@ -324,19 +327,8 @@ class _Operator:
         return f"struct {name} {{ {' '.join(fields)} }};"
 
 
-def _assigned(pairs: Sequence[tuple[Number, Number]]) -> list[Statement]:
-    """All at once, since a new value may be another field's old one."""
-    parts = list(enumerate(pair for both in pairs for pair in zip(*both, strict=True)))
-    return [
-        *(Statement(f"const {type_name(x.type)} new{k} = {{}};", [x]) for k, (_, x) in parts),
-        *(Statement(f"{field.attr} = new{k};") for k, (field, _) in parts),
-    ]
-
-
 def _in_buffer(buffer: Buffer, slot: str, shape: Shape, index: Sequence[str]) -> str:
-    pitches = dense_strides((1, *shape), range(len(shape) + 1), buffer.type.itemsize)
-    terms = (f" + {at} * {pitch:d}" for at, pitch in zip((slot, *index), pitches, strict=True))
-    return f"shared_at({buffer.offset:d}{''.join(terms)})"
+    return f"shared_at({buffer.offset:d}{dense_offset((1, *shape), (slot, *index), buffer.type)})"
 
 
 def _all_of(images: Iterable[Image]) -> str:

@@ -105,7 +105,7 @@ class Tiles(NamedTuple):
 
 def tiles_for(
     program: WalkProgram, arrays: Arrays, work: Work, grid_of: Callable[[int], Grid]
-) -> tuple[Tiles, Grid] | None:
+) -> Tiles | None:
     """None if not even one lane's tile fits. `grid_of` takes the lanes in a block."""
     setting, team, layout = tuning.WALK, work.team.size, grid_of(1).layout
     size, strides = layout.lanes[-1].size, layout.lanes[-1].strides
@@ -118,9 +118,9 @@ def tiles_for(
             tiles = _laid_out(program, arrays, grid, team, steps, stages)
             wanted = setting.warp_bytes(work.cost) * tiles.threads // WARP
             if tiles.shared_bytes <= min(wanted, setting.block_bytes):
-                return tiles, grid
+                return tiles
         if tiles.shared_bytes <= (setting.block_bytes if lanes > 1 else MOST_SHARED_BYTES):
-            return tiles, grid
+            return tiles
         lanes //= 2
     return None
 
