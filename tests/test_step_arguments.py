@@ -51,6 +51,7 @@ REFUSALS = {
     "where (3, 6, 1)": lambda: sf.scan(total, 0.0, X, 1, where=MASK[..., None]),
     "where (2, 6)": lambda: sf.scan(total, 0.0, X, 1, where=MASK[:2]),
     "where segments 3 2": lambda: sf.scan(total, 0, X[:1], 1, where=MASK, segments=MASK[:2] * 1),
+    "where 3 4": lambda: sf.scan(lambda h, _: (h, h), np.ones(4), None, 1, length=6, where=MASK),
     "segments integer": lambda: sf.scan(total, 0.0, X, 1, segments=MASK),
     "segments offsets": lambda: sf.scan(total, 0.0, X, segments=[0, 0, 1], offsets=[0, 3]),
     "offsets 0 3": lambda: sf.scan(total, 0.0, X, offsets=[0, 2]),
@@ -69,6 +70,19 @@ def test_a_wrong_call_names_its_cause(words):
     for _ in range(2):
         with refused(*words.split()):
             REFUSALS[words]()
+
+
+@pytest.mark.parametrize("use", [lambda h: h @ X[0, :2], lambda h: h[0], lambda h: h.sum(-1)])
+def test_a_number_that_needs_dimensions_is_pointed_out(use):
+    with pytest.raises((TypeError, ValueError), match=r"gets initial\['h'\] as it is"):
+        sf.scan(lambda state, x: ({"h": use(state["h"]) + x}, None), {"h": 0.0}, X)
+
+
+def test_a_list_that_holds_itself():
+    xs = []
+    xs.append([xs])
+    with refused("xs", "rectangular"):
+        sf.scan(total, 0, xs)
 
 
 def test_a_warm_call_checks_numbers_and_offsets_again():

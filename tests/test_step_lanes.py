@@ -164,6 +164,10 @@ def test_a_long_delay_line_settles_at_once():
         sf.scan(step, (0.0,) * 1025, np.ones((2, 3), "f4"))
 
 
+def test_a_reduction_of_a_number_is_no_delay_line(library_target):
+    check(library_target, lambda h, x: ((x, M.sum(h[0])), None), (0.0, 0.0), normal(3, 4))
+
+
 def test_a_mask_cannot_differ_along_a_dimension_that_the_step_mixes():
     with refused("where", "dimension 0"):
         sf.scan(lambda h, x: (h + x - x.sum(0), None), 0.0, normal(3, LENGTH), 1, **limits("where"))

@@ -20,6 +20,7 @@ from stepping import (
     selective_operands,
 )
 from test_warm_calls import _cold, never  # noqa: F401
+from torch.utils.checkpoint import checkpoint
 
 import scanforge as sf
 from scanforge._backends import disk_cache
@@ -55,6 +56,30 @@ def test_warm_gradients_are_those_of_their_own_call(torch_target):
 
     for seed in range(8):
         assert_trees(gradients(sf.scan, seed), gradients(loop, seed, xp=torch))
+
+
+@pytest.mark.parametrize("name", ["where", "segments", "offsets"])
+def test_warm_calls_follow_their_own_limits(target, name):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        limit = {
+            "where": rng.random((3, 9)) < 0.5,
+            "segments": np.sort(rng.integers(0, 4, (3, 9))),
+            "offsets": np.r_[0, np.sort(rng.integers(0, 10, 3)), 9],
+        }
+        initial = normal(3, 4, seed=seed) if name == "offsets" else normal(3, seed=seed)
+        check(target, leaky, initial, normal(3, 9, seed=seed), 1, **{name: limit[name]})
+
+
+def test_checkpointing_finds_the_same_saved_tensors_when_cold_and_warm(torch_target):
+    def total(scan, x, **extra):
+        return scan(leaky, 0.0, x, **extra)[1].sum()
+
+    x = torch_target.variable(normal(40, 3))
+    (wanted,) = torch.autograd.grad(total(loop, x, xp=torch), x)
+    for _ in range(3):
+        (got,) = torch.autograd.grad(checkpoint(total, sf.scan, x, use_reentrant=False), x)
+        torch.testing.assert_close(got, wanted)
 
 
 def test_a_warm_call_sees_whether_gradients_are_on(torch_target):

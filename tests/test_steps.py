@@ -156,6 +156,19 @@ def test_a_state_without_the_batch_gets_it_from_the_mask(kernel_target):
         assert_trees(mapped(lambda x, row=row: x[row], (final, ys)), wanted)
 
 
+@pytest.mark.parametrize("batch", [1, BATCH])
+def test_a_counter_has_the_mask_s_batch_of_any_size(kernel_target, batch):
+    mask = limits("where")["where"][:batch]
+    got = scanned(kernel_target, lambda n, _: (n + 1, n + 1), 0, X[:batch], 1, where=mask)
+    assert_trees(got, (mask.sum(1), mask.cumsum(1) * mask), 0)
+
+
+def test_more_segments_than_two_bytes_count(kernel_target):
+    x = np.arange(70_000)
+    final, _ = scanned(kernel_target, lambda h, x: (h + x, None), x, x, offsets=np.arange(70_001))
+    assert_trees(final, 2 * x, 0)
+
+
 def test_the_mask_finds_the_batch_behind_a_stacked_dimension(kernel_target):
     def step(h, x):
         return M.stack([h[1], h[0] + x]), h[0]

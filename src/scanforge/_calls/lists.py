@@ -13,7 +13,7 @@ from scanforge._adapters.numpy_arrays import refuse_own_meaning
 from scanforge._calls import columns
 
 PYTHON_NUMBERS = (bool, int, float, complex)
-_MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
+MOST_DIMENSIONS = 64  # NumPy refuses a deeper list, such as one that holds itself
 
 
 def as_ndarray(value: Any, name: str) -> npt.NDArray[Any]:
@@ -32,7 +32,7 @@ def as_ndarray(value: Any, name: str) -> npt.NDArray[Any]:
 
 def _arrays_in(values: Sequence[Any], depth: int = 0) -> Iterator[Any]:
     """All but the numbers."""
-    if set(map(type, values)).issubset(PYTHON_NUMBERS) or depth > _MOST_DIMENSIONS:
+    if set(map(type, values)).issubset(PYTHON_NUMBERS) or depth > MOST_DIMENSIONS:
         return
     for value in values:
         if isinstance(value, list | tuple):

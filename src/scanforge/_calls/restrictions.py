@@ -15,7 +15,7 @@ from scanforge._calls.arguments import Placement
 from scanforge._calls.columns import TRAILING, unmasked
 from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.discrete import SAME_OFFSETS, IdMarks, OfOffsets
-from scanforge._derivatives.rule import ArrayOps, Arrays, Unbatched
+from scanforge._derivatives.rule import ArrayOps, Arrays, Rule, Unbatched
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import Array, Scalar, Spec
@@ -127,8 +127,17 @@ def unpadded(offsets: npt.NDArray[Any]) -> npt.NDArray[Any]:
 class Offsets:
     """The boundaries of the segments along `axis`, on the call's device."""
 
-    def __init__(self, placement: Placement, offsets: Any, shape: Shape, axis: int):
+    def __init__(
+        self,
+        placement: Placement,
+        offsets: Any,
+        shape: Shape,
+        axis: int,
+        apply: Callable[[Rule, Array], Arrays] | None = None,
+    ):
+        """`apply` may stand for the library's."""
         self._ops, self._shape = placement.adapter.ops, shape
+        self._apply = apply or self._ops.apply
         self._axis, self._length = axis, shape[axis]
         own_placement = Placement((("offsets", offsets),))
         self._checked = not own_placement.name or own_placement.adapter.is_on_host(
@@ -170,7 +179,7 @@ class Offsets:
 
     def _never_falling(self, array: Array) -> Array:
         rule = OfOffsets(marks.never_falling, self._length, ())
-        return array if self._checked or array is None else self._ops.apply(rule, array)[0]
+        return array if self._checked or array is None else self._apply(rule, array)[0]
 
     def _check(self, values: Any) -> None:
         if values[0] != 0 or values[-1] != self._length:
@@ -189,10 +198,7 @@ class Offsets:
         return self._along_axis(self._derive(marks.from_offsets, checked=self._checked))
 
     def numbers(self, highest: bool) -> Array:
-        """A line with each segment's number at one of its ends, and -1 elsewhere."""
-        ends = self._derive(marks.segment_ends, highest=highest, other=self._length)
-        counts = self._ops.place(self._derive(marks.segment_counts), ends, 0, self._length + 1)
-        return self._ops.without_last(counts, 0) - 1
+        return self._derive(marks.segment_numbers, highest=highest)
 
     def or_initial(self, finals: Array, initial: Array | Scalar, dtype: DType, axis: int) -> Array:
         """`finals`, which has the segments along `axis`, with `initial` for the empty ones."""
@@ -242,7 +248,7 @@ class Offsets:
 
     def _derive(self, function: Callable[..., Array], **options: int) -> Array:
         rule = OfOffsets(function, self._length, tuple(options.items()))
-        return self._ops.apply(rule, self.array)[0]
+        return self._apply(rule, self.array)[0]
 
     def _along_axis(self, line: Array) -> Array:
-        return self._ops.reshape(line, resized((1,) * len(self._shape), self._axis, len(line)))
+        return self._ops.reshape(line, resized((1,) * len(self._shape), self._axis, line.shape[0]))

@@ -16,7 +16,14 @@ from scanforge._layout import dense_strides, memory_order, resized
 from scanforge._operators.cumsum import Sum
 from scanforge._operators.elementwise import Map
 from scanforge._operators.extremes import Extreme
-from scanforge._operators.marks import HIGHEST, LOWEST, IdChanges, OffsetMarks, SegmentEnd
+from scanforge._operators.marks import (
+    HIGHEST,
+    LOWEST,
+    IdChanges,
+    OffsetMarks,
+    SegmentEnd,
+    SegmentNumbers,
+)
 
 
 def from_ids(ids: Array, spec: Spec, axis: int) -> Array:
@@ -95,11 +102,27 @@ def _offset_marker(offsets: Spec, checked: bool) -> devices.Runner:
     return devices.runner(Launch(mark), offsets.library, offsets.device)
 
 
-def segment_counts(offsets: Array, spec: Spec, length: int) -> Array:
-    """1, 2, 3, ...: one for each segment."""
-    shape = (spec.size - 1,)
-    ones = elementwise.full(shape, to_scalar(1, INT32), spec.library, spec.device)
-    return scan.scan(ScanRequest(Sum(INT32), shape, 0, False, False, (INT32,)), [ones])[0]
+def segment_numbers(offsets: Array, spec: Spec, length: int, *, highest: bool) -> Array:
+    """A line with each segment's number at one of its ends, and -1 elsewhere."""
+    library, shape = spec.library, (spec.size - 1,)
+    ones = elementwise.full(shape, to_scalar(1, INT32), library, spec.device)
+    (counts,) = scan.scan(ScanRequest(Sum(INT32), shape, 0, False, False, (INT32,)), [ones])
+    numbers, _ = elementwise.full((length,), to_scalar(-1, INT32), library, spec.device)
+    addresses = [*map(library.address, (offsets, counts, numbers))]
+    replay.launch(_numberer(spec, highest), addresses, [length], (), ())
+    return numbers
+
+
+@devices.plan_cache
+def _numberer(offsets: Spec, highest: bool) -> devices.Runner:
+    program, shape = SegmentNumbers(offsets.encoding, highest), (offsets.size - 1,)
+    strides = [offsets.strides, offsets.strides, (INT32.itemsize,), (0,)]
+    launch = elementwise.map_launch(program, offsets.device, shape, strides, (0,))
+
+    def number(words: Sequence[int], stream: int) -> None:
+        launch.run((words[0], words[0] + offsets.strides[0], *words[1:]), stream)
+
+    return devices.runner(Launch(number), offsets.library, offsets.device)
 
 
 def segment_ends(offsets: Array, spec: Spec, length: int, *, highest: bool, other: int) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from scanforge._dtypes import UINT32, DType
@@ -47,12 +48,15 @@ def run(
     count = len(walk.inputs)
     addresses, scalars = words_of(arguments[:count])
     addresses += map(library.address, (*results, *[saved for saved, _ in arguments[count:]]))
-    replay.launch(plan.run, addresses, scalars, plan.allocators, results)
+    # Those that were filled with zeros have been noted with that launch.
+    allocators, made = (list(compress(x, plan.is_blank)) for x in (plan.allocators, results))
+    replay.launch(plan.run, addresses, scalars, allocators, made)
     return results
 
 
 class _Plan(NamedTuple):
     allocators: list[Callable[[], Array]]
+    is_blank: list[bool]
     run: devices.Runner
 
 
@@ -60,8 +64,8 @@ class _Plan(NamedTuple):
 def _plan(
     walk: Walk, extent: Extent, library: Library, device: Device, *kinds: Spec | DType
 ) -> _Plan:
-    def allocator(shape: Shape, dtype: DType, is_zeroed: bool) -> Callable[[], Array]:
-        if is_zeroed:
+    def allocator(shape: Shape, dtype: DType, is_blank: bool) -> Callable[[], Array]:
+        if not is_blank:
             return lambda: elementwise.full(shape, to_scalar(0, dtype), library, device)[0]
         return library.allocator(shape, range(len(shape)), dtype, device)
 
@@ -71,9 +75,10 @@ def _plan(
         *results[: len(walk.outputs)],
         *(_exact(library, *x) for x in results[len(walk.outputs) :]),
     ]
-    allocators = [allocator(*x, is_empty or place in indexed) for place, x in enumerate(stored)]
+    is_blank = [not (is_empty or place in indexed) for place in range(len(stored))]
+    allocators = [allocator(*x, blank) for x, blank in zip(stored, is_blank, strict=True)]
     if is_empty:
-        return _Plan(allocators, devices.do_nothing)
+        return _Plan(allocators, is_blank, devices.do_nothing)
     program = WalkProgram(walk, tuple(map(source_of, kinds[:count])))
     given, saves = (
         [(kind.shape, kind.strides) for kind in part if isinstance(kind, Spec)]
@@ -82,7 +87,7 @@ def _plan(
     made = [(x, dense_strides(x, range(len(x)), dtype.itemsize)) for x, dtype in results]
     layout = _layout(program, extent, [*given, *made, *saves])
     launch = cuts.launch(devices.backend_for(device), program, layout, extent.lanes)
-    return _Plan(allocators, devices.runner(launch, library, device))
+    return _Plan(allocators, is_blank, devices.runner(launch, library, device))
 
 
 def _exact(library: Library, shape: Shape, dtype: DType) -> tuple[Shape, DType]:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scanforge._dtypes import INT64, UINT8
+from scanforge._dtypes import INT32, INT64, UINT8
 from scanforge._expr.encoding import Encoding
 from scanforge._expr.graph import Value, const, scalar, where
 from scanforge._expr.program import Element, MapProgram, Operands, Storage
@@ -54,6 +54,32 @@ class OffsetMarks(MapProgram):
         return [
             (where(start < stop, index, -1), common | mark | STRAY * self.stray)
             for index, mark in ((start, LOWEST), (stop - 1, HIGHEST))
+        ]
+
+
+@dataclass(frozen=True)
+class SegmentNumbers(MapProgram):
+    """From two offsets, a count from 1 and the length: the int32 number at one end of a segment."""
+
+    offsets: Encoding
+    highest: bool
+
+    @property
+    def operands(self) -> Operands:
+        inputs = self.offsets.storage, self.offsets.storage, Storage(INT32)
+        return Operands(inputs, (Storage(UINT8),), scalars=1)
+
+    @property
+    def scatters(self) -> bool:
+        return True
+
+    def apply(self, inputs: Sequence[Element]) -> Sequence[Element]:
+        length, (*bounds, (count,)) = scalar(0, INT64), inputs
+        start, stop = (_within(self.offsets.read(offset, INT64)[0], length) for offset in bounds)
+        first = (stop - 1 if self.highest else start) * INT32.itemsize
+        return [
+            (where(start < stop, first + byte, -1), (count - 1 >> 8 * byte).cast(UINT8))
+            for byte in range(INT32.itemsize)
         ]
 
 

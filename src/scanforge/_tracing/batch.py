@@ -18,7 +18,12 @@ def batch_lanes(
     """
     lanes: list[int | None] = [None] * max(map(len, limits.values()), default=0)
     sized = [(name, *x) for name, shape in limits.items() for x in enumerate(shape) if x[1] != 1]
-    for _, dim, size in sized:
+    for name, dim, size in sized:
+        sizes = {x.shape[dim] for x in (*xs, *results) if dim < len(x.shape)}
+        if sizes and sizes.isdisjoint((1, size)):
+            raise ValueError(
+                f"{name} has size {size} in dimension {dim}, but step's arrays have {min(sizes)}"
+            )
         if lanes[dim] is None:
             lanes[dim] = _lane(classes, dim, size, xs, results)
     if sized:
@@ -53,9 +58,12 @@ def _lane(
     return classes.join([classes.new(size), *lanes])
 
 
-def with_batch(labels: Labels, shape: Shape, batch: Labels) -> tuple[Labels, int]:
-    """A result's labels with the lanes that it lacks, and how many were put in front of it."""
+def with_batch(labels: Labels, shape: Shape, batch: Labels) -> Labels:
+    """A result's labels with the lanes that it lacks: in place of a size of 1, or else in front."""
+    if all(label in (None, lane) for label, lane in zip(labels, batch, strict=False)):
+        room = len(batch) - len(shape)
+        labels, shape = (*labels, *[None] * room), (*shape, *[1] * room)
     missing = {dim: lane for dim, lane in enumerate(batch) if lane not in (None, *labels)}
     if all(shape[dim : dim + 1] == (1,) for dim in missing):
-        return tuple(missing.get(dim, label) for dim, label in enumerate(labels)), 0
-    return (*map(missing.get, range(len(batch))), *labels), len(batch)
+        return tuple(missing.get(dim, label) for dim, label in enumerate(labels))
+    return (*map(missing.get, range(len(batch))), *labels)

@@ -133,7 +133,7 @@ class _Splitter:
         )
         self.ends = [self._final(number) for number in range(len(states))]
         for y, node, value in zip(loop.ys, ys, values, strict=True):
-            labels = self._result_labels(node)[0]
+            labels = self._result_labels(node)
             self.ends.append(_End(_Place(labels, self._time_in(y.name, labels)), value, y.dtype))
 
     def lanes_of(self, place: _Place) -> list[int]:
@@ -242,11 +242,11 @@ class _Splitter:
 
     def _final(self, number: int) -> _End:
         loop, (name, state, dtype) = self._loop, self._loop.finals[number]
-        labels, added = self._result_labels(state)
+        labels = self._result_labels(state)
         if loop.segments is None:
             return _End(_Place(labels), self._states[number], dtype)
         initial = loop.operands[number]
-        if initial.shape and (added or len(initial.seen) != len(state.shape)):
+        if initial.shape and not len(initial.seen) == len(state.shape) == len(labels):
             raise ValueError(
                 f"{initial.name} has shape {initial.shape}, but with offsets it must be a number, "
                 f"or have the state's {len(labels)} dimensions and one for the segments at the axis"
@@ -254,7 +254,7 @@ class _Splitter:
         place = _Place(labels, self._time_in(name, labels), loop.lasts)
         return _End(place, self._nexts[number], dtype)
 
-    def _result_labels(self, node: Value) -> tuple[Labels, int]:
+    def _result_labels(self, node: Value) -> Labels:
         labels: list[int | None] = []
         for label, size in zip(self._classes.of(node), node.shape, strict=True):
             is_open = size != 1 if label is None else label in labels and not size

@@ -15,12 +15,13 @@ from scanforge._calls.arguments import (
     integer,
     type_name,
 )
+from scanforge._calls.lists import MOST_DIMENSIONS
 from scanforge._calls.restrictions import check_ids, check_mask
 from scanforge._dtypes import BOOL, BY_NAME, COMPLEX128, FLOAT64, INT64
-from scanforge._engine.arrays import Spec
+from scanforge._engine.arrays import Library, Spec
 from scanforge._layout import Shape
 from scanforge._tracing.tracer import Leaf
-from scanforge._tracing.walks import Operand
+from scanforge._tracing.walks import MOST_NUMBERS, Operand
 
 NUMBERS = (*PYTHON_NUMBERS, np.generic)
 _PYTHON_TYPES = dict(zip(PYTHON_NUMBERS, (BOOL, INT64, FLOAT64, COMPLEX128), strict=True))
@@ -61,6 +62,11 @@ class Given:
         self.values: list[Any] = []
         self.state_tree = trees.flatten(initial, self.values)
         self.states = len(self.values)
+        if self.states > MOST_NUMBERS:
+            raise ValueError(
+                f"initial has {self.states:,} leaves, but the limit for one lane's state is "
+                f"{MOST_NUMBERS:,} numbers; stack those that step treats alike"
+            )
         self.xs_tree = trees.flatten(xs, self.values, _holds_numbers)
 
     @property
@@ -75,12 +81,13 @@ class Given:
 
 def _holds_numbers(values: Any) -> bool:
     """Numbers have no axis, so in `xs` a row of them is one array, and so is a list of rows."""
-    if isinstance(values, list):
-        while values and isinstance(values[0], (list, tuple)) and values[0] is not values:
-            values = values[0]
-        if not values:
-            return True
-    return bool(values) and isinstance(values[0], NUMBERS) and isinstance(values[-1], NUMBERS)
+    if isinstance(values, tuple):
+        return bool(values) and isinstance(values[0], NUMBERS) and isinstance(values[-1], NUMBERS)
+    for _ in range(MOST_DIMENSIONS):  # NumPy will refuse a list that holds itself
+        if values and not isinstance(values[0], (list, tuple)):
+            return _holds_numbers((values[0], values[-1]))
+        values = values and values[0]
+    return True
 
 
 class Arguments(NamedTuple):
@@ -153,7 +160,7 @@ def _segment_count(offsets: Any) -> int | None:
 
 def _operand(given: Given, placement: Placement, place: int, name: str) -> tuple[Operand, Leaf]:
     value, axis, is_state = given.values[place], given.axis, place < given.states
-    if is_state and (leaf := _number(value)):
+    if is_state and (leaf := _number(value, placement.adapter)):
         return Operand(name, (), is_array=False), leaf
     has_time = not is_state or given.offsets is not None
     dims = _labelled(getattr(value, "ndim", 0), axis) if not is_state else columns.TRAILING
@@ -169,10 +176,10 @@ def _operand(given: Given, placement: Placement, place: int, name: str) -> tuple
     return operand, Leaf(operand.seen, spec.dtype, getattr(value, "weak_type", False) is True)
 
 
-def _number(value: Any) -> Leaf | None:
+def _number(value: Any, library: Library) -> Leaf | None:
     if isinstance(value, np.generic):
         dtype = BY_NAME.get(value.dtype.name)
-        return Leaf((), dtype) if dtype and not dtype.is_float8 else None
+        return Leaf((), library.available(dtype)) if dtype and not dtype.is_float8 else None
     types = (dtype for kind, dtype in _PYTHON_TYPES.items() if isinstance(value, kind))
     return next((Leaf((), dtype, True) for dtype in types), None)
 

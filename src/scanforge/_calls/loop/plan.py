@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,10 @@ from scanforge._calls import trees
 from scanforge._calls.arguments import Placement
 from scanforge._calls.initial import checked_number
 from scanforge._calls.loop.arguments import Arguments, Given
-from scanforge._calls.loop.repeats import Repeated
+from scanforge._calls.loop.repeats import Repeated, apply_to_one
 from scanforge._calls.loop.state import TracedStep
 from scanforge._calls.restrictions import Offsets
 from scanforge._derivatives.discrete import IdMarks
-from scanforge._derivatives.rule import Rule
 from scanforge._derivatives.walk import WalkRule
 from scanforge._dtypes import BOOL, DType, at_least_float32
 from scanforge._engine.arrays import Array, Scalar
@@ -37,9 +37,7 @@ class Plan:
         self.loop = _loop(arguments, step)
         self.parts = split(self.loop)
         self._adapter = arguments.placement.adapter
-        self._rules: list[Rule] = [WalkRule(part.walk, part.extent) for part in self.parts]
-        if arguments.ids:
-            self._rules.append(IdMarks(len(arguments.ids.seen)))
+        self._apply = functools.partial(apply_to_one, self._adapter)
         self._read = {number for part in self.parts for number, _ in part.inputs}
         self._numbers = [
             (place, operand.name, self.loop.finals[place].value.type)
@@ -65,18 +63,20 @@ class Plan:
     def run(self, given: Given, placement: Placement, outside: Sequence[Any]) -> list[Array]:
         """The leaves of `final`, and then of `ys`."""
         loop, values, offsets = self.loop, self.operands(given, placement, outside), None
-        rules = self._rules_for(given, values)
         if given.offsets is not None:
-            offsets = Offsets(placement, given.offsets, (loop.length,), 0)
+            offsets = Offsets(placement, given.offsets, (loop.length,), 0, self._apply)
             for number, highest in ((loop.firsts, loop.reverse), (loop.lasts, not loop.reverse)):
                 if number in self._read:
                     values[number] = offsets.numbers(highest)
-        if loop.marks in self._read:
-            values[loop.marks] = offsets.marks() if offsets else rules[-1].apply(given.segments)[0]
+        if loop.marks is not None:
+            rule = IdMarks(len(loop.operands[loop.marks].seen))
+            values[loop.marks] = (
+                offsets.marks() if offsets else self._apply(rule, given.segments)[0]
+            )
         results: list[Array] = [None] * (len(loop.finals) + len(loop.ys))
-        for part, rule in zip(self.parts, rules, strict=False):
+        for part, walk in zip(self.parts, self._walks_for(given, values), strict=True):
             inputs = [values[n] if index is None else values[n][index] for n, index in part.inputs]
-            for place, array in zip(part.results, rule.apply(*inputs), strict=True):
+            for place, array in zip(part.results, walk.apply(*inputs), strict=True):
                 results[place] = array
         for place, final in enumerate(loop.finals if offsets else ()):
             start = given.values[place]
@@ -85,14 +85,14 @@ class Plan:
             results[place] = offsets.or_initial(results[place], start, final.dtype, loop.axis)
         return results
 
-    def _rules_for(self, given: Given, values: Sequence[Any]) -> list[Repeated]:
+    def _walks_for(self, given: Given, values: Sequence[Any]) -> list[Repeated]:
         key_of, own = self._adapter.key, map(values.__getitem__, self._open)
         key = [x if type(x) is Scalar else key_of(x) for x in own]
         can_repeat = given.has_keys and all(key) and not self._adapter.ops.compiles
         return _repeats(self, *key) if can_repeat else self.repeats()
 
     def repeats(self) -> list[Repeated]:
-        return [Repeated(rule, self._adapter) for rule in self._rules]
+        return [Repeated(WalkRule(x.walk, x.extent), self._adapter) for x in self.parts]
 
 
 @plan_cache

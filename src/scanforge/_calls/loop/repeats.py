@@ -8,6 +8,7 @@ from scanforge._adapters.base import Adapter
 from scanforge._derivatives.rule import Arrays, Rule
 from scanforge._engine import replay
 from scanforge._engine.arrays import Array, Scalar
+from scanforge._engine.devices import plan_cache
 
 
 class Repeated:
@@ -36,3 +37,15 @@ class Repeated:
             else replay.first_run(noted, adapter, arrays, lambda: rule.run(adapter, inputs))
         )
         return results
+
+
+def apply_to_one(adapter: Adapter, rule: Rule, array: Array) -> Arrays:
+    """For any array: it is looked up by its key."""
+    if adapter.ops.compiles or not (key := adapter.key(array)):
+        return adapter.ops.apply(rule, array)
+    return _repeated(rule, adapter, key).apply(array)
+
+
+@plan_cache
+def _repeated(rule: Rule, adapter: Adapter, key: object) -> Repeated:
+    return Repeated(rule, adapter)

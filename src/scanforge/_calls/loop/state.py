@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from scanforge._calls import trees
 from scanforge._calls.arguments import Placement, type_name
+from scanforge._calls.lists import MOST_DIMENSIONS
 from scanforge._calls.loop.arguments import Arguments, Given
 from scanforge._expr.walk import argument
 from scanforge._layout import broadcast_shapes
 from scanforge._tracing.terms import Term
 from scanforge._tracing.tracer import Graph, Leaf, trace
 from scanforge._tracing.type_rules import Promotion
-
-_MOST_DIMENSIONS = 64
 
 
 class TracedStep(NamedTuple):
@@ -33,7 +33,13 @@ class Portable(NamedTuple):
         return self.step(state, x)
 
 
-def traced(given: Given, leaves: Sequence[Leaf], placement: Placement) -> TracedStep:
+def traced(
+    given: Given,
+    leaves: Sequence[Leaf],
+    placement: Placement,
+    heirs: dict[int, list[int]] | None = None,
+) -> TracedStep:
+    """`heirs` learns, for each leaf of the state, in which places the step returns it untouched."""
     dialect, y_tree = placement.adapter.dialect(), None
     if isinstance(given.step, Portable):
         dialect = dialect.of_combines
@@ -50,6 +56,10 @@ def traced(given: Given, leaves: Sequence[Leaf], placement: Placement) -> Traced
                 "y may be None"
             )
         results = trees.leaves_like(given.state_tree, pair[0], "initial")
+        if heirs is not None:
+            places = {id(x): place for place, x in enumerate(inputs)}
+            for heir, result in enumerate(results):
+                heirs.setdefault(places.get(id(result), -1), []).append(heir)
         y_tree = trees.flatten(pair[1], results)
         return results
 
@@ -64,33 +74,37 @@ def _described(value: object) -> str:
 
 def settled(given: Given, arguments: Arguments) -> tuple[TracedStep, list[Leaf]]:
     """The trace on the narrowest state that holds both `initial` and what the step returns."""
-    adapter, leaves = arguments.placement.adapter, list(arguments.leaves)
-    promotion = adapter.dialect().promotion
+    promotion, leaves = arguments.placement.adapter.dialect().promotion, list(arguments.leaves)
     names = [operand.name for operand in arguments.operands]
     while True:
-        step, before = traced(given, leaves, arguments.placement), list(leaves)
-        results = step.graph.results[: arguments.states]
         # A leaf that is only handed on, as in a delay line, needs no further trace to follow.
         heirs: dict[int, list[int]] = {}
-        for place, result in enumerate(results):
-            if result.value.op == "argument":
-                heirs.setdefault(result.value.attr, []).append(place)
+        try:
+            step = traced(given, leaves, arguments.placement, heirs)
+        except (TypeError, ValueError, IndexError) as error:
+            _explain(error, names, leaves[: arguments.states])
+            raise
+        before, results = list(leaves), step.graph.results[: arguments.states]
         pending = list(enumerate(results))
         while pending:
             place, result = pending.pop()
-            old, leaves[place] = (
-                leaves[place],
-                _joined(leaves[place], result, names[place], promotion),
-            )
-            for heir in heirs.get(place, ()) if leaves[place] != old else ():
+            leaf = _joined(leaves[place], result, names[place], promotion)
+            for heir in heirs.get(place, ()) if leaf != leaves[place] else ():
                 # Only a weak one is sure not to have been cast.
-                typed = leaves[place] if results[heir].weak else results[heir]
-                pending.append((heir, _term(Leaf(leaves[place].shape, typed.dtype, typed.weak))))
+                typed = leaf if results[heir].weak else results[heir]
+                pending.append((heir, _term(Leaf(leaf.shape, typed.dtype, typed.weak))))
+            leaves[place] = leaf
         if leaves == before:
             return step, leaves
-        for name, leaf in zip(names, leaves, strict=True):
-            if len(leaf.shape) > _MOST_DIMENSIONS:
-                raise ValueError(f"step gives {name} a further dimension each time that it runs")
+
+
+def _explain(error: Exception, names: Sequence[str], states: Sequence[Leaf]) -> None:
+    bare = [name for name, leaf in zip(names, states, strict=False) if not leaf.shape]
+    if bare and re.match("step .*(one number|dimension)", str(error)):
+        error.add_note(
+            f"The first step gets {bare[0]} as it is, without dimensions. If step indexes, "
+            "reduces or multiplies over that state, pass an array of its shape."
+        )
 
 
 def _joined(leaf: Leaf, result: Term, name: str, promotion: Promotion) -> Leaf:
@@ -103,6 +117,8 @@ def _joined(leaf: Leaf, result: Term, name: str, promotion: Promotion) -> Leaf:
             f"the state must keep its shape, but step takes {name} with shape {leaf.shape} and "
             f"returns it with shape {result.shape}"
         ) from None
+    if len(shape) > MOST_DIMENSIONS:
+        raise ValueError(f"step gives {name} a further dimension each time that it runs")
     return Leaf(shape, promotion.common([_term(leaf), result]), leaf.weak and result.weak)
 
 
