@@ -229,7 +229,7 @@ def _copy_size(case: Case, inputs: Sequence[Array]) -> int:
     if case.model:
         sizes = [int(array.nbytes) for array in inputs]
         if case.method != "gradient":
-            return (sum(sizes) + case.elements * inputs[0].itemsize) // 2
+            return (sum(sizes) + case.elements * int(inputs[0].itemsize)) // 2
         # Both passes read the arguments, and write a result or gradients of their size.
         return (3 * sum(sizes[:-1]) + 2 * sizes[-1]) // 2
     function = FUNCTIONS[case.function]

@@ -11,7 +11,11 @@ from scanforge._bench.steps.models import MODELS
 
 HOST_CALL = "mamba-host"
 _LAYER = (8, 2048, 2560)
-_MAMBA = {"": (8, 2048, 1536), "-wide": (4, 4096, 4096), "-single": (1, 8192, 2048)}
+_MAMBA: dict[str, Shape] = {
+    "": (8, 2048, 1536),
+    "-wide": (4, 4096, 4096),
+    "-single": (1, 8192, 2048),
+}
 # For each model, the shapes by the ending of their names: [batch, time] and any channels.
 _ON_A_GPU: dict[str, dict[str, Shape]] = {
     "min-gru": {"": _LAYER, "-single": (1, 8192, 2560)},

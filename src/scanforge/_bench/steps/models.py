@@ -43,8 +43,7 @@ def _around_mamba(module: Any, *arrays: Array) -> Array:
     return math.astype((core + D * wide_u) * math.silu(wide_z), u.dtype)
 
 
-def _selective_scan(*arrays: Array) -> Array:
-    return scanforge.selective_scan(*arrays, delta_softplus=True)
+_selective_scan = functools.partial(scanforge.selective_scan, delta_softplus=True)
 
 
 def _layer(name: str, **fields: Any) -> Model:
