@@ -1,5 +1,7 @@
 """A kernel of every schedule, for compilers that have no GPU to run it on."""
 
+import operator
+
 import gpu_emulator
 import torch
 
@@ -34,9 +36,12 @@ CALLS = {
     "in order": lambda: sf.associative_scan(
         lambda h, x: sf.math.maximum(h + x, 0), _ones(3, LONG), 1, identity=0
     ),
+    "many arrays": lambda: sf.associative_scan(
+        lambda a, b: tuple(map(operator.add, a, b)), (_ones(50, 64),) * 4, 0, identity=(0,) * 4
+    ),
     "short round trip": lambda: _with_backward(lambda x: sf.linear_recurrence(x, x, 1), 4, 300),
     "chained round trip": lambda: _with_backward(lambda x: sf.logcumsumexp(x, 0), LONG),
-    "chained from checkpoints": _long_recurrence,
+    "chained resuming": _long_recurrence,
     "dense map": lambda: sf.nextafter(_ones(64, dtype=torch.float8_e4m3fn), 0),
     "tiled map": lambda: sf.nextafter(_ones(99, 99, dtype=torch.float16).T, _ones(99, 99), steps=2),
     "reduction": lambda: sf.all_finite(_ones(9000, dtype=torch.float8_e5m2)),
@@ -44,7 +49,7 @@ CALLS = {
 }
 # The first kernel of each of these is.
 PREPARATIONS = {
-    "chained with checkpoints": _long_recurrence,
+    "chained checkpoints": _long_recurrence,
     "stencil": lambda: sf.cumsum(_ones(64), segments=_ones(64, dtype=torch.int32)),
 }
 
