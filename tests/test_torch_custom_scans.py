@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import scanforge as sf
-from scanforge._tracing import sketch
+from scanforge._tracing import text
 
 Pair = namedtuple("Pair", ["gate", "term"])
 
@@ -72,28 +72,24 @@ def every_operation(p, q):
     (x, n, z), (y, m, w), f = p, q, sf.math
     real = (x + 1) * (2 - y) / -x // 0.1 % y**2 + 2**x + x**y + y**0.5 + abs(+x)
     real += f.maximum(x, -inf) + f.minimum(-0.0, y) + f.sqrt(x) + f.exp(y) + f.log(x) + f.log1p(y)
-    real += f.sin(x) + f.cos(y) + f.atan2(x, 1e-7) + f.abs(z) + z.real + w.imag + x.imag
-    flag = (x < y) & (x <= 1) | (y > 2) ^ (x >= y) & (n == m) & (m != 2**70) | f.isnan(x) & True
-    return f.where(flag, real, inf), (n << 1 >> m) - -3, z.conjugate() * w.conj() + (1 - 2j)
-
-
-def beyond_compile(p, q):
-    """With what `torch.compile` cannot trace on an object: `~`, and in PyTorch 2.11 the others."""
-    x, n, z = every_operation(p, q)
-    return divmod(3, x)[1], 5 & ~n, z
+    real += f.sin(x) + f.cos(y) + f.atan2(x, 1e-7) + f.abs(z) + z.real + w.imag + (1 - (x > y))
+    flag = (x < y) & (x <= 1) | (y > 2) ^ (x >= y) & (n == m) & (m != 2**40) | f.isnan(x) & True
+    return f.where(flag, real, x), (n << 1 >> m) - -3 + (5 & ~n), z * w.conj() + (1 - 2j)
 
 
 @pytest.mark.slow
-def test_compile_writes_the_same_text():
-    def text(x):
-        return x + 1, sketch.text_of(every_operation, 3, tuple, sketch.word_of)
+def test_compile_takes_every_operation():
+    def call(x):
+        xs = x, (x * 3).int(), x * 1j
+        return sf.associative_scan(every_operation, xs, identity=(0, 0, 0))
 
-    assert compiled(text, "eager")(torch.ones(1))[1] == text(torch.ones(1))[1]
+    x = torch.tensor([0.5, 1.5, 0.25])
+    assert_close(compiled(call)(x), call(x), rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("number", [False, -(2**70), -0.0, 1e300, -inf, nan, complex(-0.0, inf)])
 def test_a_number_survives_as_text(number):
-    assert repr(sketch.number_of(sketch.word_of(number))) == repr(number)
+    assert repr(text.number_of(text.word_of(number))) == repr(number)
 
 
 def test_a_stored_call_stays_as_released():
@@ -104,7 +100,7 @@ def test_a_stored_call_stays_as_released():
     values, final = run("add v0 v1;minimum v2 5;return v3")
     assert (values.tolist(), final.tolist(), values.dtype) == ([3.5, 4.5, 5], 5, torch.float64)
     with pytest.raises(ValueError, match="newer scanforge"):
-        run("tanh v0;return v2")
+        run("erf v0;return v2")
 
 
 def test_a_gradient_is_an_error_only_when_it_is_asked_for():
@@ -117,13 +113,12 @@ def test_a_gradient_is_an_error_only_when_it_is_asked_for():
         torch.func.jvp(make_fx(lambda x: running_sum(x))(x.detach()), (x,), (x,))
 
 
-def test_what_cannot_be_written_down_breaks_the_graph_or_is_refused():
+def test_numpys_numbers_are_recorded():
     def call(x):
         return sf.associative_scan(lambda p, q: p + q + np.float32(1), x, identity=-1)
 
-    assert torch.compile(call, backend="eager")(torch.ones(3)).tolist() == [1, 3, 5]
-    with pytest.raises(TypeError, match="associative_scan cannot be recorded"):
-        make_fx(call)(torch.ones(3))
+    x = torch.ones(3)
+    assert compiled(call)(x).tolist() == make_fx(call)(x)(x).tolist() == [1, 3, 5]
 
 
 @pytest.mark.parametrize(

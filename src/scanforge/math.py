@@ -9,7 +9,6 @@ import typing as _typing
 
 from scanforge import _adapters
 from scanforge._tracing import functions as _functions
-from scanforge._tracing import trace as _trace
 from scanforge._tracing.tracer import StandIn as _StandIn
 
 __all__ = [
@@ -57,8 +56,6 @@ def _apply(op: str, *operands: _Value) -> _Value:
     for operand in operands:
         if isinstance(operand, _StandIn):
             return operand._trace.apply(op, operands)
-        if isinstance(operand, _trace.Traced):
-            return _trace.apply(op, *operands)
     return _on_arrays(op, operands, operands)
 
 

@@ -31,6 +31,8 @@ def flatten(value: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None
         kind = kind if hasattr(kind, "_fields") else list if issubclass(kind, list) else tuple
     elif kind is dict or kind is OrderedDict:
         keys, children = list(value), value.values()
+    elif hasattr(kind, "__torch_dispatch__"):  # `torch.compile` traces this, and finds no adapter
+        children = None
     elif hasattr(kind, "__array_ufunc__") or adapter_of(value):
         _array_types.add(kind)
         children = None

@@ -29,7 +29,7 @@ def expand(x: Value, shape: Shape, places: Sequence[int | None]) -> Value:
     """Dimension i of `x` becomes dimension `places[i]` of `shape`."""
     places = tuple(places)
     assert all(n == (1 if p is None else shape[p]) for n, p in zip(x.shape, places, strict=True))
-    if x.shape == shape and places == tuple(range(len(shape))):
+    if places == tuple(range(len(shape))) and x.shape == shape:
         return x
     if x.op == "expand":
         x, places = x.args[0], tuple(None if p is None else places[p] for p in x.attr)

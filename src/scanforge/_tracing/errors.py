@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import linecache
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
+from typing import Any
 
 # The user's line is the innermost one outside these.
 _PACKAGES = frozenset({"scanforge", "numpy", "torch", "jax", "cupy", "paddle"})
@@ -41,6 +42,14 @@ def located(error: TracingError, subject: str, cause: BaseException) -> Exceptio
     kind = next(kind for kind in (TypeError, ValueError, IndexError) if isinstance(error, kind))
     message = f"{subject} {error}" + (f"\n  at {line}" if line else "")
     return kind(message).with_traceback(cause.__traceback__)
+
+
+def explained(subject: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls it, and locates its errors."""
+    try:
+        return function(*arguments)
+    except TracingError as error:
+        raise located(error, subject, error) from error.__cause__
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:

@@ -138,7 +138,7 @@ def sizes_of(shape: Any) -> Shape:
 
 
 def along(x: Operand, axis: int, entry: int | slice) -> Operand:
-    return x[(*[slice(None)] * dimension(operator.index(axis), x.ndim), entry)]
+    return x[(*[slice(None)] * dimension(axis, x.ndim), entry)]
 
 
 def reshape(a: Operand, *shape: Any) -> Operand:
@@ -156,7 +156,7 @@ def transpose(a: Operand, *axes: Any) -> Operand:
 
 def swapaxes(a: Operand, axis1: int, axis2: int) -> Operand:
     order = list(range(a.ndim))
-    i, j = (dimension(operator.index(axis), a.ndim) for axis in (axis1, axis2))
+    i, j = (dimension(axis, a.ndim) for axis in (axis1, axis2))
     order[i], order[j] = j, i
     return transpose(a, order)
 

@@ -106,7 +106,7 @@ def written(x: Operand, result: Operand) -> Operand:
     if outranks(result._term.dtype, own.dtype):
         raise UnsupportedError(f"cannot write {result._term.dtype} in place to {own.dtype}")
     result = result if result._term.dtype is own.dtype else functions.cast(result, own.dtype)
-    if result.shape != own.shape:
+    if list(result.shape) != list(own.shape):  # tuples would compare symbolic sizes across ranks
         return result
     trace.write(x, result)
     return x

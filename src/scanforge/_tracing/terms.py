@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from scanforge._dtypes import DType, at_least_float32
@@ -80,6 +81,7 @@ def aligned(*values: Value) -> tuple[Value, ...]:
 
 
 def dimension(dim: int, rank: int) -> int:
-    if type(dim) is not int or not -rank <= dim < rank:
-        raise InvalidError(f"names dimension {dim!r} of a value that has {rank}")
+    dim = operator.index(dim)
+    if not -rank <= dim < rank:
+        raise InvalidError(f"names dimension {dim} of a value that has {rank}")
     return dim % rank

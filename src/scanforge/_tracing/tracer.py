@@ -153,13 +153,11 @@ class Trace:
         fitted: Fitting | None,
     ) -> tuple[Term, ...]:
         try:
-            inputs = [self._stand_in(self, self._argument(_array_term, *leaf)) for leaf in leaves]
-            values = self.call(function, inputs)
+            values = self.call(function, self.inputs(leaves))
             if fitted:
                 values = [fitted(self, place, value) for place, value in enumerate(values)]
             results = tuple(map(self.term, values))
-            if self._failure:
-                raise self._failure
+            self.check()
         except TracingError as error:
             raise errors.located(error, subject, error) from error.__cause__
         except (TypeError, ValueError) as error:
@@ -176,10 +174,18 @@ class Trace:
             self._arrays.clear()
         return results
 
+    def inputs(self, leaves: Sequence[Leaf]) -> list[Any]:
+        return [self._stand_in(self, self._argument(_array_term, *leaf)) for leaf in leaves]
+
     def call(
         self, function: Callable[[list[Any]], Iterable[Any]], inputs: list[Any]
     ) -> Iterable[Any]:
         return function(inputs)
+
+    def check(self) -> None:
+        """After the function has returned."""
+        if self._failure:
+            raise self._failure
 
     def take_outside(self) -> list[Any]:
         outside, self._outside = self._outside, []

@@ -50,11 +50,7 @@ def traced(
         nonlocal y_tree
         rest = iter(inputs)
         pair = given.step(trees.build(given.state_tree, rest), trees.build(given.xs_tree, rest))
-        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-            raise TypeError(
-                f"step must return a pair (state, y), but returned {_described(pair)}; "
-                "y may be None"
-            )
+        check_pair(pair)
         results = trees.leaves_like(given.state_tree, pair[0], "initial")
         if heirs is not None:
             places = {id(x): place for place, x in enumerate(inputs)}
@@ -64,6 +60,14 @@ def traced(
         return results
 
     return TracedStep(*trace(flat_step, leaves, dialect, "step", placement.device), y_tree)
+
+
+def check_pair(returned: object) -> None:
+    if not isinstance(returned, (tuple, list)) or len(returned) != 2:
+        raise TypeError(
+            f"step must return a pair (state, y), but returned {_described(returned)}; "
+            "y may be None"
+        )
 
 
 def _described(value: object) -> str:

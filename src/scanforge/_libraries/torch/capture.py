@@ -7,26 +7,32 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._dynamo.eval_frame import skip_code
 from torch.autograd import forward_ad
-from torch.fx.experimental.symbolic_shapes import guard_scalar, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from scanforge._calls import trees
 from scanforge._calls.call import DEFINITIONS, FLAGS, Definition
 from scanforge._dtypes import BY_NAME
-from scanforge._libraries.torch import operators
+from scanforge._libraries.torch import operators, traced_calls
 from scanforge._libraries.torch.autograd import untraced
-from scanforge._tracing import sketch
 
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
+_STORED = (*_NUMBERS, torch.Tensor, np.ndarray, np.generic)
+_eval_frame_callback = torch._C._dynamo.eval_frame.get_eval_frame_callback
+_OPTIONS = ("where", "segments", "offsets", "axis")
 
 
 def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    if not torch.compiler.is_compiling() and _eval_frame_callback() and not _is_recording():
+        return untraced(_plain_call, function, args, kwargs)
     options = dict(kwargs)
     has_out = name not in ("all_finite", "ulp_distance")
     out = options.pop("out", None) if has_out else None
     # An operator would drop tangents in silence.
     is_plain = forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
-    if is_plain and name == "associative_scan":
-        structured = _custom_scan(args, options, out)
+    if is_plain and name in ("scan", "associative_scan"):
+        structured = _loop(args, kwargs) if name == "scan" else _custom_scan(args, options, out)
         if structured is not None:
             return structured
     results = _through_operator(name, args, options) if is_plain else None
@@ -44,6 +50,10 @@ def record(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str,
             "in place of lists and NumPy's scalars"
         )
     return function(*args, **kwargs)
+
+
+# No graph may end inside a user's step. After a break there, `record` runs as plain Python.
+skip_code(record.__code__)
 
 
 def _plain_call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -64,8 +74,8 @@ def _is_recording() -> bool:
 
 
 def _holds_tensor(values: Any) -> bool:
-    if isinstance(values, list | tuple):
-        return any(map(_holds_tensor, values))
+    if isinstance(values, list | tuple | dict):
+        return any(map(_holds_tensor, values.values() if isinstance(values, dict) else values))
     return isinstance(values, torch.Tensor)
 
 
@@ -149,44 +159,66 @@ def _custom_scan(args: Any, given_options: dict[str, Any], out: Any) -> Any:
     combine, given = args[:2]
     mirrored = [options.pop(name, None) for name in ("identity", "initial", "dtype")]
     xs, identity, initial, dtypes, outs = (_members(x, given) for x in (given, *mirrored, out))
-    flags = [options.pop(flag, False) for flag in FLAGS]
-    assumed = options.pop("assume_associative", False)
+    arguments = {flag: options.pop(flag, False) for flag in (*FLAGS, "assume_associative")}
     dtypes = [_torch_dtype(dtype) for dtype in dtypes] if dtypes else [None] * len(xs)
+    ranks = options.pop("core_ndim", 0)
+    ranks = list(ranks) if isinstance(ranks, tuple | list) else [ranks] * len(xs)
     if (
         not (xs and identity and callable(combine))
         or any(len(members) not in (0, len(xs)) for members in (identity, initial, dtypes, outs))
         or not all(isinstance(x, torch.Tensor) for x in xs)
+        or not all(isinstance(x, _STORED) for x in (*identity, *initial))
         or not all(dtype is None or isinstance(dtype, torch.dtype) for dtype in dtypes)
-        or not all(isinstance(flag, bool) for flag in (*flags, assumed))
+        or not all(isinstance(flag, bool) for flag in arguments.values())
+        or len(ranks) != len(xs)
+        or not all(_is_integer(n) and 0 <= n <= x.ndim for n, x in zip(ranks, xs, strict=True))
     ):
         return None
     rest = _limits_and_axis(args[2:], options, xs[0])
     if rest is None:
         return None
+    arguments.update(zip(_OPTIONS, rest, strict=True))
+    arguments.update(xs=xs, identity=identity, initial=initial or None, dtype=dtypes)
+    if any(ranks):
+        arguments["core_ndim"] = ranks
 
     def pack(members: Any) -> Any:
         if not isinstance(given, tuple):
             return members[0]
         return type(given)(*members) if hasattr(given, "_fields") else tuple(members)
 
-    try:
-        text = (sketch.ASSUMED if assumed else "") + sketch.text_of(combine, len(xs), pack, _word)
-        identity_words = " ".join([_word(x) for x in identity])
-        initial_words = " ".join(
-            ["_" if isinstance(x, torch.Tensor) else _word(x) for x in initial]
-        )
-    except TypeError:
-        return None
-    names = " ".join(["_" if x is None else str(x).removeprefix("torch.") for x in dtypes])
-    tensors = [x for x in initial if isinstance(x, torch.Tensor)]
-    results = operators.associative_scan(
-        text, xs, identity_words, tensors, initial_words, names, *rest, *flags
-    )
+    results = traced_calls.custom_scan(combine, pack, arguments)
     values, finals = results[: len(xs)], results[len(xs) :]
     if not all(_fits(*pair) for pair in zip(outs, values, strict=False)):
         return None
     values = [x.copy_(y) for x, y in zip(outs, values, strict=False)] or values
     return (pack(values), pack(finals)) if finals else pack(values)
+
+
+def _loop(args: Any, given_options: dict[str, Any]) -> Any:
+    """What `scan` returns, or None if the operator does not take these arguments."""
+    options = dict(given_options)
+    if not 2 <= len(args) <= 4 or not callable(args[0]):
+        return None
+    initial: list[Any] = []
+    xs: list[Any] = []
+    nests = trees.flatten(args[1], initial), trees.flatten(args[2] if args[2:] else None, xs)
+    length, reverse = options.pop("length", None), options.pop("reverse", False)
+    tensors = [x for x in (*xs, *initial) if isinstance(x, torch.Tensor)]
+    if (
+        not tensors
+        or not all(isinstance(x, torch.Tensor) for x in xs)
+        or not all(_is_operand(x) for x in initial)
+        or not (_is_integer(length) or (length is None and xs))
+        or not isinstance(reverse, bool)
+    ):
+        return None
+    rest = _limits_and_axis(args[3:], options, tensors[0])
+    if rest is None:
+        return None
+    arguments = dict(zip(_OPTIONS, rest, strict=True))
+    arguments.update(initial=initial, xs=xs, axis=rest[3] or 0, length=length, reverse=reverse)
+    return traced_calls.loop(args[0], *nests, arguments, tensors[0].device)
 
 
 def _members(value: Any, xs: Any) -> list[Any]:
@@ -196,13 +228,6 @@ def _members(value: Any, xs: Any) -> list[Any]:
     if not isinstance(xs, tuple):
         return [value]
     return list(value) if isinstance(value, tuple | list) and value else [value] * (len(xs) + 1)
-
-
-def _word(number: Any) -> str:
-    """A symbolic number is fixed here, so another value makes `torch.compile` trace again."""
-    if type(number) in (int, float, torch.SymInt, torch.SymFloat):
-        number = guard_scalar(number)
-    return sketch.word_of(number)
 
 
 def _are_operands(values: Any) -> bool:
@@ -216,7 +241,9 @@ def _is_operand(x: Any) -> bool:
 
 
 def _is_integer(x: Any) -> bool:
-    return isinstance(x, int) and not isinstance(x, bool) and not _exceeds(x, 2**63 - 1)
+    return (
+        isinstance(x, int | torch.SymInt) and not isinstance(x, bool) and not _exceeds(x, 2**63 - 1)
+    )
 
 
 def _exceeds(x: Any, highest: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -92,15 +92,12 @@ class TensorTrace(Trace):
         self._has_gradients = torch.is_grad_enabled()
         self._versions: list[tuple[torch.Tensor, int]] = []
 
-    def call(
-        self, function: Callable[[list[Any]], Iterable[Any]], inputs: list[Any]
-    ) -> Iterable[Any]:
-        results = function(inputs)
+    def check(self) -> None:
+        super().check()
         while self._versions:
             tensor, version = self._versions.pop()
             if tensor._version != version:
                 raise errors.UnsupportedError("cannot change a real tensor in place after using it")
-        return results
 
     def apply(self, op: str, operands: Sequence[Any], attributes: tuple[Any, ...] = ()) -> Any:
         result = Trace.apply(self, op, operands, attributes)

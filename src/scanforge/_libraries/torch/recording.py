@@ -1,0 +1,111 @@
+"""Writes down a step or a combine while PyTorch records a graph.
+
+`torch.compile` follows the user's function on fake tensors, and keeps what it does as nodes between
+`enter` and `leave`, which it does not look into. When that graph is run or traced, `enter` gives
+stand-ins, the nodes trace them as an eager call would, and `leave` calls one operator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.utils import get_current_node
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from scanforge._dtypes import INT64, DType
+from scanforge._engine.arrays import CPU, Device
+from scanforge._engine.scalars import numpy_dtype
+from scanforge._libraries.torch.adapter import TORCH
+from scanforge._libraries.torch.traced_scan import Writer
+from scanforge._libraries.torch.tracing import TensorTrace
+from scanforge._tracing.dialect import Dialect
+from scanforge._tracing.terms import Term
+from scanforge._tracing.text import Program
+from scanforge._tracing.tracer import Leaf
+
+# Of a function's argument: its shape, its type, and whether it requires a gradient.
+Model = tuple[Sequence[int], torch.dtype, bool]
+
+
+class _Recording(TensorTrace):
+    """Sizes may be symbolic, which have no hash, so nothing is looked up."""
+
+    def __init__(self, dialect: Dialect, device: torch.device):
+        super().__init__(
+            dialect, CPU if device.type == "cpu" else Device(device.type, device.index or 0)
+        )
+        self._operations: list[tuple[str, list[Term], Any, Term]] = []
+
+    def term(self, operand: Any) -> Term:
+        if isinstance(operand, torch.SymInt):
+            return self._number(operand, INT64, True, 0)
+        is_symbolic = isinstance(operand, torch.SymFloat | torch.SymBool)
+        return super().term(guard_scalar(operand) if is_symbolic else operand)
+
+    def _number(self, number: Any, dtype: DType, weak: bool, extreme: int) -> Term:
+        return super()._number(
+            number if weak else numpy_dtype(dtype).type(number), dtype, weak, extreme
+        )
+
+    def _argument(self, make: Callable[..., Term], *description: Any) -> Term:
+        self.arguments.append(make(len(self.arguments), *description))
+        return self.arguments[-1]
+
+    def _result_of(self, key: tuple[Any, ...]) -> Term:
+        op, attributes, *terms = key
+        result = self._built(*key)
+        self._operations.append((op, terms, attributes, result))
+        return result
+
+    def program(self, returns: Sequence[Any], writer: Writer) -> Program:
+        self.check()
+        results, outside = list(map(self.term, returns)), self.take_outside()
+        count = len(self.arguments) - len(outside)
+        given = dict(zip(self.arguments[count:], outside, strict=True))
+        values = [*self.arguments[:count], *(result for *_, result in self._operations)]
+        names = {term: f"v{place}" for place, term in enumerate(values)}
+
+        def words(terms: Sequence[Term]) -> list[str]:
+            return [names.get(term) or writer.word(given[term]) for term in terms]
+
+        def attribute(x: Any) -> Any:
+            if isinstance(x, tuple):
+                return list(map(attribute, x))
+            return writer.word(x) if isinstance(x, torch.SymInt) else x
+
+        operations = [(op, words(terms), attribute(x)) for op, terms, x, _ in self._operations]
+        return Program(operations, words(results))
+
+
+@torch.compiler.allow_in_graph
+def enter(models: Sequence[Model], device: torch.device, is_combine: bool) -> list[Any]:
+    """The arguments for the user's function."""
+    if get_current_node() is not None:
+        made = (torch.empty(x, dtype=t, device=device, requires_grad=g) for x, t, g in models)
+        return [tensor.clone() for tensor in made]  # a leaf could not be written to
+    dialect = TORCH.dialect()
+    trace = _Recording(dialect.of_combines if is_combine else dialect, device)
+    inputs = trace.inputs([Leaf(tuple(x), TORCH.to_dtype(dtype)) for x, dtype, _ in models])
+    # When the text is run, a state begins as `initial`, which may be smaller.
+    return (
+        inputs if is_combine else [trace.apply("broadcast_to", (x,), x._term.shape) for x in inputs]
+    )
+
+
+@torch.compiler.allow_in_graph
+def leave(
+    function: str,
+    first: Any,
+    returns: Sequence[Any],
+    arguments: dict[str, Any],
+    results: Sequence[Any],
+) -> list[torch.Tensor]:
+    """The results of the scan. `first` is one of the values from `enter`."""
+    writer = Writer(first.device)
+    if get_current_node() is not None:  # only whether they require gradients matters
+        program = Program([], writer.word([first.detach(), *returns]))
+    else:
+        program = first._trace.program(returns, writer)
+    return writer.call(function, program, arguments, results)
