@@ -41,6 +41,12 @@ pair = sf.associative_scan(
 )
 check(pair.second, 2 * sums)
 
+totals, running = sf.scan(lambda h, x: (h + x["a"], h + x["a"]), 0.0, {"a": x}, 1)
+check(running, sums)
+check(totals, sums[:, -1])
+check(sf.scan(lambda h, x: (h + x, None), 1.0, x[0], offsets=[0, 0, 6])[0], [1, 16])
+check(sf.scan(lambda h, x: (h + x, None), 0.0, x[0], segments=da.arange(6, chunks=4) // 3)[0], 12)
+
 check(sf.isinf(x + np.inf), np.full(values.shape, True))
 check(sf.nextafter(x, values[0]), np.nextafter(values, values[0]))
 check(sf.all_finite(x), True)

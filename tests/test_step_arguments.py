@@ -140,7 +140,7 @@ def test_lists_and_numpy_s_constants_join_another_library(library_target):
     def run(x):
         return sf.scan(lambda h, x: (h + x[0] * x[1] * weights, None), 0.0, (x, [1, 0, 2]))[0]
 
-    weights = np.array([1.0, 10.0])
+    weights = np.array([1, 10], "f8" if "jax" in library_target.name else ">f8")  # JAX refuses it
     assert library_target.run(run, np.ones((3, 2))).tolist() == [3, 30]
 
 

@@ -63,6 +63,14 @@ def test_an_empty_segment_ends_on_a_number():
     assert_trees(computed(got), loop(leaky, 0.5, X, 1, **options), 0)
 
 
+@pytest.mark.parametrize("shape", [(3, 0, 5), (0, 4, 5), (3, 1, 5)], ids=str)
+@pytest.mark.parametrize("names", ["where segments", "offsets"])
+def test_empty_arrays(shape, names):
+    x, options = normal(*shape), limits(names, shape[1], shape[:1])
+    got = sf.scan(leaky, 0.5, da.from_array(x, 2), 1, **options)
+    assert_trees(computed(got), sf.scan(leaky, 0.5, x, 1, **options), 0)
+
+
 def test_the_state_is_not_rounded_between_chunks():
     x = da.ones(1000, ml_dtypes.bfloat16, chunks=7)
     final, _ = sf.scan(lambda h, x: (h + x, None), np.zeros((), x.dtype), x)

@@ -7,21 +7,23 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from scanforge._adapters import adapter_of
 from scanforge._calls.arguments import PYTHON_NUMBERS, type_name
 
 # None for a leaf. For a node: its kind, its keys or its library's description, and its children.
 Tree = tuple[Any, Any, list[Any]] | None
 
-_PYTREES = ("jax.tree_util", "torch.utils._pytree")
+# Each library's module for pytrees, and whether it knows a type as a node.
+_PYTREES: dict[str, Callable[[Any, type], bool]] = {
+    "jax.tree_util": lambda module, kind: module.is_tree_node(kind),
+    "torch.utils._pytree": lambda module, kind: kind in module.SUPPORTED_NODES,
+}
 _NOTHING: Tree = (None, None, [])
-_array_types: set[type] = set()
 
 
 def flatten(value: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None = None) -> Tree:
-    """Appends the leaves. `is_leaf` is asked of tuples and lists."""
+    """Appends the leaves. `is_leaf` is asked of tuples and lists. `torch.compile` traces this."""
     kind: Any = type(value)
-    if kind in _array_types:
+    if hasattr(kind, "__array__") or kind in PYTHON_NUMBERS:
         leaves.append(value)
         return None
     if value is None:
@@ -31,12 +33,7 @@ def flatten(value: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None
         kind = kind if hasattr(kind, "_fields") else list if issubclass(kind, list) else tuple
     elif kind is dict or kind is OrderedDict:
         keys, children = list(value), value.values()
-    elif hasattr(kind, "__torch_dispatch__"):  # `torch.compile` traces this, and finds no adapter
-        children = None
-    elif hasattr(kind, "__array_ufunc__") or adapter_of(value):
-        _array_types.add(kind)
-        children = None
-    elif kind not in PYTHON_NUMBERS and (registered := _registered(value)):
+    elif registered := _registered(value):
         kind, (children, keys) = "pytree", registered
     elif issubclass(kind, dict):
         kind, keys, children = dict, list(value), value.values()
@@ -50,9 +47,9 @@ def flatten(value: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None
 
 def _registered(value: object) -> tuple[list[Any], Any] | None:
     """The children and the description of a node that a library knows."""
-    for module in filter(None, map(sys.modules.get, _PYTREES)):
-        children, description = module.tree_flatten(value, is_leaf=lambda x: x is not value)
-        if len(children) != 1 or children[0] is not value:
+    for name, knows in _PYTREES.items():
+        if (module := sys.modules.get(name)) and knows(module, type(value)):
+            children, description = module.tree_flatten(value, is_leaf=lambda x: x is not value)
             return children, description
     return None
 

@@ -84,7 +84,7 @@ class Classes:
             return tuple(map(moved.get, range(len(shape))))
         if op in core.REDUCTIONS:
             self._mixed.append(args[0][node.attr])
-            return without_item(args[0], node.attr)
+            return args[0][: node.attr] + args[0][node.attr + 1 :]
         if op not in (*core.MOVES, "iota"):
             return self._paired([labels for labels in args if labels]) or (None,) * len(shape)
         dim = _moved_dim(node)

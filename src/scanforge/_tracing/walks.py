@@ -120,8 +120,7 @@ class _Splitter:
         self._places = {n: self._input(n, classes.of(node)) for n, node in arguments.items()}
         for number, limit in limits.items():
             self._places[number] = self._input(number, _where_sized(self._batch, limit.seen))
-        for number in {loop.firsts, loop.lasts} - {None}:
-            self._places[number] = _Place((), 0)
+        self._places |= {n: _Place((), 0) for n in (loop.firsts, loop.lasts) if n is not None}
         self._places[loop.anchor] = _Place(())
 
         self._in_lane = in_one_lane(classes)
@@ -142,10 +141,10 @@ class _Splitter:
     def part(self, places: Sequence[int]) -> Part:
         loop, ends = self._loop, [self.ends[place] for place in places]
         lanes = self.lanes_of(ends[-1].place)  # a y's, if there is one
-        states, inputs = self._needs([end.value for end in ends])
+        states, read = self._needs([end.value for end in ends])
         self._check_size(states)
-        entries = [x.entry for x in (*map(self._places.get, inputs), *(x.place for x in ends)) if x]
-        inputs = sorted({*inputs, *(entry for entry in entries if entry is not None)})
+        used = [*(self._places[number] for number in read), *(end.place for end in ends)]
+        inputs = sorted(read.union(place.entry for place in used if place.entry is not None))
         if not any(loop.operands[self._operand(number)].is_array for number in inputs):
             inputs.append(loop.anchor)
         numbers = {"argument": _numbered(inputs), "state": _numbered(states)}
@@ -228,9 +227,8 @@ class _Splitter:
         """With segments restarted, and masked steps skipped."""
         loop, before = self._loop, self._states
         if loop.marks is not None:
-            begins = (argument(loop.marks, UINT8) & (HIGHEST if loop.reverse else LOWEST)).differs(
-                0
-            )
+            first = HIGHEST if loop.reverse else LOWEST
+            begins = (argument(loop.marks, UINT8) & first).differs(0)
             before = [where(begins, *pair) for pair in zip(self._starts, before, strict=True)]
             values = rewritten([*nexts, *ys], lambda x: before[x.attr] if x.op == "state" else None)
             nexts, ys = values[: len(nexts)], values[len(nexts) :]

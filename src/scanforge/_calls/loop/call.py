@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from scanforge._adapters import NUMPY, adapter_of, imported_adapters
 from scanforge._calls import trees
 from scanforge._calls.arguments import Placement
@@ -105,7 +107,7 @@ def _again(given: Given, memo: _Memo, placement: Placement, leaves: list[Leaf]) 
     except Exception:  # it may be another step, which needs another state
         return None
     plan = _slot(memo, step.graph, placement.adapter).plan
-    return plan and Call(given, _with_outside(placement, step), plan, step)
+    return Call(given, _with_outside(placement, step), plan, step) if plan else None
 
 
 def _settled(given: Given, arguments: Arguments) -> tuple[Arguments, TracedStep, list[Leaf]]:
@@ -128,6 +130,7 @@ def _with_outside(placement: Placement, step: TracedStep) -> Placement:
             continue
         if own is not placement.adapter:
             NUMPY.describe(value, OUTSIDE)
+            value = np.asarray(value, value.dtype.newbyteorder("="))
             outside[place] = placement.adapter.from_host(value, placement.device, exact=True)
             continue
         spec = own.describe(value, OUTSIDE)

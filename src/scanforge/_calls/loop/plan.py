@@ -78,7 +78,9 @@ class Plan:
             inputs = [values[n] if index is None else values[n][index] for n, index in part.inputs]
             for place, array in zip(part.results, walk.apply(*inputs), strict=True):
                 results[place] = array
-        for place, final in enumerate(loop.finals if offsets else ()):
+        if not offsets:
+            return results
+        for place, final in enumerate(loop.finals):
             start = given.values[place]
             if not loop.operands[place].is_array:
                 start = to_scalar(python_number(start), final.dtype)

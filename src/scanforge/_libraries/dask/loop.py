@@ -8,11 +8,11 @@ import numpy as np
 from dask.array import core
 
 from scanforge._calls.arguments import Placement
-from scanforge._calls.loop.arguments import Given
+from scanforge._calls.loop.arguments import NUMBERS, Given
 from scanforge._calls.loop.call import OUTSIDE, Call, bind
 from scanforge._calls.restrictions import Offsets, on_host
 from scanforge._calls.split_segments import aligned
-from scanforge._engine.scalars import python_number
+from scanforge._engine.scalars import converted
 from scanforge._libraries.dask import arrays
 from scanforge._libraries.dask.arrays import Lazy, is_lazy
 from scanforge._libraries.dask.planning import as_configured, as_graphs, lazy_types
@@ -37,10 +37,8 @@ def scan(given: Given) -> tuple[Any, Any]:
         offsets = Offsets(Placement(()), on_host(given.offsets), (loop.length,), 0).array
     elif loop.marks is not None:
         values[loop.marks] = _marks(stand_ins.restore(given.segments), loop.reverse)
-    timed = [(x, own.time) for x, own in zip(values, loop.operands, strict=True)][
-        len(loop.finals) :
-    ]
-    cuts = {x.chunks[time] for x, time in timed if is_lazy(x) and time is not None}
+    inputs = list(zip(values, loop.operands, strict=True))[len(loop.finals) :]
+    cuts = {x.chunks[own.time] for x, own in inputs if is_lazy(x) and own.time is not None}
     times = arrays.merged({sizes for sizes in cuts if sum(sizes) == loop.length}, loop.length)
 
     results: dict[int, Lazy] = {}
@@ -71,11 +69,8 @@ def _marks(ids: Any, reverse: bool) -> Lazy:
 
 def _or_initial(call: Call, final: Lazy, start: Any, is_filled: Any) -> Lazy:
     adapter, device, loop = call.placement.adapter, call.placement.device, call.plan.loop
-    if not hasattr(start, "ndim") or isinstance(start, np.generic):
-        with np.errstate(over="ignore"):
-            start = adapter.from_host(
-                np.array(python_number(start), final.dtype), device, exact=True
-            )
+    if isinstance(start, NUMBERS):
+        start = adapter.from_host(converted(np.array(start), final.dtype), device, exact=True)
     line = aligned(is_filled, final.ndim, loop.axis % final.ndim)
     line = arrays.chunked(adapter.from_host(line, device, exact=True), final.chunks)
     return core.elemwise(np.where, line, final, arrays.chunked(start, final.chunks))
