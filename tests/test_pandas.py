@@ -137,3 +137,18 @@ def test_labels_that_agree_or_belong_to_other_dimensions():
 def test_labels_as_segments_get_the_right_advice(dtype):
     with refused("segments", "integer", "adjacent", error=TypeError):
         sf.cumsum(np.ones(3), segments=pd.Series(list("aab"), dtype=dtype))
+
+
+def test_the_migration_page_s_recipes_agree_with_pandas():
+    generator = np.random.default_rng(0)
+    keys = pd.Series(generator.choice(["a", "b", "c", "d"], 200))
+    s = pd.Series(generator.integers(-9, 10, 200))
+    ids, _ = pd.factorize(keys)
+    order = np.argsort(ids, kind="stable")
+    by_group = sf.cumsum(s.iloc[order], segments=ids[order])[np.argsort(order)]
+    np.testing.assert_array_equal(by_group, s.groupby(keys).cumsum())
+    runs = (keys != keys.shift()).cumsum()
+    np.testing.assert_array_equal(sf.cumsum(s, segments=ids), s.groupby(runs).cumsum())
+
+    smoothed = sf.linear_recurrence(1 - 0.3, 0.3 * s, initial=s.iloc[0])
+    np.testing.assert_allclose(smoothed, s.ewm(alpha=0.3, adjust=False).mean(), atol=1e-14)

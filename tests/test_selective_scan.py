@@ -197,6 +197,15 @@ def test_offsets_give_each_sequence_its_own_first_and_last_state(kernel_target):
         assert_close([y[..., slice(*ends)], last[:, number]], looped(piece, **WHOLE))
 
 
+@pytest.mark.parametrize(("batch", "channels", "states"), [(1, 1, 1), (2, 3, 200)])
+def test_the_smallest_and_a_large_state(batch, channels, states, kernel_target):
+    generator = np.random.default_rng(0)
+    u, delta = generator.random((2, batch, channels, LENGTH))
+    B, C = generator.random((2, batch, states, LENGTH))
+    arrays = dict(zip(CORE, (u, delta, -generator.random((channels, states)), B, C), strict=True))
+    assert_close(kernel_target.run(sf.selective_scan, **arrays, **WHOLE), looped(arrays, **WHOLE))
+
+
 def test_no_time_leaves_the_initial_state(kernel_target):
     arrays = over_time(arguments(), slice(0))
     y, last = kernel_target.run(sf.selective_scan, **arrays, **WHOLE)

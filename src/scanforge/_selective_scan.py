@@ -136,7 +136,7 @@ def _check(arrays: dict[str, Any], offsets: Any) -> int:
     sizes["groups"] = groups
 
     layouts = dict(_LAYOUTS)
-    if offsets is not None:
+    if offsets is not None and "initial" in arrays:
         sizes["segments"] = len(offsets) - 1
         layouts["initial"] = [("batch", "segments", "channels", "N")]
     for name, array in arrays.items():
