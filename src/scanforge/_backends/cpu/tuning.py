@@ -33,11 +33,15 @@ CUTTING = Cutting(
     picks_by_lane=False,
 )
 
-# A walk deals the terms of a reduction this long to several totals, if it has few results.
-LONG_REDUCTION = 8
-REDUCTION_CHAINS = 4
-# Sums over lanes fix a walk's strips, which are then cut to suit this many threads.
-SUMMED_STRIPS = 16
+# A walk deals the terms of a reduction with few results to several totals, by its length.
+TOTALS_BY_TERMS = {0: 1, 8: 2, 32: 4}
+MOST_TOTALS = 4
+# Sums over lanes fix a walk's vectors and strips, which are then chosen for this many threads.
+SUMMING_THREADS = 16
+# Narrower strips spend too long on adding up the elements of their vectors.
+NARROWEST_SUMMING_STRIP = 64
+# Up to this size, a final sum over lanes leaves a share for each lane, and so fixes nothing.
+MOST_UNSUMMED_ENTRIES = 256
 
 # These only move work around.
 
@@ -92,6 +96,11 @@ MOST_STRIP_LANES = 1024
 MOST_UNROLLED_OPERATIONS = 600
 # A loop over a core dimension is unrolled until it has about so many.
 LOOP_OPERATIONS = 16
+# A step of at most so many operations is a chain that leaves room for this many beside it.
+CHAINS_BY_OPERATIONS = {40: 4, 160: 2}
+# The registers that the states of those chains may take, and those of a reduction's totals.
+STATE_REGISTERS = 8
+ROW_AHEAD_BYTES = 256
 
 WAKE_FAN_OUT = 3
 # A spin takes 20 to 50 ns.

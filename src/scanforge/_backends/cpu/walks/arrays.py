@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.ir import WORD, Integer, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.walks import transfers
@@ -26,6 +27,8 @@ class Spot(NamedTuple):
 class _Rows(NamedTuple):
     address: Word
     pitch: Word
+    # From a row to one that will soon be needed.
+    ahead: Word
 
 
 class Arrays:
@@ -51,7 +54,9 @@ class Arrays:
             is_direct = self._is_direct(place, spot)
             address = is_direct.choose(self._in_array(place, spot), tile)
             pitch = is_direct.choose(access.time_stride, operand.form.size)
-            self._rows[place] = _Rows(address, pitch)
+            self._rows[place] = _Rows(
+                address, pitch, is_direct.choose(self._ahead(access, spot), 0)
+            )
             if operand.is_input:
                 self._transfer(place, spot)
 
@@ -60,13 +65,20 @@ class Arrays:
             if not self._frame.operands[place].is_input:
                 self._transfer(place, spot)
 
+    def prefetch(self, row: Word) -> None:
+        """A tile's rows are more streams than the processor can follow by itself."""
+        for place, (port, form, _, is_save) in enumerate(self._frame.operands):
+            if port.time is not None and form.lanes > 1 and not form.shape and not is_save:
+                address, pitch, ahead = self._rows[place]
+                self._code.prefetch(address + ahead + pitch * row, form.size)
+
     def row(self, place: int, row: Integer, type: DType) -> Place:
-        address, pitch = self._rows[place]
+        address, pitch, _ = self._rows[place]
         return Memory(self._code, self._frame.operands[place].form, address + pitch * row, type)
 
     def element(self, place: int, row: Word, entry: Word, type: DType) -> Place:
         """One entry of a row, counted through all of its dimensions."""
-        (address, pitch), form = self._rows[place], self._frame.operands[place].form
+        (address, pitch, _), form = self._rows[place], self._frame.operands[place].form
         address += pitch * row + entry * form.entry_bytes
         return Memory(self._code, form._replace(shape=()), address, type)
 
@@ -76,6 +88,14 @@ class Arrays:
         *earlier, source = self._frame.variant.program.sources[: number + 1]
         words = iter(range(sum(one.scalars for one in earlier), len(self._code.scalars)))
         return Given(source.encoding.read(source.take(iter(()), words), type))
+
+    def _ahead(self, access: Access[Word], spot: Spot) -> Word:
+        """Further along the row, or else at the start of the same row of the next tile."""
+        direction = -1 if self._frame.variant.program.walk.back else 1
+        next_tile = access.time_stride * self.tiling.tile_steps * direction
+        row = access.lane_stride * self.tiling.strip_lanes
+        ahead = row.at_most(tuning.ROW_AHEAD_BYTES)
+        return (access.lane_stride * spot.lane + ahead < row).choose(0, next_tile - row) + ahead
 
     def _access(self, place: int) -> Access[Word]:
         return Reader(self._records[place]).record(Access)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.walks.frame import Frame, Slot
-from scanforge._backends.cpu.walks.places import Along, Memory, Place, Written, positions
+from scanforge._backends.cpu.walks.places import Memory, Place, Position, Written, positions
 from scanforge._dtypes import INT32, INT64
 from scanforge._expr import numbers, stages
 from scanforge._expr.core import REDUCTIONS
@@ -97,7 +98,7 @@ class Evaluator:
         reductions = [node for node in stage.stored if node.op in REDUCTIONS]
         others = [node for node in stage.stored if node.op not in REDUCTIONS]
         chains = max(map(_chains, reductions))
-        totals_at_once = max(self._frame.totals_at_once // (len(reductions) * chains), 1)
+        totals_at_once = max(tuning.STATE_REGISTERS // (len(reductions) * chains), 1)
         for block in self._blocks(outer, totals_at_once):
             totals = [
                 {
@@ -135,7 +136,7 @@ class Evaluator:
         vectors, rest = divmod(shape[-1], width) if width > 1 else (0, shape[-1])
         for outer in self._rows(shape[:-1]):
             for stretch in self._stretches(vectors, at_once):
-                yield [(*outer, Along(position * width, 1)) for position in stretch]
+                yield [(*outer, _along(position * width)) for position in stretch]
             for stretch in self._stretches(rest, at_once):
                 yield [(*outer, position + vectors * width) for position in stretch]
 
@@ -147,13 +148,13 @@ class Evaluator:
             for stretch in self._stretches(shape[-1], 1):
                 yield from ((*outer, position) for position in stretch)
 
-    def _stretches(self, size: int, length: int) -> Iterator[Sequence[Word | int]]:
+    def _stretches(self, size: int, length: int) -> Iterator[Sequence[Position | int]]:
         """Covers range(size) by stretches of `length`, in a loop if need be, and then the rest."""
         done = 0
         if not self._frame.is_unrolled and size >= 2 * length:
             done = size - size % length
             with self._code.loop(0, done, length) as first:
-                yield [first + i for i in range(length)]
+                yield [Position(first, offset=i) for i in range(length)]
         for start in range(done, size, length):
             yield range(start, min(start + length, size))
 
@@ -161,6 +162,11 @@ class Evaluator:
 def _same(node: Value) -> Value:
     """A node of its own for each target."""
     return Value("stop_gradient", node.type, (node,))
+
+
+def _along(first: Position | int) -> Position:
+    """For a vector that runs along a dimension."""
+    return replace(Position(None, offset=first) if isinstance(first, int) else first, step=1)
 
 
 def _store(
@@ -173,9 +179,10 @@ def _store(
 
 def _chains(node: Value) -> int:
     """A reduction's terms are dealt in turn to so many totals. It follows from the node alone."""
-    is_long = node.args[0].shape[node.attr] >= tuning.LONG_REDUCTION
-    is_alone = math.prod(node.shape) < tuning.REDUCTION_CHAINS
-    return tuning.REDUCTION_CHAINS if is_long and is_alone and node.op != "argmax" else 1
+    if node.op == "argmax" or math.prod(node.shape) >= tuning.MOST_TOTALS:
+        return 1
+    terms = node.args[0].shape[node.attr]
+    return max(count for least, count in tuning.TOTALS_BY_TERMS.items() if terms >= least)
 
 
 def _total(node: Value, parts: Sequence[Number]) -> Number:

@@ -22,6 +22,8 @@ class Variant(NamedTuple):
     width: int
     # Where a group is one lane, vectors may run along core dimensions instead.
     core_width: int
+    # How many blocks the backward pass redoes side by side.
+    blocks: int
     # For each array, whether a group's lanes share one element. Such an output is their sum.
     shared: tuple[bool, ...]
 
@@ -96,7 +98,6 @@ class Frame:
         walk, width = variant.program.walk, variant.width
         self.core_width = variant.core_width
         self.is_unrolled = graph.operations <= tuning.MOST_UNROLLED_OPERATIONS
-        self.totals_at_once = 8
         numbers = [i for i, source in enumerate(variant.program.sources) if not source.by_value]
         # The places among the operands, by the numbers of inputs, outputs and parts of the state.
         self.inputs = {number: place for place, number in enumerate(numbers)}

@@ -34,6 +34,8 @@ class Graph(NamedTuple):
     # What the backward pass takes from redoing a step, since it is slow to compute again.
     kept: list[Value]
     operations: int
+    # The size of its widest floats.
+    itemsize: int
 
 
 @functools.cache
@@ -58,6 +60,7 @@ def graph_of(program: WalkProgram) -> Graph:
         nodes,
         _kept(redone, later[len(redone) :], hoisted),
         sum(map(_operations, nodes)),
+        max((x.type.part.itemsize for x in nodes if x.type.is_inexact), default=4),
     )
 
 

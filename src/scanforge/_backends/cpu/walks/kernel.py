@@ -13,7 +13,7 @@ from scanforge._backends.cpu.walks.arrays import Arrays, Spot
 from scanforge._backends.cpu.walks.evaluation import Evaluator
 from scanforge._backends.cpu.walks.frame import Frame
 from scanforge._backends.cpu.walks.passes import Group, descending
-from scanforge._backends.cpu.walks.places import Memory
+from scanforge._backends.cpu.walks.places import Memory, Position, positions
 from scanforge._dtypes import BOOL, INT32
 from scanforge._expr import numbers
 from scanforge._expr.lowering import lower
@@ -81,17 +81,15 @@ class _Strip:
             tiles = code.loop(0, tiling.length, tiling.tile_steps)
         with tiles as time:
             steps = tiling.tile_steps.at_most(tiling.length - time)
-            with self._visiting(timed, time, steps) as (group, spot):
-                group.advance(spot)
+            with self._visiting(timed, time, steps) as group:
+                group.advance(steps)
 
         finals = [place for place in fixed if not operands[place].is_input]
-        with self._visiting(finals, zero, one) as (group, spot):
-            group.end(spot)
+        with self._visiting(finals, zero, one) as group:
+            group.end()
 
     @contextmanager
-    def _visiting(
-        self, places: Sequence[int], time: Word, steps: Word
-    ) -> Iterator[tuple[Group, Spot]]:
+    def _visiting(self, places: Sequence[int], time: Word, steps: Word) -> Iterator[Group]:
         """Each wanted group in turn, with these arrays open."""
         code, frame, arrays = self._code, self._frame, self._arrays
         tallied = [place for place in places if place in frame.tallies]
@@ -106,8 +104,11 @@ class _Strip:
         arrays.open(common + tallied, whole)
         with self._groups(time, steps) as (record, spot), code.when(code.load(record).differs(0)):
             arrays.open(own, spot)
-            yield self._group(record), spot
+            yield self._group(record)
             arrays.close(own, spot)
+            for place in tallied:
+                with code.when(spot.lanes < code.width):
+                    self._keep_live_lanes(place, spot)
         for place in tallied:
             with code.loop(0, steps) as row:
                 self._sum_lanes(place, row)
@@ -115,10 +116,13 @@ class _Strip:
 
     @contextmanager
     def _groups(self, time: Word, steps: Word) -> Iterator[tuple[Word, Spot]]:
-        width = self._frame.variant.width
-        with self._code.loop(0, self._lanes, width) as lane:
+        """One that is not full comes first, so that its idle lanes spoil no other's tallies."""
+        width, lanes = self._frame.variant.width, self._lanes
+        rest = lanes % width
+        with self._code.loop(rest.equals(0).choose(0, -width), lanes - rest, width) as turn:
+            lane = (turn < 0).choose(lanes - rest, turn)
             record = self._records + lane // width * self._frame.record_bytes
-            yield record, Spot(time, steps, lane, (self._lanes - lane).at_most(width))
+            yield record, Spot(time, steps, lane, (lanes - lane).at_most(width))
 
     def _group(self, record: Word) -> Group:
         return Group(self._code, self._frame, self._arrays, self._evaluator, self._scratch, record)
@@ -129,6 +133,13 @@ class _Strip:
             return code.store(record, 1)
         (is_wanted,) = self._arrays.input(self._walk.only, 0, BOOL).load(())
         code.store(record, code.any_lane(is_wanted.cast(INT32).differs(0)).choose(1, 0))
+
+    def _keep_live_lanes(self, place: int, spot: Spot) -> None:
+        code, (form, offset) = self._code, self._frame.tallies[place]
+        is_idle = positions(code, Position(spot.lanes, -1, step=1), INT32) >= 0
+        with code.loop(0, spot.steps * form.size, form.entry_bytes) as start:
+            sums = Memory(code, form._replace(shape=()), self._scratch + offset + start)
+            sums.store((), numbers.zero_where(is_idle, sums.load(())))
 
     def _sum_lanes(self, place: int, row: Word) -> None:
         """From a row of the tally, which is left as zeros, to the same row of the output."""

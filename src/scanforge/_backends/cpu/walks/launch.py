@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from typing import NamedTuple
 
 from scanforge._backends.base import Launch
-from scanforge._backends.cpu import nest, planning, target, tuning
+from scanforge._backends.cpu import nest, planning, target
 from scanforge._backends.cpu.runtime import compiler, pool
-from scanforge._backends.cpu.walks import kernel, transfers
+from scanforge._backends.cpu.walks import choice, kernel, transfers
 from scanforge._backends.cpu.walks.frame import Access, Frame, Operand, Tiling, Variant
 from scanforge._backends.cpu.walks.graphs import graph_of
 from scanforge._backends.cpu.walks.transfers import Loop
@@ -18,56 +17,22 @@ from scanforge._expr.walk import INTERVAL, WalkProgram
 from scanforge._layout import Dim, Strides, WalkLayout
 
 
-class Strips(NamedTuple):
-    """Vectors run along the last lanes of a layout. A strip has `lanes` of them, unless 0."""
-
-    width: int
-    lanes: int = 0
-
-
-def arranged(program: WalkProgram, layout: WalkLayout) -> tuple[WalkLayout, int]:
-    """With the lanes that vectors should run along last, and the vectors' width."""
-    width = _register_lanes(program)
-    lanes = list(layout.lanes)
-    lanes.append(lanes.pop(planning.innermost_of(lanes, width)))
-    return layout._replace(lanes=tuple(lanes)), width if lanes[-1].size > 1 else 1
-
-
-def _core_width(program: WalkProgram, width: int) -> int:
-    graph = graph_of(program)
-    if width > 1 or graph.operations <= tuning.MOST_UNROLLED_OPERATIONS:
-        return 1
-    longest = max((size for node in graph.nodes for size in node.shape), default=1)
-    return min(_register_lanes(program), 1 << longest.bit_length() >> 1)
-
-
-def _register_lanes(program: WalkProgram) -> int:
-    types = [node.type.part for node in graph_of(program).nodes]
-    itemsize = max((type.itemsize for type in types if type.is_inexact), default=4)
-    return target.host().vector_bytes // itemsize
-
-
-def fixed_strip(layout: WalkLayout, width: int) -> int:
-    """The lanes of a strip where they may not depend on the number of threads."""
-    *outer, lanes = layout.lanes
-    strips = planning.ceil_div(tuning.SUMMED_STRIPS, math.prod(dim.size for dim in outer))
-    size = min(planning.ceil_div(lanes.size, strips), tuning.MOST_STRIP_LANES)
-    return planning.round_up(size, width)
-
-
 def launch(
-    program: WalkProgram, layout: WalkLayout, strips: Strips, shared: tuple[bool, ...]
+    program: WalkProgram, layout: WalkLayout, shared: tuple[bool, ...], summing_strip: int
 ) -> Launch:
-    address, frame = _kernel(
-        Variant(program, strips.width, _core_width(program, strips.width), shared)
-    )
-    cost = (
-        (frame.graph.operations + len(frame.operands))
-        * max(layout.time.size, 1)
-        * math.prod(dim.size for dim in layout.lanes)
-    )
-    plan = functools.partial(_plan, address, frame, layout, strips.lanes, cost)
-    words = len(frame.operands) + sum(source.scalars for source in program.sources)
+    """For an arranged layout. `summing_strip` is 0 unless strips sum their lanes."""
+    lanes = math.prod(dim.size for dim in layout.lanes)
+    cost = (graph_of(program).operations + len(shared)) * max(layout.time.size, 1) * lanes
+
+    def plan(threads: int) -> list[int]:
+        variant = choice.variant(program, layout, shared, 1 if summing_strip else threads)
+        address, frame = _kernel(variant)
+        strip = summing_strip or choice.free_strip(
+            layout, variant.width, frame.record_bytes, threads
+        )
+        return _plan(address, frame, layout, strip, cost, threads)
+
+    words = len(shared) + sum(source.scalars for source in program.sources)
     return pool.shared().launch(plan, words, planning.useful_threads(cost))
 
 
@@ -82,13 +47,14 @@ def _plan(
 ) -> list[int]:
     *outer, lanes = layout.lanes
     width, length = frame.variant.width, layout.time.size
-    if not strip:
-        others = math.prod(dim.size for dim in outer)
-        most = min(tuning.WALK_STRIP_BYTES // frame.record_bytes * width, tuning.MOST_STRIP_LANES)
-        count = planning.ceil_div(lanes.size, max(most, width))
-        count = planning.round_up(count, threads // math.gcd(threads, others))
-        strip = planning.round_up(planning.ceil_div(lanes.size, count), width)
-    steps = frame.most_steps if strip == width else min(frame.most_steps, INTERVAL)
+    # Memory is read in long runs: of lanes in a short tile, or of steps in a long one.
+    is_turned = any(
+        0 < abs(time) < abs(lane)
+        for time, lane in zip(layout.time.strides, lanes.strides, strict=True)
+    )
+    steps = frame.most_steps
+    if strip > width and not is_turned:
+        steps = min(steps, INTERVAL * frame.variant.blocks)
 
     # A shared array has an element for each strip, not for each lane.
     pairs = list(zip(lanes.strides, frame.variant.shared, strict=True))

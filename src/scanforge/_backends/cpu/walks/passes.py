@@ -7,11 +7,10 @@ from contextlib import contextmanager
 
 from scanforge._backends.cpu.codegen.ir import Integer, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
-from scanforge._backends.cpu.walks.arrays import Arrays, Spot
+from scanforge._backends.cpu.walks.arrays import Arrays
 from scanforge._backends.cpu.walks.evaluation import Assignment, Evaluator
 from scanforge._backends.cpu.walks.frame import Frame, Slot
-from scanforge._backends.cpu.walks.places import Along, Memory, Place, Registers, Tally, positions
-from scanforge._dtypes import INT32
+from scanforge._backends.cpu.walks.places import Memory, Place, Registers
 from scanforge._expr.graph import Value
 from scanforge._expr.walk import INTERVAL, state
 
@@ -41,53 +40,81 @@ class Group:
         starts = [(node, self._states[number]) for number, node in self._graph.starts.items()]
         self._assign(self._inputs(0, has_time=False), [*self._hoisted.items(), *starts])
 
-    def advance(self, spot: Spot) -> None:
+    def advance(self, steps: Word) -> None:
         held = self._registers(self._states)
         self._copy(self._states, held)
         carried = self._states | held
         if self._walk.back:
-            self._go_back(spot, carried)
+            self._go_back(steps, carried)
         elif self._walk.saved:
-            with self._code.loop(0, spot.steps, INTERVAL) as first:
+            with self._code.loop(0, steps, INTERVAL) as first:
                 self._copy(carried, self._saves(first))
-                self._go_on(spot, first, spot.steps.at_most(first + INTERVAL), carried)
+                self._go_on(first, steps.at_most(first + INTERVAL), carried)
         else:
-            self._go_on(spot, 0, spot.steps, carried)
+            self._go_on(0, steps, carried)
         self._copy(held, self._states)
 
-    def end(self, spot: Spot) -> None:
-        known = self._hoisted | self._parts(self._states)
-        self._assign(known, self._outputs(spot, 0, has_time=False))
+    def end(self) -> None:
+        self._write(self._hoisted | self._parts(self._states), [], None)
 
-    def _go_on(self, spot: Spot, first: Integer, stop: Word, carried: Mapping[int, Place]) -> None:
+    def _go_on(self, first: Integer, stop: Word, carried: Mapping[int, Place]) -> None:
         with self._code.loop(first, stop) as row:
-            results = [*self._nexts(carried), *self._outputs(spot, row, has_time=True)]
-            self._assign(self._known(row, carried), results)
+            self._write(self._known(row, carried), self._nexts(carried), row)
 
-    def _go_back(self, spot: Spot, carried: Mapping[int, Place]) -> None:
+    def _go_back(self, steps: Word, carried: Mapping[int, Place]) -> None:
         code, frame, graph = self._code, self._frame, self._graph
-        restored = self._walk.restored
-        history = {n: frame.reserve(frame.form(graph.nexts[n]), INTERVAL + 1) for n in restored}
-        notes = {node: frame.reserve(frame.form(node), INTERVAL) for node in graph.kept}
+        blocks = frame.variant.blocks
+        rows = blocks * (INTERVAL + 1)
+        history = {n: frame.reserve(frame.form(graph.nexts[n]), rows) for n in self._walk.restored}
+        notes = {node: frame.reserve(frame.form(node), rows) for node in graph.kept}
 
-        def before(row: Integer) -> dict[int, Place]:
-            return {n: self._memory(slot, self._scratch, row) for n, slot in history.items()}
+        def before(line: Integer) -> dict[int, Place]:
+            return {n: self._memory(slot, self._scratch, line) for n, slot in history.items()}
 
-        def kept(row: Word) -> dict[Value, Place]:
-            return {node: self._memory(slot, self._scratch, row) for node, slot in notes.items()}
+        def kept(line: Word) -> dict[Value, Place]:
+            return {node: self._memory(slot, self._scratch, line) for node, slot in notes.items()}
 
-        with descending(code, spot.steps, INTERVAL) as first:
-            count, held = (spot.steps - first).at_most(INTERVAL), self._registers(history)
-            self._copy(self._saves(first), before(0), held)
-            self._copy(carried, self._saves(first))
-            with code.loop(0, count) as row:
-                results = [*self._nexts(before(row + 1)), *self._nexts(held), *kept(row).items()]
-                self._assign(self._known(first + row, before(row) | held), results)
-            with descending(code, count, 1) as row:
-                redone = {x: place for x, place in self._nexts(before(row + 1)) if x.args}
-                known = self._known(first + row, {**before(row), **carried}) | redone | kept(row)
-                outputs = self._outputs(spot, first + row, has_time=True)
-                self._assign(known, [*self._nexts(carried), *outputs])
+        def row_of(block: int, step: Integer) -> Word:
+            """Blocks past the end repeat the last step, to no effect."""
+            row = first + block * INTERVAL + step
+            return row.at_most(steps - 1) if block else row
+
+        with descending(code, steps, blocks * INTERVAL) as first:
+            held = [self._registers(history) for _ in range(blocks)]
+            for block, own in enumerate(held):
+                self._copy(self._saves(row_of(block, 0)), before(block * (INTERVAL + 1)), own)
+            with code.loop(0, (steps - first).at_most(INTERVAL)) as step:
+                for block, own in enumerate(held):
+                    line = step + block * (INTERVAL + 1)
+                    results = [
+                        *self._nexts(before(line + 1)),
+                        *self._nexts(own),
+                        *kept(line).items(),
+                    ]
+                    self._assign(self._known(row_of(block, step), before(line) | own), results)
+            with descending(code, (steps - first).at_most(blocks * INTERVAL), INTERVAL) as start:
+                self._copy(carried, self._saves(first + start))
+                with descending(code, (steps - first - start).at_most(INTERVAL), 1) as step:
+                    row, line = first + start + step, start + start // INTERVAL + step
+                    redone = {x: place for x, place in self._nexts(before(line + 1)) if x.args}
+                    known = self._known(row, {**before(line), **carried}) | redone | kept(line)
+                    self._write(known, self._nexts(carried), row)
+
+    def _write(self, known: dict[Value, Place], nexts: list[Assignment], row: Word | None) -> None:
+        """A step with its outputs, or without a row the final outputs."""
+        frame, results, at = self._frame, list(nexts), 0 if row is None else row
+        if row is not None:
+            self._arrays.prefetch(row)
+        for place, node in zip(frame.outputs, self._graph.outputs, strict=True):
+            if (frame.operands[place].port.time is None) != (row is None):
+                continue
+            if place in frame.tallies:
+                earlier = Value("tally", node.type, shape=node.shape)
+                known[earlier] = self._memory(frame.tallies[place], self._scratch, at)
+                results.append((_added(node, earlier), known[earlier]))
+            else:
+                results.append((node, self._arrays.row(place, at, node.type)))
+        self._assign(known, results)
 
     def _known(self, row: Word, parts: Mapping[int, Place]) -> dict[Value, Place]:
         return self._hoisted | self._inputs(row, has_time=True) | self._parts(parts)
@@ -131,25 +158,14 @@ class Group:
             for number, place in self._frame.saves.items()
         }
 
-    def _outputs(self, spot: Spot, row: Integer, has_time: bool) -> list[Assignment]:
-        frame, outputs = self._frame, []
-        for place, node in zip(frame.outputs, self._graph.outputs, strict=True):
-            if (frame.operands[place].port.time is not None) != has_time:
-                continue
-            if place in frame.tallies:
-                sums = self._memory(frame.tallies[place], self._scratch, row)
-                outputs.append((node, Tally(sums, node.type, self._is_live(spot))))
-            else:
-                outputs.append((node, self._arrays.row(place, row, node.type)))
-        return outputs
-
-    def _is_live(self, spot: Spot) -> Value:
-        code = self._code
-        return positions(code, Along(0, 1), INT32) < positions(code, spot.lanes, INT32)
-
     def _memory(self, slot: Slot, base: Word, row: Integer = 0) -> Place:
         offset = self._code.constant(slot.form.size) * row + slot.offset
         return Memory(self._code, slot.form, base + offset)
+
+
+def _added(term: Value, total: Value) -> Value:
+    is_product = term.op == "mul" and term.type.is_inexact
+    return Value("fma", term.type, (*term.args, total)) if is_product else total + term
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scanforge._backends.cpu.codegen.ir import Integer, Word
+from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.vectors import (
     StateVariable,
     VectorFunction,
@@ -21,7 +21,6 @@ from scanforge._expr import numbers
 from scanforge._expr.conversions import convert
 from scanforge._expr.encoding import Encoding
 from scanforge._expr.graph import Value, const, leaf
-from scanforge._expr.lowering import lower
 from scanforge._expr.numbers import Number
 from scanforge._expr.stages import Index
 from scanforge._expr.unroll import indices
@@ -29,28 +28,35 @@ from scanforge._layout import Shape, Strides, dense_strides
 
 
 @dataclass(frozen=True)
-class Along:
-    """In an index: a vector runs along this dimension, from `first` on."""
+class Position:
+    """In an index: `counter * scale + offset` in a vector's first element, and `step` more in each.
 
-    first: Integer
-    step: int
+    The constant stays apart, so that neighbouring entries share their address arithmetic.
+    """
 
-    def __mul__(self, factor: int) -> Along:
-        return Along(self.first * factor, self.step * factor)
+    counter: Word | None
+    scale: int = 1
+    offset: int = 0
+    step: int = 0
 
-    def __add__(self, offset: int) -> Along:
-        return Along(self.first + offset, self.step)
+    def __mul__(self, n: int) -> Position:
+        return Position(self.counter, self.scale * n, self.offset * n, self.step * n)
+
+    def __add__(self, n: int) -> Position:
+        return Position(self.counter, self.scale, self.offset + n, self.step)
 
 
-def positions(code: VectorFunction, entry: Integer | Along, type: DType) -> Value:
+def positions(code: VectorFunction, entry: int | Position, type: DType) -> Value:
     """An entry of an index, as a node."""
-    if isinstance(entry, Along):
-        steps = literal(lane_type(type), (i * entry.step for i in range(code.width)))
-        return positions(code, entry.first, type) + leaf(steps, type)
     if isinstance(entry, int):
         return const(entry, type)
-    name = entry.name if type.bits == 64 else code.assign(f"trunc i64 {entry} to i32")
-    return leaf(splat(code, lane_type(type), name, code.width), type)
+    lane = lane_type(type)
+    steps = leaf(literal(lane, (entry.offset + i * entry.step for i in range(code.width))), type)
+    if entry.counter is None:
+        return steps
+    first = (entry.counter * entry.scale).name
+    first = first if type.bits == 64 else code.assign(f"trunc i64 {first} to i32")
+    return leaf(splat(code, lane, first, code.width), type) + steps
 
 
 class Place(ABC):
@@ -131,12 +137,12 @@ class Memory(Place):
         form, address, offset = self._form, self._address, 0
         step = form.encoding.storage.itemsize if form.lanes == self._code.width else 0
         for entry, stride in zip(index, form.strides, strict=True):
-            if isinstance(entry, Along):
-                entry, step = entry.first, entry.step * stride
             if isinstance(entry, int):
                 offset += entry * stride
-            else:
-                address += entry * stride
+                continue
+            offset, step = offset + entry.offset * stride, step + entry.step * stride
+            if entry.counter is not None:
+                address += entry.counter * (entry.scale * stride)
         return address + offset if offset else address, step
 
 
@@ -174,19 +180,3 @@ class Given(Place):
 
     def load(self, index: Index) -> Number:
         return self._number
-
-
-class Tally(Place):
-    """Adds what is stored in it to another place, in the lanes that are live."""
-
-    def __init__(self, sums: Place, type: DType, is_live: Value):
-        self._sums = sums
-        self._type = type
-        self._is_live = is_live
-
-    def load(self, index: Index) -> Number:
-        return self._sums.load(index)
-
-    def store(self, index: Index, number: Number) -> None:
-        number = numbers.choose(self._is_live, number, numbers.constant(0, self._type))
-        self._sums.store(index, lower("add", self._type, (self.load(index), number)))

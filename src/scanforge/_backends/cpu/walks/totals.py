@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from scanforge._backends.base import Launch
-from scanforge._backends.cpu import planning
+from scanforge._backends.cpu import planning, tuning
+from scanforge._backends.cpu.walks import choice
 from scanforge._backends.cpu.walks import launch as strips
 from scanforge._dtypes import COMPLEX128, FLOAT64, DType
 from scanforge._expr.encoding import Encoding, Source
@@ -25,25 +26,27 @@ class _Total(NamedTuple):
 
 
 def launch(program: WalkProgram, layout: WalkLayout) -> Launch:
-    layout, width = strips.arranged(program, layout)
-    along = layout.lanes[-1]
-    shared = tuple(stride == 0 for stride in along.strides)
-    outputs = list(program.walk.outputs)
+    layout = choice.arranged(program, layout)
+    along, outputs = layout.lanes[-1], list(program.walk.outputs)
     first = sum(not source.by_value for source in program.sources)
-    is_tallied = along.size > 1 and any(shared[first : first + len(outputs)])
-    strip = strips.fixed_strip(layout, width) if is_tallied else 0
+    shared = [stride == 0 for stride in along.strides]
+    for place, (port, value, _) in enumerate(outputs, first):
+        is_small = port.time is None and math.prod(value.shape) <= tuning.MOST_UNSUMMED_ENTRIES
+        shared[place] &= along.size == 1 or not is_small
+    is_summing = along.size > 1 and any(shared[first : first + len(outputs)])
+    strip = choice.summing_strip(program, layout) if is_summing else 0
 
     scratch, totals = planning.Scratch(0), []
     for place, output in enumerate(program.walk.outputs, first):
         counts = [1 if dim.strides[place] else dim.size for dim in layout.lanes]
-        counts[-1] = planning.ceil_div(counts[-1], strip or 1)
+        counts[-1] = planning.ceil_div(counts[-1], (shared[place] and strip) or 1)
         if math.prod(counts) > 1 and (layout.time.size or output.port.time is None):
             layout, size, total = _in_shares(layout, place, output, counts)
             totals.append(_Total(place, scratch.reserve(size), total))
             outputs[place - first] = output._replace(dtype=output.value.type)
     if totals:
         program = _with_outputs(program, tuple(outputs))
-    main = strips.launch(program, layout, strips.Strips(width, strip), shared)
+    main = strips.launch(program, layout, tuple(shared), strip)
     if not totals:
         return main
 

@@ -1,0 +1,80 @@
+"""Which lanes a walk's vectors run along, how wide they are, and how many make a strip."""
+
+from __future__ import annotations
+
+import math
+
+from scanforge._backends.cpu import planning, target, tuning
+from scanforge._backends.cpu.walks.frame import Variant
+from scanforge._backends.cpu.walks.graphs import Graph, graph_of
+from scanforge._expr.walk import WalkProgram
+from scanforge._layout import Dim, WalkLayout
+
+
+def arranged(program: WalkProgram, layout: WalkLayout) -> WalkLayout:
+    """With the lanes that vectors run along last. Their size is 1 if vectors have no lanes."""
+    graph, lanes = graph_of(program), list(layout.lanes)
+    along = planning.innermost_of(lanes, _register_lanes(graph))
+    if 2 * lanes[along].size <= _core_width(graph):
+        lanes.append(Dim(1, (0,) * len(layout.cores)))
+    else:
+        lanes.append(lanes.pop(along))
+    return layout._replace(lanes=tuple(lanes))
+
+
+def variant(
+    program: WalkProgram, layout: WalkLayout, shared: tuple[bool, ...], threads: int
+) -> Variant:
+    graph, (*outer, lanes) = graph_of(program), layout.lanes
+    chains, width = _chains(graph), _register_lanes(graph)
+    if lanes.size == 1:
+        return Variant(program, 1, _core_width(graph), chains, shared)
+    # More registers hide more latency, until threads or lanes of a register would stand idle.
+    vectors, others = planning.ceil_div(lanes.size, width), math.prod(dim.size for dim in outer)
+    while chains > 1 and (vectors * others < chains * threads or -vectors % chains > vectors // 3):
+        chains //= 2
+    return Variant(program, width * chains, 1, _chains(graph) // chains, shared)
+
+
+def summing_strip(program: WalkProgram, layout: WalkLayout) -> int:
+    """The lanes of a strip that sums them: a multiple of any width, for any number of threads."""
+    graph, (*outer, lanes) = graph_of(program), layout.lanes
+    strips = planning.ceil_div(tuning.SUMMING_THREADS, math.prod(dim.size for dim in outer))
+    size = max(planning.ceil_div(lanes.size, strips), tuning.NARROWEST_SUMMING_STRIP)
+    size = min(size, tuning.MOST_STRIP_LANES, lanes.size)
+    return planning.round_up(size, _register_lanes(graph) * _chains(graph))
+
+
+def free_strip(layout: WalkLayout, width: int, record_bytes: int, threads: int) -> int:
+    """The lanes of any other strip: as many as the cache and an even share of the work allow."""
+    *outer, lanes = layout.lanes
+    most = min(tuning.WALK_STRIP_BYTES // record_bytes * width, tuning.MOST_STRIP_LANES)
+    count = planning.ceil_div(lanes.size, max(most, width))
+    count = planning.round_up(count, threads // math.gcd(threads, math.prod(x.size for x in outer)))
+    return planning.round_up(planning.ceil_div(lanes.size, count), width)
+
+
+def _register_lanes(graph: Graph) -> int:
+    return target.host().vector_bytes // graph.itemsize
+
+
+def _core_width(graph: Graph) -> int:
+    """Of vectors that would run along core dimensions."""
+    if graph.operations <= tuning.MOST_UNROLLED_OPERATIONS:
+        return 1
+    longest = max(size for node in graph.nodes for size in (1, *node.shape))
+    return min(_register_lanes(graph), 1 << longest.bit_length() >> 1)
+
+
+def _chains(graph: Graph) -> int:
+    """How many independent walks it takes to keep a core busy."""
+    entries = sum(math.prod(node.shape) for node in graph.nexts.values())
+    limits = tuning.CHAINS_BY_OPERATIONS.items()
+    return max(
+        (
+            n
+            for most, n in limits
+            if graph.operations <= most and n * entries <= 2 * tuning.STATE_REGISTERS
+        ),
+        default=1,
+    )
