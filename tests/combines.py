@@ -6,9 +6,10 @@ from math import inf
 import numpy as np
 
 import scanforge as sf
-from scanforge._adapters import NUMPY
+from scanforge._calls.call import bind
+from scanforge._definitions.associative import ASSOCIATIVE_SCAN
 from scanforge._dtypes import BY_NAME
-from scanforge._tracing import custom_operator
+from scanforge._engine.scalars import numpy_dtype
 from scanforge.math import cos, exp, isnan, log, log1p, maximum, minimum, sin, sqrt, where
 
 
@@ -25,10 +26,17 @@ def run(target, combine, xs, axis=None, **options):
     return deep(target.numpy, result, object)
 
 
-def runs_in_order(combine, dtypes):
-    types = tuple(BY_NAME[name] for name in dtypes.split())
-    pack = tuple if len(types) > 1 else None
-    return custom_operator(combine, types, (0,) * len(types), pack, NUMPY.dialect())[0].sequential
+def bound(combine, dtypes, identity=None, core=()):
+    """A checked call. Several names, or one with a trailing space, stand for a tuple of arrays."""
+    xs = tuple(np.zeros((1, *core), numpy_dtype(BY_NAME[name])) for name in dtypes.split())
+    identity = identity or (0,) * len(xs)
+    xs, identity = (xs, identity) if " " in dtypes else (xs[0], identity[0])
+    given = ASSOCIATIVE_SCAN.named(combine, xs, identity=identity, core_ndim=len(core))
+    return bind(ASSOCIATIVE_SCAN, given)
+
+
+def runs_in_order(combine, dtypes, core=()):
+    return bound(combine, dtypes.strip(), core=core).request.operator.sequential
 
 
 def log_add_exp(a, b):

@@ -16,7 +16,6 @@ from combines import log_add_exp, run, runs_in_order
 from plain_loop import Walk
 from reference import assert_identical, sample
 from targets import COLUMNS, LENGTH, LONG, ROWS, cpu_only, describe, emulated
-from torch.autograd import forward_ad
 
 import scanforge as sf
 from scanforge._backends.cpu.runtime import compiler as cpu_compiler
@@ -244,22 +243,6 @@ def test_a_changed_closure_value_is_used_and_compiles_nothing(kernel_target, mon
         result = run(kernel_target, capped_sum, x, **options)
         assert result.tolist() == [-cap, 1, *np.minimum(np.arange(2, LENGTH), cap)]
         monkeypatch.setattr(cpu_compiler, "load", None)
-
-
-@pytest.mark.cpu_only
-def test_asking_for_a_gradient_is_an_error(torch_target):
-    x = torch_target.variable(np.ones(5))
-    refused = (TypeError, RuntimeError)
-    with pytest.raises(refused, match="gradient"):
-        sf.associative_scan(add, x, identity=0).sum().backward()
-    with pytest.raises(refused, match="gradient"):
-        sf.associative_scan(add, x.detach(), identity=0, initial=x[0]).sum().backward()
-    with pytest.raises(refused, match="gradient"):
-        sf.associative_scan(add, x.detach(), identity=x[0], exclusive=True)
-    with pytest.raises(refused, match="gradient"), forward_ad.dual_level():
-        sf.associative_scan(add, forward_ad.make_dual(x.detach(), x.detach() + 1), identity=0)
-    with torch.no_grad():
-        assert sf.associative_scan(add, x, identity=0).tolist() == [1, 2, 3, 4, 5]
 
 
 def test_a_heavy_float32_operator_stays_accurate_on_a_long_line(kernel_target):

@@ -393,6 +393,18 @@ def test_a_custom_operator_in_place(group):
     assert final == 3
 
 
+def on_rank_custom_refusals():
+    x = torch.ones(3, requires_grad=True)
+    with refused("across ranks", "gradient", error=TypeError):
+        sf.distributed.associative_scan(lambda p, q: p + q, x, 0, identity=0).sum().backward()
+    with refused("array", "outside", error=TypeError):
+        sf.distributed.associative_scan(lambda p, q: p + q + x[0], x, 0, identity=0)
+
+
+def test_a_custom_operator_has_no_gradient_and_no_array_from_outside(group):
+    group.run(on_rank_custom_refusals)
+
+
 def on_rank_traffic(length):
     b = torch.ones(3, length, 4, requires_grad=True)
     with counting_collectives() as sent:

@@ -348,8 +348,8 @@ def test_nextafter_has_slope_one(differentiable):
     assert_equal(differentiable.gradient(lambda x: sf.nextafter(x, inf), x), [1, 1, 1])
 
 
-def test_a_gradient_that_does_not_exist_is_an_error(differentiable):
-    with refused("associative_scan", "gradient", error=(TypeError, ValueError, RuntimeError)):
-        differentiable.gradient(
-            lambda x: sf.associative_scan(lambda p, q: p + q, x, identity=0), floats(1, 2)
-        )
+def test_a_custom_operator_has_a_gradient(differentiable):
+    def scan(x):
+        return sf.associative_scan(lambda p, q: p * q, x, identity=1)
+
+    assert_equal(differentiable.gradient(scan, floats(2, 3, 4)), [16, 10, 6])

@@ -168,13 +168,6 @@ def test_recompute(reentrant):
     assert x.grad.tolist() == [1, 8, 0]
 
 
-# Paddle turns whatever a backward pass raises into an OSError.
-def test_a_missing_derivative_is_an_error():
-    x = PADDLE.variable(np.ones(3))
-    with pytest.raises(OSError, match="associative_scan has no gradient"):
-        sf.associative_scan(lambda p, q: p + q, x, identity=0).sum().backward()
-
-
 def test_a_modified_input_is_an_error():
     x = PADDLE.variable(np.ones(3)) * 1
     y = sf.cumprod(x)

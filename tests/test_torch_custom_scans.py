@@ -103,14 +103,24 @@ def test_a_stored_call_stays_as_released():
         run("erf v0;return v2")
 
 
-def test_a_gradient_is_an_error_only_when_it_is_asked_for():
+def test_a_compiled_gradient():
     x = torch.ones(3, requires_grad=True)
     y = compiled(lambda x: running_sum(x) * 2)(x)
     assert y.tolist() == [2, 4, 6]
-    with pytest.raises(TypeError, match="associative_scan has no gradient"):
-        y.sum().backward()
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [6, 4, 2]
     with pytest.raises(RuntimeError, match="transform the original function"):
         torch.func.jvp(make_fx(lambda x: running_sum(x))(x.detach()), (x,), (x,))
+
+
+def test_core_dimensions_are_compiled():
+    def scan(x, weight):
+        options = {"identity": torch.eye(2), "core_ndim": 2, "exclusive": True}
+        return sf.associative_scan(lambda p, q: q @ weight @ p, x, **options)
+
+    inputs = [torch.rand(shape, requires_grad=True) for shape in ((5, 2, 2), (2, 2))]
+    found, expected = compiled(scan)(*inputs), scan(*inputs)
+    assert torch.equal(found, expected)
+    assert all(map(torch.equal, *(torch.autograd.grad(y.sum(), inputs) for y in (found, expected))))
 
 
 def test_numpys_numbers_are_recorded():

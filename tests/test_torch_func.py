@@ -131,9 +131,9 @@ def test_steps_without_a_derivative_inside_one():
 
 
 @pytest.mark.parametrize("transform", [func.jacrev, func.jacfwd])
-def test_a_missing_derivative_is_an_error(transform):
-    with pytest.raises(TypeError, match="associative_scan has no gradient"):
-        transform(lambda x: sf.associative_scan(lambda p, q: p + q, x, identity=0))(torch.ones(3))
+def test_the_jacobian_of_a_custom_operator(transform):
+    scan = transform(lambda x: sf.associative_scan(lambda p, q: p + q, x, identity=0))
+    assert torch.equal(scan(torch.ones(3)), torch.ones(3, 3).tril())
 
 
 def test_what_cannot_be_batched_is_refused():

@@ -7,19 +7,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from combines import log_add_exp
+from combines import bound, log_add_exp
 
 import scanforge as sf
-from scanforge._adapters import NUMPY
-from scanforge._dtypes import BY_NAME
-from scanforge._tracing import custom_operator
 
 
 def trace(combine, dtypes="float32", identity=None):
     """Several names, or one with a trailing space, stand for a tuple of arrays."""
-    types = tuple(BY_NAME[name] for name in dtypes.split())
-    pack = tuple if " " in dtypes else None
-    return custom_operator(combine, types, identity or (0,) * len(types), pack, NUMPY.dialect())
+    call = bound(combine, dtypes, identity)
+    return call.request.operator, call.inputs[len(call.identities) :]
 
 
 @pytest.mark.parametrize(
@@ -101,11 +97,8 @@ GATES, TENSOR = np.ones(3), torch.ones(3)
         (lambda a, b: np.array([a, b]), "float32", r"NumPy.*sf\.math"),
         (torch.maximum, "float32", r"torch\.maximum.*sf\.math"),
         (lambda a, b: a.sinh(), "float32", r"\.sinh.*sf\.math"),
-        (lambda a, b: a * GATES, "float32", "array.*Pass it in xs"),
-        (lambda a, b: GATES * a, "float32", "array.*Pass it in xs"),
         (lambda a, b: a * TENSOR, "float32", "torch Tensor.*NumPy arrays"),
         (lambda a, b: TENSOR * a, "float32", "torch Tensor.*NumPy arrays"),
-        (lambda a, b: GATES, "float32", "array.*Pass it in xs"),
         (lambda a, b: a + "1", "float32", "str.*numbers"),
         (lambda a, b: a + np.longdouble(1), "float32", "longdouble"),
         (lambda a, b: a[0] + b[0], "float32", "tuple of arrays"),
@@ -136,10 +129,10 @@ def test_what_cannot_be_traced_is_refused_with_advice(combine, dtypes, advice):
     [
         (lambda a, b: a + 300, "uint8", 0, "300 does not fit uint8"),
         (lambda a, b: a**-1, "int32", 0, "not an integer"),
-        (sf.math.maximum, "int32", -math.inf, "identity -inf.*iinfo"),
-        (sf.math.maximum, "int32", 0.5, "identity 0.5"),
-        (sf.math.maximum, "uint8", -1, "identity -1"),
-        (sf.math.maximum, "bool", 2, "identity 2"),
+        (sf.math.maximum, "int32", -math.inf, "identity is -inf.*pass an integer from"),
+        (sf.math.maximum, "int32", 0.5, "identity is 0.5"),
+        (sf.math.maximum, "uint8", -1, "identity is -1"),
+        (sf.math.maximum, "bool", 2, "identity is 2"),
     ],
 )
 def test_a_number_that_does_not_fit_is_refused(combine, dtype, identity, message):
@@ -176,7 +169,7 @@ def composed_maps(p, q):
         (sf.math.logaddexp, "float32", True),
         (lambda a, b: sf.math.logsumexp(np.stack([a, b])), "float64", True),
         (lambda a, b: np.stack([a, b]).max(), "float32", True),
-        (lambda a, b: sf.math.stop_gradient(a) + b, "float32", True),
+        (lambda a, b: sf.math.stop_gradient(a) + b, "float32", False),
         (composed_maps, "float32 float32", True),
         (lambda a, b: sf.math.floor(a + b), "float32", False),
         (lambda a, b: (a + b).astype("int32"), "float32", False),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
 from scanforge._api.capture import public_scan
@@ -206,6 +206,7 @@ def associative_scan(
     axis: SupportsIndex | None = None,
     *,
     identity: Any,
+    core_ndim: int | Sequence[int] = 0,
     assume_associative: bool = False,
     dim: SupportsIndex | None = None,
     dtype: Any = None,
@@ -221,7 +222,7 @@ def associative_scan(
 ) -> Any:
     """The scan of `xs` under `combine`, which is traced into the same kernels as the other scans.
 
-    It has no gradient.
+    Gradients reach `xs`, `initial`, `identity` and the arrays that `combine` takes from outside.
 
     Args:
         combine: A function of (earlier, later), in scan order, written with Python's operators and
@@ -229,7 +230,9 @@ def associative_scan(
             order, as by `itertools.accumulate`. It need not commute.
         xs: An array, or a tuple of arrays that broadcast. Each keeps its type.
         axis: The axis of the broadcast shape to run along. Needed above one dimension.
-        identity: The numbers that fill a result which has seen no element.
+        identity: What fills a result that has seen no element: a number, or an element.
+        core_ndim: How many trailing dimensions make up one element, such as 2 for matrices: for
+            all arrays, or for each. `axis` counts among the other dimensions.
         assume_associative: Scan in parallel without checking `combine`, for one that is associative
             only on the data that it will get.
 

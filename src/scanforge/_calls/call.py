@@ -80,7 +80,7 @@ class Call:
     # Arrays that broadcast to the request's shape, and Scalars.
     inputs: Arrays
     # The value of each result where no element has been seen.
-    identities: Sequence[Scalar]
+    identities: Sequence[Array | Scalar]
     # What the function returns, from the outputs and the final values.
     result: Callable[[Arrays, Arrays], Any] = _lone_or_tuple
     # The initial values, if the scan needs any.
@@ -130,8 +130,8 @@ class Call:
         return [
             x
             if isinstance(x, Scalar)
-            else reshape(x, with_item(padded(tuple(x.shape), rank), axis, 1))
-            for x in self.starts
+            else reshape(x, with_item(padded(tuple(x.shape), rank + len(core)), axis, 1))
+            for x, core in zip(self.starts, line.operator.cores, strict=False)
         ]
 
     def checked_outs(self, given: Given, request: ScanRequest) -> list[tuple[Array, Spec]]:
@@ -139,8 +139,8 @@ class Call:
             return []
         placement, shape = self.placement, result_shape(request, self.placement.adapter)
         members = self.definition.members(given, "out")
-        named = zip(members.items(), request.outputs, strict=False)
-        outs = {name: placement.output(array, shape, dtype, name) for (name, array), dtype in named}
+        named = zip(members.items(), request.outputs, request.operator.cores, strict=False)
+        outs = {name: placement.output(x, shape + core, t, name) for (name, x), t, core in named}
         for first, second in itertools.combinations(outs, 2):
             if share_elements(outs[first], outs[second]):
                 raise ValueError(f"{first} and {second} overlap; pass separate arrays")
@@ -211,7 +211,8 @@ def _checked_starts(call: Call, initial: Given, shape: Shape, axis: int) -> Arra
     shape, meaning = without_item(shape, axis), "the shape of the input without the axis"
     if call.offsets:
         shape, meaning = call.offsets.shape, "the input's shape with one entry for each segment"
+    named = zip(initial.items(), operator.initial_types, operator.cores, strict=False)
     return [
-        checked_initial(call.placement, x, name, dtype, highest, shape, meaning, dims)
-        for (name, x), dtype in zip(initial.items(), operator.initial_types, strict=False)
+        checked_initial(call.placement, x, name, dtype, highest, shape + core, meaning, dims)
+        for (name, x), dtype, core in named
     ]

@@ -7,10 +7,13 @@ from typing import Any
 
 from scanforge._calls import restrictions
 from scanforge._calls.call import Call
+from scanforge._derivatives.combine import walked
 from scanforge._derivatives.rule import Arrays
+from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array, Scalar, Spec
 from scanforge._engine.scan_plan import ScanRequest, result_shape
+from scanforge._operators.elementwise import Cast
 
 
 def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
@@ -22,15 +25,18 @@ def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
         request.axis,
         len(request.outputs),
     )
+    cores, is_walked = request.operator.cores, request.operator.is_walked
     outs, targets = call.outs, [array for array, _ in call.outs]
 
     mask = None if call.mask is None else restrictions.aligned(ops, call.mask, shape, axis)
     marks, collectors = None, []
     if offsets := call.offsets:
         marks = offsets.marks()
-        ends = zip(starts or call.identities, request.finals, strict=False)
-        collectors = [offsets.collector(*end, request.reverse) for end in ends]
-        starts = [offsets.spread(start, request.reverse) for start in starts]
+        ends = zip(starts or call.identities, request.finals, cores, strict=False)
+        collectors = [offsets.collector(x, type, request.reverse, core) for x, type, core in ends]
+        starts = [
+            offsets.spread(x, request.reverse, c) for x, c in zip(starts, cores, strict=False)
+        ]
     elif call.ids is not None:
         marks = restrictions.id_marks(ops, call.ids, shape, axis)
         starts = starts if marks is None else call.starts_with_axis()
@@ -41,10 +47,11 @@ def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
     flattens = axis is None and (follows or not is_lone)
     if flattens:
         request = call.flattened
+    if flattens and not is_walked:
         inputs = [x if isinstance(x, Scalar) else ops.reshape(x, request.shape) for x in inputs]
         outs = [x if x[1].shape else placement.array(ops.reshape(x[0], (1,)), "out") for x in outs]
-    if follows:
-        apply = apply or call.definition.rule.apply
+    if follows or is_walked:
+        apply = walked if is_walked else apply or call.definition.rule.apply
         results = apply(ops, request, *inputs, *starts or [None], mask, marks)
     else:
         results = _launch(call, request, inputs, starts, (mask, marks), outs)
@@ -54,6 +61,8 @@ def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
         values = [ops.reshape(y, result_shape(call.request, placement.adapter)) for y in values]
     if collectors:
         finals = [collect(final) for collect, final in zip(collectors, finals, strict=True)]
+    for (out, spec), y in zip(outs if is_walked else (), values, strict=False):
+        elementwise.apply_into(out, spec, Cast(spec.dtype), [placement.adapter.argument(y)])
     for array in targets:
         placement.adapter.mark_written(array)
     return call.result([*targets, *values[len(outs) :]], finals)

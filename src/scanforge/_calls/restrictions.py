@@ -210,19 +210,19 @@ class Offsets:
         initial = broadcast_to(ops, ops.cast(ops.array(initial, finals), dtype), shape)
         return ops.where(ops.reshape(is_filled, line), finals, initial)
 
-    def spread(self, initial: Array | Scalar, reverse: bool) -> Array | Scalar:
+    def spread(self, initial: Array | Scalar, reverse: bool, core: Shape = ()) -> Array | Scalar:
         """Moves each segment's initial value to its first position."""
         if isinstance(initial, Scalar):
             return initial
         ops, axis, length = self._ops, self._axis, self._length
-        initial = ops.reshape(initial, padded(tuple(initial.shape), len(self._shape)))
+        initial = ops.reshape(initial, padded(tuple(initial.shape), len(self._shape + core)))
         if initial.shape[axis] == 1:
             return initial
         firsts = self._derive(marks.segment_ends, highest=reverse, other=length)
-        return ops.without_last(ops.place(initial, firsts, axis, length + 1), axis)
+        return ops.part(ops.place(initial, firsts, axis, length + 1), axis, slice(-1))
 
     def collector(
-        self, initial: Array | Scalar, dtype: DType, reverse: bool
+        self, initial: Array | Scalar, dtype: DType, reverse: bool, core: Shape = ()
     ) -> Callable[[Array], Array]:
         """Picks each segment's final value from its last position.
 
@@ -236,13 +236,13 @@ class Offsets:
         lasts = self._derive(marks.segment_ends, highest=not reverse, other=-1)
 
         def collect(finals: Array) -> Array:
-            is_filled, starts = lasts >= 0, broadcast_to(ops, initial, self.shape)
+            is_filled, starts = lasts >= 0, broadcast_to(ops, initial, self.shape + core)
             finals = (
                 ops.take(finals, ops.where(is_filled, lasts, 0), self._axis)
                 if self._length
                 else starts
             )
-            return ops.where(self._along_axis(is_filled), finals, starts)
+            return ops.where(self._along_axis(is_filled, core), finals, starts)
 
         return collect
 
@@ -250,5 +250,6 @@ class Offsets:
         rule = OfOffsets(function, self._length, tuple(options.items()))
         return self._apply(rule, self.array)[0]
 
-    def _along_axis(self, line: Array) -> Array:
-        return self._ops.reshape(line, resized((1,) * len(self._shape), self._axis, line.shape[0]))
+    def _along_axis(self, line: Array, core: Shape = ()) -> Array:
+        ones = (1,) * len(self._shape + core)
+        return self._ops.reshape(line, resized(ones, self._axis, line.shape[0]))

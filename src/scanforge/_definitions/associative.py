@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from scanforge import _first_use
-from scanforge._adapters import adapter_of
+from scanforge._adapters import NUMPY, adapter_of
 from scanforge._calls import scan_options
-from scanforge._calls.arguments import PYTHON_NUMBERS, Placement, common_shape, type_name
+from scanforge._calls.arguments import PYTHON_NUMBERS, Placement, common_shape, integer, type_name
 from scanforge._calls.call import Call, Definition, Given
-from scanforge._calls.initial import checked_number
+from scanforge._calls.initial import checked_initial, checked_number
+from scanforge._calls.outside import with_outside
 from scanforge._calls.scan_options import EVERY_KIND
+from scanforge._derivatives.combine import CombineRule
 from scanforge._derivatives.rule import Arrays
-from scanforge._derivatives.scan import NoRule
-from scanforge._dtypes import DType
+from scanforge._dtypes import DType, at_least_float32
+from scanforge._engine.arrays import Scalar
 from scanforge._engine.scalars import python_number
+from scanforge._engine.scan_plan import ScanRequest
+from scanforge._layout import Shape, broadcasts_to, without_item
 
 _NAME = "associative_scan"
+_OUTSIDE = "an array that combine takes from outside"
 
 
 class _AssociativeScan(Definition):
@@ -38,46 +44,66 @@ class _AssociativeScan(Definition):
             raise ValueError(f"{name} has {len(value)} entries, but xs has {len(xs)}")
         return {f"{name}[{index}]": member for index, member in enumerate(value)}
 
+    def _core_ranks(self, given: Given) -> list[int]:
+        ranks, xs = given.get("core_ndim", 0), given["xs"]
+        if isinstance(xs, tuple) and isinstance(ranks, tuple | list):
+            named = self.members(given, "core_ndim").items()
+            ranks = [integer(rank, name) for name, rank in named]
+        else:
+            ranks = [integer(ranks, "core_ndim")] * len(self.members(given, "xs"))
+        if min(ranks) < 0:
+            raise ValueError(f"core_ndim must not be negative, but is {given['core_ndim']}")
+        return list(ranks)
+
     def read(self, placement: Placement, given: Given, axis: int | None) -> Call:
         with _first_use.lock:
             from scanforge._tracing import custom_operator
 
         combine, xs = given["combine"], given["xs"]
-        _check_operands(combine, xs, given["identity"])
+        ranks = self._core_ranks(given)
+        _check_operands(combine, xs, None if any(ranks) else given["identity"])
         members = self.members(given, "xs")
         dtypes = [None] * len(members)
         if given["dtype"] is not None:
             dtypes = list(self.members(given, "dtype").values())
         arrays = {
-            name: placement.array(x, name, exact=wanted is not None, maskable=True)
-            for (name, x), wanted in zip(members.items(), dtypes, strict=True)
+            name: placement.array(x, name, exact=wanted is not None, maskable=not rank)
+            for (name, x), wanted, rank in zip(members.items(), dtypes, ranks, strict=True)
         }
         results = tuple(
             _result_type(placement, name, spec.dtype, wanted)
             for (name, (_, spec)), wanted in zip(arrays.items(), dtypes, strict=True)
         )
-        shape = common_shape({name: spec.shape for name, (_, spec) in arrays.items()})
+        shape, cores = _shapes({name: spec.shape for name, (_, spec) in arrays.items()}, ranks)
         scan_options.require_axis(_NAME, axis, shape)
-        named = zip(self.members(given, "identity").items(), results, strict=True)
-        numbers = tuple(_identity(value, name, type) for (name, value), type in named)
+        named = zip(self.members(given, "identity").items(), results, cores, strict=True)
+        identities = [_identity(placement, x, name, type, core) for (name, x), type, core in named]
 
         pack = getattr(xs, "_make", tuple) if isinstance(xs, tuple) else None  # keeps a named tuple
-        assumed = bool(given["assume_associative"])
-        operator, constants = custom_operator(
-            combine, results, numbers, pack, placement.adapter.dialect(), assumed
+        operator, outside, lanes = custom_operator(
+            combine,
+            results,
+            cores,
+            pack,
+            placement.adapter.dialect(),
+            placement.device,
+            assume_associative=bool(given["assume_associative"]),
+            has_arrays=any(type(x) is not Scalar for x in identities),
         )
-        inputs = (*(array for array, _ in arrays.values()), *constants)
+        with_outside(placement, outside, _OUTSIDE)
+        inputs = (*(array for array, _ in arrays.values()), *outside, *identities)
 
         def result(*groups: Arrays) -> Any:
             packed = [pack(group) if pack else group[0] for group in groups if group]
             return tuple(packed) if len(packed) > 1 else packed[0]
 
-        call = Call.of(self, placement, operator, inputs, shape, axis, results, numbers)
-        call.result = result
+        call = Call.of(self, placement, operator, inputs, shape, axis, results, ())
+        call.identities, call.result = identities, result
+        _check_lanes(lanes, call.request)
         return call
 
 
-ASSOCIATIVE_SCAN = _AssociativeScan(_NAME, NoRule)
+ASSOCIATIVE_SCAN = _AssociativeScan(_NAME, CombineRule)
 
 
 def _check_operands(combine: object, xs: object, identity: object) -> None:
@@ -96,16 +122,48 @@ def _result_type(placement: Placement, name: str, own: DType, wanted: Any) -> DT
     return result
 
 
-def _identity(value: Any, name: str, dtype: DType) -> complex:
+def _shapes(shapes: Mapping[str, Shape], ranks: Sequence[int]) -> tuple[Shape, list[Shape]]:
+    """That of the scan, and that of each array's elements."""
+    if not any(ranks):
+        return common_shape(shapes), [()] * len(ranks)
+    fronts, cores = {}, []
+    for (name, shape), rank in zip(shapes.items(), ranks, strict=True):
+        if rank > len(shape):
+            raise ValueError(f"core_ndim is {rank} for {name}, which has only the shape {shape}")
+        fronts[f"{name} without its core"] = shape[: len(shape) - rank]
+        cores.append(shape[len(shape) - rank :])
+        if 0 in cores[-1]:
+            raise ValueError(f"{name} has shape {shape}, so with core_ndim its elements are empty")
+    if not any(fronts.values()):
+        raise ValueError("core_ndim takes all dimensions of xs, and leaves none to scan along")
+    return common_shape(fronts), cores
+
+
+def _check_lanes(lanes: Sequence[Shape], request: ScanRequest) -> None:
+    line = without_item(request.shape, request.axis or 0)
+    for shape in lanes:
+        if not broadcasts_to(shape, line):
+            raise ValueError(
+                f"{_OUTSIDE} has the dimensions {shape} before those of an element, which do not "
+                f"broadcast to {line}, the shape of the scan without its axis"
+            )
+
+
+def _identity(placement: Placement, value: Any, name: str, dtype: DType, core: Shape) -> Any:
+    """A Scalar, or an array that broadcasts to an element."""
     adapter = adapter_of(value)
-    is_on_host = adapter and adapter.is_on_host(value, name)
-    if adapter and is_on_host and adapter.ops.records(value):
-        raise TypeError(f"{name} asks for a gradient, but {_NAME} has none; detach it")
-    value = value.item() if is_on_host and not tuple(value.shape) else python_number(value)
-    if not isinstance(value, PYTHON_NUMBERS):
+    is_plain = adapter and adapter.is_on_host(value, name) and not adapter.ops.records(value)
+    value = value.item() if is_plain and not tuple(value.shape) else python_number(value)
+    slot = at_least_float32(dtype)
+    if isinstance(value, PYTHON_NUMBERS):
+        checked_number(value, name, dtype)
+        return checked_number(value, name, slot)
+    if not (core or (adapter and not tuple(value.shape))):
         raise TypeError(
             f"{name} must be a number, not {type_name(value)}; "
             "to start each line from a value of its own, pass initial"
         )
-    checked_number(value, name, dtype)
-    return value
+    if adapter is NUMPY and placement.adapter is not NUMPY:
+        NUMPY.describe(value, name)
+        value = value.tolist()
+    return checked_initial(placement, value, name, slot, None, core, "that of an element", ())

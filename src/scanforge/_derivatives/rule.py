@@ -195,8 +195,8 @@ class ArrayOps(ABC):
     def place(self, array: Array, indices: Array, axis: int, length: int) -> Array:
         """Zeros with `length` slices along the axis, but for those of `array` at `indices`."""
 
-    def without_last(self, array: Array, axis: int) -> Array:
-        return array[(slice(None),) * axis + (slice(-1),)]
+    def part(self, array: Array, axis: int, entries: slice) -> Array:
+        return array[(slice(None),) * axis + (entries,)]
 
     def array(self, value: Array | Scalar, like: Array) -> Array:
         """`value`, which if it is a Scalar becomes a 0-d array on the device of `like`."""

@@ -228,14 +228,11 @@ class SumRule(ScanRule):
 
 
 class NoRule(ScanRule):
-    """For the user's own operator, and for scans without a floating result."""
+    """For scans without a floating result."""
 
     needed_inputs = slice(0)
 
     def push(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError(
-            "associative_scan has no gradient; detach its inputs (in JAX: stop_gradient), "
-            "or use a scan that has one, such as linear_recurrence"
-        )
+        raise AssertionError("integers and bools have no derivatives")
 
-    pull = vjp = jvp = push
+    pull = push

@@ -244,6 +244,16 @@ def ordered(results: Iterable[Value], known: Container[Value] = ()) -> list[Valu
     return list(nodes)
 
 
+def listing(results: Iterable[Value]) -> str:
+    """A text that is the same for graphs that compute alike, however they share their nodes."""
+    results, numbers, lines = list(results), dict[Value, int](), dict[str, int]()
+    for node in ordered(results):
+        args = [numbers[arg] for arg in node.args]
+        line = f"{node.op} {node.type} {node.shape} {args} {node.attr!r}"
+        numbers[node] = lines.setdefault(line, len(lines))
+    return f"{list(lines)} {[numbers[result] for result in results]}"
+
+
 def rewritten(
     results: Sequence[Value], rule: Callable[[Value], Value | None], inputs: Iterable[Value] = ()
 ) -> list[Value]:

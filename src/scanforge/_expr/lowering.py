@@ -125,6 +125,8 @@ def lower(op: str, type: DType, args: Sequence[Number]) -> Number:
         return cast(args[0], type)
     if op in ("stop_gradient", "with_slopes"):
         return args[0]
+    if op == "bitcast":
+        return (args[0][0].bitcast(type),)
     if op == "complex":
         return args[0][0], args[1][0]
     if op == "select":

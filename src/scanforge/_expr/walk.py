@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from scanforge._dtypes import DType
 from scanforge._expr.encoding import Encoding, Source
-from scanforge._expr.graph import Value, ordered
+from scanforge._expr.graph import Value, listing
 from scanforge._layout import Shape
 
 # A walk saves its state before every so many steps.
@@ -111,16 +111,10 @@ class Walk:
 
     @functools.cached_property
     def _text(self) -> str:
-        numbers: dict[Value, int] = {}
-        lines: dict[str, int] = {}
-        for node in ordered(self.values()):
-            args = [numbers[arg] for arg in node.args]
-            line = f"{node.op} {node.type} {node.shape} {args} {node.attr!r}"
-            numbers[node] = lines.setdefault(line, len(lines))
         ends = [(output.port, output.dtype) for output in self.outputs]
         frame = self.lanes, self.inputs, len(self.forward.starts), self.back is None, ends
         options = self.reverse, self.saves, self.only
-        return f"Walk{frame, options, list(lines), [numbers[x] for x in self.values()]}"
+        return f"Walk{frame, options, listing(self.values())}"
 
     def __repr__(self) -> str:
         return self._text

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from scanforge._dtypes import DType
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import Fold, State
+from scanforge._layout import Shape
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ class ScanOperator(Fold):
     @property
     def initial_types(self) -> tuple[DType, ...]:
         return (self.state_type,)
+
+    @property
+    def cores(self) -> tuple[Shape, ...]:
+        """The dimensions that each initial value and output has after those of the scan."""
+        return ((),) * len(self.initial_types)
+
+    @property
+    def is_walked(self) -> bool:
+        """Whether whole arrays go to walks, in place of a back end's scan."""
+        return False
 
     @abstractmethod
     def lift(self, *inputs: Number) -> State: ...

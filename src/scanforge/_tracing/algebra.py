@@ -19,21 +19,25 @@ from scanforge._tracing.combiner import Combiner
 # None stands for a value that is not a rational function of the elements.
 _Residue = int | None
 
-_PRIME = 2**255 - 19
-_IMAGINARY_UNIT = pow(2, _PRIME // 4, _PRIME)
+PRIME = 2**255 - 19
+_IMAGINARY_UNIT = pow(2, PRIME // 4, PRIME)
 _OPERATIONS: Mapping[str, Callable[..., int]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "neg": operator.neg,
-    "div": lambda a, b: a * pow(b, -1, _PRIME),
+    "div": lambda a, b: a * pow(b, -1, PRIME),
     "cast": operator.pos,
 }
 
 
-def verdicts(combiner: Combiner, constants: Sequence[complex]) -> list[bool | None]:
-    """For each result, whether both groupings agree; None if it is not a rational function."""
-    residues = list(map(_residue, constants))
+def verdicts(combiner: Combiner, constants: Sequence[complex | None]) -> list[bool | None]:
+    """For each result, whether both groupings agree; None if it is not a rational function.
+
+    A constant is None if it may be anything.
+    """
+    source = random.Random(1)
+    residues = [source.randrange(PRIME) if x is None else _residue(x) for x in constants]
 
     def apply(node: Value, args: list[_Residue]) -> _Residue:
         if node.op == "const":
@@ -44,7 +48,7 @@ def verdicts(combiner: Combiner, constants: Sequence[complex]) -> list[bool | No
             return None
         if node.op == "div" and args[1] == 0:
             return None
-        return _OPERATIONS[node.op](*args) % _PRIME
+        return _OPERATIONS[node.op](*args) % PRIME
 
     def combine(earlier: Sequence[_Residue], later: Sequence[_Residue]) -> list[_Residue]:
         return combiner.evaluate(earlier, later, residues, apply)
@@ -65,13 +69,13 @@ def _residue(number: complex) -> _Residue:
     if not cmath.isfinite(number):
         return None
     real, imaginary = (
-        numerator * pow(denominator, -1, _PRIME)
+        numerator * pow(denominator, -1, PRIME)
         for numerator, denominator in (x.as_integer_ratio() for x in (number.real, number.imag))
     )
-    return (real + imaginary * _IMAGINARY_UNIT) % _PRIME
+    return (real + imaginary * _IMAGINARY_UNIT) % PRIME
 
 
 @functools.cache
 def _triple(slots: int) -> list[list[int]]:
     source = random.Random(0)
-    return [[source.randrange(_PRIME) for _ in range(slots)] for _ in range(3)]
+    return [[source.randrange(PRIME) for _ in range(slots)] for _ in range(3)]

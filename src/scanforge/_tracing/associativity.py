@@ -3,27 +3,58 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from scanforge._engine.arrays import CACHE_SIZE, Scalar
-from scanforge._tracing import algebra, search
-from scanforge._tracing.combiner import Combiner
+from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
+from scanforge._engine.scalars import numpy_dtype
+from scanforge._expr import core
+from scanforge._operators.combine import Combine, Outside
+from scanforge._tracing import algebra, search, semirings
+from scanforge._tracing.combiner import combiner_of
+
+# Of operations on single numbers: past these, a proof or a search would take many seconds.
+_MOST_PROVEN, _MOST_SEARCHED = 200_000, 25_000
+
+
+def is_associative(combine: Combine, outside: Sequence[Array | Scalar]) -> bool:
+    """It must hold for all values of an array that may differ between lines or be trained."""
+    return _verdict(combine, tuple(map(_known, outside, combine.outside)))
+
+
+def _known(x: Array | Scalar, how: Outside) -> Scalar | bytes | None:
+    if isinstance(x, np.ndarray) and x.size == math.prod(how.core):
+        return x.astype(numpy_dtype(how.type)).tobytes()
+    return x if type(x) is Scalar else None
 
 
 @functools.lru_cache(CACHE_SIZE)
-def is_associative(combiner: Combiner, constants: tuple[Scalar, ...]) -> bool:
-    """Algebra settles the results that are rational functions, and a search the others."""
-    numbers = list(map(_number, constants))
+def _verdict(combine: Combine, outside: tuple[Scalar | bytes | None, ...]) -> bool:
+    """Algebra settles the results that it can, and a search the others."""
+    if sum(math.prod(x.shape) for x in combine.nodes if x.op not in core.MOVES) > _MOST_PROVEN:
+        return False
+    combiner = combiner_of(combine)
+    numbers = [x for pair in zip(outside, combine.outside, strict=True) for x in _numbers(*pair)]
     verdicts = algebra.verdicts(combiner, numbers)
     if False in verdicts:
         return False
-    undecided = [index for index, verdict in enumerate(verdicts) if verdict is None]
-    return not undecided or search.passes(combiner, numbers, undecided)
+    undecided = {index for index, verdict in enumerate(verdicts) if verdict is None}
+    if not undecided or undecided <= semirings.proven(combiner, numbers):
+        return True
+    # A search cannot see whether both groupings would stop the same gradients.
+    if len(combiner.nodes) > _MOST_SEARCHED or any(x.op == "stop_gradient" for x in combiner.nodes):
+        return False
+    return search.passes(combiner, numbers, sorted(undecided))
 
 
-def _number(constant: Scalar) -> Any:
-    """As the kernel sees it: rounded to its type."""
-    type = constant.dtype
-    return np.array(constant.words, f"u{type.part.itemsize}").view(type.name).item()
+def _numbers(known: Scalar | bytes | None, how: Outside) -> list[Any]:
+    """As the kernel sees them: rounded to their type."""
+    if known is None:
+        return [None] * math.prod(how.core)
+    if isinstance(known, Scalar):
+        known = np.array(known.words, f"u{how.type.part.itemsize}").tobytes()
+    numbers: list[Any] = np.frombuffer(known, how.type.name).tolist()
+    return numbers

@@ -13,7 +13,7 @@ from scanforge._expr import core
 from scanforge._expr.graph import Value, const, ordered, where
 from scanforge._expr.unroll import Index, indices, needs
 from scanforge._expr.walk import argument
-from scanforge._tracing.tracer import Graph
+from scanforge._operators.combine import Combine
 
 T = TypeVar("T")
 
@@ -23,8 +23,7 @@ _FOLDS = {"sum": "add", "max": "maximum", "min": "minimum", "argmax": "maximum"}
 class Combiner:
     """Its `argument` nodes are the earlier slots, the later slots, then the constants.
 
-    A slot or a constant is one number, so an array gives one for each entry, in C order. Equal
-    graphs make equal combiners, and `repr` names all that their code depends on.
+    A slot or a constant is one number, so an array gives one for each entry, in C order.
     """
 
     def __init__(self, slots: Sequence[DType], constants: Sequence[DType], results: list[Value]):
@@ -32,26 +31,10 @@ class Combiner:
         self.nodes = ordered(results)
         # The nodes that depend on an element.
         self.varying: set[Value] = set()
-        numbers: dict[Value, int] = {}
-        lines = []
         for node in self.nodes:
             is_slot = node.op == "argument" and node.attr < 2 * len(slots)
             if is_slot or not self.varying.isdisjoint(node.args):
                 self.varying.add(node)
-            numbers[node] = len(numbers)
-            lines.append(f"{node.op} {node.type} {[numbers[x] for x in node.args]} {node.attr!r}")
-        self._text = (
-            f"Combiner{self.slots, self.constant_types, lines, [numbers[x] for x in results]}"
-        )
-
-    def __repr__(self) -> str:
-        return self._text
-
-    def __hash__(self) -> int:
-        return hash(self._text)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Combiner) and self._text == other._text
 
     def evaluate(
         self,
@@ -69,21 +52,16 @@ class Combiner:
 
 
 @functools.lru_cache(CACHE_SIZE)
-def combiner_of(graph: Graph) -> tuple[Combiner, list[int]]:
-    """Also which of the graph's arguments from outside give the constants: those that it uses."""
-    count, results = len(graph.results), [result.value for result in graph.results]
-    used = {node.attr: node.type for node in ordered(results) if node.op == "argument"}
-    outside = [number for number in sorted(used) if number >= 2 * count]
+def combiner_of(combine: Combine) -> Combiner:
+    slots = [(x.type, x.shape) for x in combine.results]
     types: list[DType] = []
     leaves: dict[tuple[int, Index], Value] = {}
-    for number in (*range(2 * count), *outside):
-        leaf = graph.leaves[number]
-        for index in indices(leaf.shape):
-            leaves[number, index] = argument(len(types), used.get(number, leaf.dtype))
-            types.append(leaves[number, index].type)
-    slots = sum(math.prod(result.shape) for result in results)
-    combiner = Combiner(types[:slots], types[2 * slots :], _spelled_out(results, leaves))
-    return combiner, [number - 2 * count for number in outside]
+    for number, (type, shape) in enumerate([*slots, *slots, *(x[:2] for x in combine.outside)]):
+        for index in indices(shape):
+            leaves[number, index] = argument(len(types), type)
+            types.append(type)
+    count = sum(math.prod(shape) for _, shape in slots)
+    return Combiner(types[:count], types[2 * count :], _spelled_out(combine.results, leaves))
 
 
 def _spelled_out(results: Sequence[Value], leaves: dict[tuple[int, Index], Value]) -> list[Value]:
@@ -106,7 +84,9 @@ def _spelled_out(results: Sequence[Value], leaves: dict[tuple[int, Index], Value
 def _entry(node: Value, index: Index, args: list[Value]) -> Value:
     if node.op == "iota":
         return const(index[0], INT64)
-    if node.op in core.MOVES or node.op in ("stop_gradient", "with_slopes"):
+    if node.op == "with_slopes":
+        return args[0].args[0] if args[0].op == "stop_gradient" else args[0]
+    if node.op in core.MOVES or (node.op, node.attr) == ("stop_gradient", "logsumexp"):
         return args[0] if args else const(0, node.type)
     if node.op not in core.REDUCTIONS:
         return Value(node.op, node.type, tuple(args), node.attr)

@@ -1,53 +1,63 @@
-"""From a function and an identity to an operator and the scalars to launch it with."""
+"""From a function to an operator, and the numbers and arrays to launch it with."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from scanforge._dtypes import DType, at_least_float32
-from scanforge._engine.arrays import CACHE_SIZE, Scalar
-from scanforge._engine.scalars import to_scalar
-from scanforge._operators.scan import ScanOperator
+from scanforge._engine.arrays import CACHE_SIZE, Array, Device, Scalar
+from scanforge._layout import Shape
+from scanforge._operators.combine import Combine, CombineOperator, WalkedOperator
 from scanforge._tracing.associativity import is_associative
-from scanforge._tracing.combiner import Combiner, combiner_of
+from scanforge._tracing.combiner import combiner_of
 from scanforge._tracing.dialect import Dialect
+from scanforge._tracing.elements import in_one_line
 from scanforge._tracing.operator import CustomOperator
 from scanforge._tracing.recording import Pack, record
-from scanforge._tracing.terms import holds
 from scanforge._tracing.tracer import Leaf
+from scanforge._tracing.walks import MOST_NUMBERS
+
+
+class Traced(NamedTuple):
+    operator: CombineOperator
+    outside: list[Array | Scalar]
+    # The shapes that the arrays among these give to the scan's shape without its axis.
+    lanes: tuple[Shape, ...]
 
 
 def custom_operator(
     combine: Callable[..., Any],
     dtypes: tuple[DType, ...],
-    identity: tuple[complex, ...],
+    cores: Sequence[Shape],
     pack: Pack | None,
     dialect: Dialect,
-    assume_associative: bool = False,
-) -> tuple[ScanOperator, tuple[Scalar, ...]]:
-    slots = tuple(map(at_least_float32, dtypes))
-    graph, outside = record(combine, [Leaf((), slot) for slot in slots], pack, dialect)
-    combiner, used = combiner_of(graph)
-    scalars = tuple([outside[place] for place in used])
-    if not all(type(scalar) is Scalar for scalar in scalars):
-        raise TypeError("combine uses an array from outside. Pass it in xs, where it broadcasts")
-    identities = tuple(map(_identity_scalar, identity, slots))
-    in_order = not (assume_associative or is_associative(combiner, scalars))
-    return _operator(dtypes, combiner, in_order), scalars + identities
+    device: Device,
+    *,
+    assume_associative: bool,
+    has_arrays: bool,
+) -> Traced:
+    """If it `has_arrays`, the identity is not made of numbers."""
+    if (count := sum(map(math.prod, cores))) > MOST_NUMBERS:
+        raise ValueError(
+            f"an element of xs has {count:,} numbers, but the limit is {MOST_NUMBERS:,}"
+        )
+    slots = list(map(Leaf, cores, map(at_least_float32, dtypes)))
+    graph, taken = record(combine, slots, pack, dialect, device)
+    line, used, lanes = in_one_line(graph)
+    outside = [taken[place] for place in used]
+    in_order = not (assume_associative or is_associative(line, outside))
+    is_scalar = not (has_arrays or any(cores)) and all(type(x) is Scalar for x in outside)
+    return Traced(_operator(dtypes, line, in_order, is_scalar), outside, lanes)
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _operator(dtypes: tuple[DType, ...], combiner: Combiner, in_order: bool) -> CustomOperator:
-    """One object for equal combiners, so that the caches of plans compare them by identity."""
-    return CustomOperator(dtypes[0], dtypes, combiner, in_order)
-
-
-def _identity_scalar(number: complex, slot: DType) -> Scalar:
-    if number.imag and slot.kind != "complex":
-        raise TypeError(f"identity {number} is complex, but its array is real; pass a real number")
-    if not slot.is_inexact and (number.real % 1 != 0 or not holds(slot, int(number.real))):
-        advice = "numpy.iinfo gives the lowest and highest" if slot.is_integer else "pass a bool"
-        raise ValueError(f"identity {number} is not a value of its array's type {slot}; {advice}")
-    return to_scalar(number, slot)
+def _operator(
+    dtypes: tuple[DType, ...], graph: Combine, in_order: bool, is_scalar: bool
+) -> CombineOperator:
+    """One object for equal graphs, so that the caches of plans compare them by identity."""
+    if is_scalar:
+        return CustomOperator(dtypes[0], dtypes, graph, in_order, combiner_of(graph))
+    return WalkedOperator(dtypes[0], dtypes, graph, in_order)

@@ -5,27 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from scanforge._dtypes import (
-    BOOL,
-    BY_NAME,
-    COMPLEX64,
-    COMPLEX128,
-    FLOAT32,
-    FLOAT64,
-    UINT8,
-    DType,
-    at_least_float32,
-)
+from scanforge._dtypes import BOOL, BY_NAME, UINT8, DType
 from scanforge._expr.graph import Value, const, scalar
 from scanforge._expr.lowering import cast, lower
 from scanforge._expr.numbers import Number, choose, constant
 from scanforge._expr.program import State
-from scanforge._operators.scan import ScanOperator
+from scanforge._operators.combine import WIDER, CombineOperator
 from scanforge._tracing.combiner import Combiner
 
-_WIDER = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
 # In additions. What is not listed is one.
 _COSTS = {
     **dict.fromkeys(("argument", "const", "cast", "real", "imag"), 0),
@@ -34,57 +23,31 @@ _COSTS = {
     **dict.fromkeys(("expm1", "tanh", "sigmoid", "softplus", "logaddexp"), 20),
 }
 _HEAVY_COST = 8
+# The schedules of scans hold many copies of a combine, and a larger one takes long to compile.
+_MOST_SLOTS = 24
 
 
 @dataclass(frozen=True)
-class CustomOperator(ScanOperator):
+class CustomOperator(CombineOperator):
     """The state is the parts of each slot, then a flag that is 1 once an element has been seen.
 
     The flag makes an exact identity for any combine. The scalars are the combiner's constants, then
     the user's identity for each slot.
     """
 
-    dtypes: tuple[DType, ...]
-    combiner: Combiner
-    in_order: bool
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @functools.cached_property
-    def _hash(self) -> int:
-        return hash((self.dtypes, self.combiner, self.in_order))
+    combiner: Combiner = field(compare=False, repr=False)
 
     @property
     def heavy(self) -> bool:
         return sum(map(_cost, self.combiner.nodes)) >= _HEAVY_COST
 
     @property
-    def sequential(self) -> bool:
-        return self.in_order
+    def is_walked(self) -> bool:
+        return len(self.dtypes) > _MOST_SLOTS
 
     @functools.cached_property
     def _state_slots(self) -> tuple[DType, ...]:
-        """Products of products, such as a filter's matrices, lose too many digits in float32."""
-        is_wide = not self.in_order and any(
-            node.op in ("mul", "div")
-            and node.type.is_inexact
-            and self.combiner.varying.issuperset(node.args)
-            for node in self.combiner.nodes
-        )
-        return tuple(_WIDER.get(slot, slot) if is_wide else slot for slot in self.combiner.slots)
-
-    @property
-    def state_type(self) -> DType:
-        return at_least_float32(self.dtype)
-
-    @functools.cached_property
-    def input_types(self) -> tuple[DType, ...]:
-        return (*self.dtypes, *self.combiner.constant_types, *self.combiner.slots)
-
-    @property
-    def initial_types(self) -> tuple[DType, ...]:
-        return self.combiner.slots
+        return tuple(WIDER.get(slot, slot) if self.is_wide else slot for slot in self.initial_types)
 
     def identity(self) -> State:
         parts = [part for slot in self._state_slots for part in _parts(slot)]
@@ -96,7 +59,7 @@ class CustomOperator(ScanOperator):
     def combine(self, earlier: State, later: State) -> State:
         parts = (part for slot in self.combiner.slots for part in _parts(slot))
         is_widened = any(a.type is not part for a, part in zip(earlier, parts, strict=False))
-        wider = _WIDER if is_widened else {}
+        wider = WIDER if is_widened else {}
 
         def apply(node: Value, args: list[Number]) -> Number:
             type = wider.get(node.type, node.type)

@@ -64,11 +64,13 @@ def _fitted(record: Trace, value: Any, slot: Leaf, name: str) -> Any:
             f"combine returned {got} for {name}, which is {slot.dtype}; "
             f"pass a dtype that holds the result, or {advice}"
         )
-    if term.shape != slot.shape and not broadcasts_to(term.shape, slot.shape):
+    # An array from outside may differ between lines, and then gives it their dimensions.
+    shape = term.shape[: max(len(term.shape) - len(slot.shape), 0)] + slot.shape
+    if term.shape != shape and not broadcasts_to(term.shape, shape):
         raise TypeError(
             f"combine returned the shape {term.shape} for {name}, whose elements have the shape "
-            f"{slot.shape}. Does an array from outside differ between lines? Pass it in xs"
+            f"{slot.shape}"
         )
     if term.dtype is not slot.dtype or not isinstance(value, StandIn):
         value = record.apply("cast", (value,), (slot.dtype.name,))
-    return value if term.shape == slot.shape else record.apply("broadcast_to", (value,), slot.shape)
+    return value if term.shape == shape else record.apply("broadcast_to", (value,), shape)

@@ -26,7 +26,7 @@ _LEAST_OUTCOME_SHARE = 0.001
 _HIDES_WRAPPING = frozenset({"remainder", "floor_divide", "right_shift"})
 
 
-def passes(combiner: Combiner, constants: Sequence[complex], results: Sequence[int]) -> bool:
+def passes(combiner: Combiner, constants: Sequence[complex | None], results: Sequence[int]) -> bool:
     """Whether those results always agreed, in a search that saw each condition go both ways."""
     compares = any(node.type is BOOL and node.args for node in combiner.nodes)
     many = min(
@@ -43,18 +43,23 @@ def passes(combiner: Combiner, constants: Sequence[complex], results: Sequence[i
 class _Trials:
     """Many triples at once. The two groupings are the two rows of each array."""
 
-    def __init__(self, combiner: Combiner, constants: Sequence[complex], count: int):
+    def __init__(self, combiner: Combiner, constants: Sequence[complex | None], count: int):
         self._combiner, self._varying = combiner, combiner.varying
-        self._constants = [
-            Bounded(np.full((1, 1), number, samples.host_type(type)))
-            for number, type in zip(constants, combiner.constant_types, strict=True)
-        ]
         self._is_valid = np.ones(count, bool)
         self._undecided_share = 0.0
         self._conditions: dict[Value, list[Samples]] = {}
         with_headroom = not any(node.op in _HIDES_WRAPPING for node in combiner.nodes)
         fixed = [x.attr for x in combiner.nodes if x.op == "const" and math.isfinite(x.attr)]
-        triples = samples.triples(combiner.slots, [*constants, *fixed], count, with_headroom)
+        typed = list(zip(constants, combiner.constant_types, strict=True))
+        # A constant that may be anything is drawn like an element, once for each triple.
+        types = (*combiner.slots, *(type for number, type in typed if number is None))
+        known = [number for number in (*constants, *fixed) if number is not None]
+        drawn = iter(samples.triples(types, known, count, with_headroom))
+        triples = [next(drawn) for _ in combiner.slots]
+        self._constants = [
+            Bounded(next(drawn)[:1] if x is None else np.full((1, 1), x, samples.host_type(type)))
+            for x, type in typed
+        ]
         inner = self._combine([Bounded(x[:2]) for x in triples], [Bounded(x[1:]) for x in triples])
         pairs = list(zip(triples, inner, strict=True))
         self._results = self._combine(

@@ -184,12 +184,13 @@ def _pick(types: Promotion, term: Term, index: Term, dim: int) -> Term:
 def _logsumexp(types: Promotion, term: Term, dim: int) -> Term:
     dtype, dim = real_only("logsumexp", types.inexact(term.dtype)), dimension(dim, len(term.shape))
     x = term.cast(dtype)
-    peak = Value("stop_gradient", x.type, (_reduced("max", x, dim),))
+    peak = Value("stop_gradient", x.type, (_reduced("max", x, dim),), "logsumexp")
     shift = where(abs(peak) < math.inf, peak, 0)
     terms = Value("exp", x.type, (x - _unsqueezed(shift, dim, x.shape[dim]),))
     total = Value("log", x.type, (core.reduce("sum", terms, dim),)) + shift
     # If every term is -inf, the derivative would be 0 / 0.
-    return Term(where(peak.equals(-math.inf), peak, total), dtype)
+    # The labels let a proof of associativity pass over both guards.
+    return Term(Value("select", x.type, (peak.equals(-math.inf), peak, total), "logsumexp"), dtype)
 
 
 def _contract(types: Promotion, a: Term, b: Term, left: Shape, right: Shape, kept: Shape) -> Term:

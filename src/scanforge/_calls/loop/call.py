@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from scanforge._adapters import NUMPY, adapter_of, imported_adapters
+from scanforge._adapters import adapter_of, imported_adapters
 from scanforge._calls import trees
 from scanforge._calls.arguments import Placement
 from scanforge._calls.loop import state
 from scanforge._calls.loop.arguments import NUMBERS, Arguments, Given, checked
 from scanforge._calls.loop.plan import Plan
 from scanforge._calls.loop.state import TracedStep
-from scanforge._engine.arrays import CPU, Array
+from scanforge._calls.outside import with_outside
+from scanforge._engine.arrays import Array
 from scanforge._engine.devices import plan_cache
-from scanforge._engine.scalars import python_number, to_scalar
 from scanforge._tracing.tracer import Graph, Leaf
 
 OUTSIDE = "an array that step takes from outside"
@@ -75,7 +73,7 @@ def bind(given: Given) -> Call:
     is_sure = leaves == arguments.leaves or not placement.adapter.ops.compiles
     if is_sure and arguments.has_library:
         memo.known = placement.copy(), leaves
-    return Call(given, _with_outside(placement, step), plan, step)
+    return Call(given, with_outside(placement, step.outside, OUTSIDE), plan, step)
 
 
 def _key(given: Given) -> list[object] | None:
@@ -107,7 +105,7 @@ def _again(given: Given, memo: _Memo, placement: Placement, leaves: list[Leaf]) 
     except Exception:  # it may be another step, which needs another state
         return None
     plan = _slot(memo, step.graph, placement.adapter).plan
-    return Call(given, _with_outside(placement, step), plan, step) if plan else None
+    return Call(given, with_outside(placement, step.outside, OUTSIDE), plan, step) if plan else None
 
 
 def _settled(given: Given, arguments: Arguments) -> tuple[Arguments, TracedStep, list[Leaf]]:
@@ -120,27 +118,3 @@ def _settled(given: Given, arguments: Arguments) -> tuple[Arguments, TracedStep,
         except TypeError as error:
             errors.append(error)
     raise errors[0]
-
-
-def _with_outside(placement: Placement, step: TracedStep) -> Placement:
-    """Checks the arrays from outside, and brings the host's to the call's device."""
-    outside = step.outside
-    for place, value in enumerate(outside):
-        if not (own := adapter_of(value)):
-            continue
-        if own is not placement.adapter:
-            NUMPY.describe(value, OUTSIDE)
-            value = np.asarray(value, value.dtype.newbyteorder("="))
-            outside[place] = placement.adapter.from_host(value, placement.device, exact=True)
-            continue
-        spec = own.describe(value, OUTSIDE)
-        if spec.device == placement.device:
-            continue
-        placement = placement.copy()
-        if not placement.name:
-            placement.device, placement.name = spec.device, OUTSIDE
-        elif spec.device == CPU and not spec.shape and not own.ops.follows(value):
-            outside[place] = to_scalar(python_number(value.item()), spec.dtype)
-        else:
-            placement.array(value, OUTSIDE)
-    return placement

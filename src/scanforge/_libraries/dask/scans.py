@@ -14,9 +14,10 @@ from scanforge._calls.arguments import Placement
 from scanforge._calls.call import Definition, Given, bind
 from scanforge._engine.arrays import Array, Scalar
 from scanforge._layout import Shape, padded
-from scanforge._libraries.dask import arrays
+from scanforge._libraries.dask import arrays, combines
 from scanforge._libraries.dask.arrays import Chunks, Lazy, is_lazy
 from scanforge._libraries.dask.graph import Operands, ScanGraph
+from scanforge._operators.combine import WalkedOperator
 
 
 def scan(definition: Definition, given: Given) -> Any:
@@ -27,10 +28,12 @@ def scan(definition: Definition, given: Given) -> Any:
     request, own = call.flattened, call.request
     axis = request.axis or 0
 
-    inputs = [_flattened(stand_ins.restore(x), own.shape, own.axis) for x in call.inputs]
     mask, ids = (_spread(stand_ins.restore(x), own.shape, own.axis) for x in (call.mask, call.ids))
     if ids is not None and (ids.shape[axis] < 2 or 0 in request.shape):
         ids = None
+    if isinstance(request.operator, WalkedOperator):
+        return combines.scan(call, stand_ins.restore, mask, ids)
+    inputs = [_flattened(stand_ins.restore(x), own.shape, own.axis) for x in call.inputs]
     chunks = arrays.common_chunks([*inputs, mask, ids], request.shape)
     starts = [stand_ins.restore(start) for start in call.starts]
 

@@ -15,50 +15,72 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from scanforge._calls.arguments import Placement
-from scanforge._calls.split_segments import Stretch, along, stretches
+from scanforge._calls.loop.arguments import NUMBERS
+from scanforge._calls.split_segments import Stretch, aligned, along, edge, stretches
 from scanforge._derivatives.rule import Arrays
 from scanforge._derivatives.walk import WalkRule
 from scanforge._engine.arrays import Array, Scalar
+from scanforge._engine.scalars import converted
 from scanforge._engine.walk import Extent
 from scanforge._expr.graph import Value, ordered
 from scanforge._expr.walk import Output, Pass, Port, Walk, argument, state
 from scanforge._layout import Shape
 from scanforge._libraries.dask import arrays, tasks
 from scanforge._libraries.dask.arrays import Chunks, Lazy, is_lazy
-from scanforge._tracing.walks import Loop, Part
+from scanforge._operators.marks import HIGHEST, LOWEST
 
 Index = tuple[int, ...]
+
+
+def marks(ids: Any, reverse: bool, axis: int) -> Lazy:
+    """Only of the end at which a walk in that direction enters a segment."""
+    ids = ids if is_lazy(ids) else core.from_array(ids, -1, asarray=False)
+    axis %= ids.ndim
+    rest = ids[along(axis, slice(1, None) if reverse else slice(-1))]
+    parts = [~ids[edge(axis, reverse)], rest]
+    begins = ids != core.concatenate(parts[::-1] if reverse else parts, axis).rechunk(ids.chunks)
+    return begins.astype(np.uint8) * np.uint8(HIGHEST if reverse else LOWEST)
+
+
+def or_initial(placement: Placement, final: Lazy, start: Any, offsets: Any, axis: int) -> Lazy:
+    """The final values, with `start` for the empty segments."""
+    adapter, device, is_filled = placement.adapter, placement.device, np.diff(offsets) > 0
+    if is_filled.all():
+        return final
+    if isinstance(start, NUMBERS):
+        start = adapter.from_host(converted(np.array(start), final.dtype), device, exact=True)
+    line = aligned(is_filled, final.ndim, axis % final.ndim)
+    line = arrays.chunked(adapter.from_host(line, device, exact=True), final.chunks)
+    return core.elemwise(np.where, line, final, arrays.chunked(start, final.chunks))
 
 
 class WalkGraph:
     def __init__(
         self,
-        loop: Loop,
-        part: Part,
-        operands: Sequence[Any],
+        walk: Walk,
+        extent: Extent,
+        inputs: Sequence[Any],
         times: tuple[int, ...],
         offsets: npt.NDArray[np.int64] | None,
     ):
-        """`times` are the chunks' lengths. The operands that follow from offsets are None."""
-        self._walk = walk = part.walk
+        """`times` are the chunks' lengths.
+
+        An input that follows from offsets is its name: "marks", "firsts" or "lasts".
+        """
+        self._walk = walk
         self._times = times
         self._stretches = None if offsets is None else stretches(offsets, times, walk.reverse)
-        roles = {loop.marks: "marks", loop.firsts: "firsts", loop.lasts: "lasts"}
-        inputs = [operands[n] if index is None else operands[n][index] for n, index in part.inputs]
-        self._given = tuple(
-            roles[n] if x is None else x if isinstance(x, Scalar) else None
-            for x, (n, _) in zip(inputs, part.inputs, strict=True)
-        )
+        self._given = tuple(x if isinstance(x, Scalar | str) else None for x in inputs)
         placed = [(inputs[i], walk.inputs[i]) for i, own in enumerate(self._given) if own is None]
         lazy = [(x.chunks, port.lanes) for x, port in placed if is_lazy(x)]
         self._lanes = tuple(
             arrays.merged({chunks[d] for chunks, own in lazy if (d := own[lane]) is not None}, size)
-            for lane, size in enumerate(part.extent.lanes)
+            for lane, size in enumerate(extent.lanes)
         )
         self._arrays = [(arrays.chunked(x, self._chunks(p, x.shape)), p) for x, p in placed]
         described = [x.name for x, _ in self._arrays], repr(self._given)
         self._name = f"scan-{tokenize(repr(walk), described, times, self._lanes, offsets)}"
-        self._extent = part.extent
+        self._extent = extent
 
     def results(self, placement: Placement) -> Iterator[Lazy]:
         lines = itertools.product(*(range(len(sizes)) for sizes in self._lanes))

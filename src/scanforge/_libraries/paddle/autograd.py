@@ -90,8 +90,8 @@ class PaddleArrayOps(ArrayOps):
         is_filled = self.reshape(counts > 0, resized((1,) * array.ndim, axis, length))
         return self.where(is_filled, self.take(array, (counts - 1).clip(0), axis), 0)
 
-    def without_last(self, array: Array, axis: int) -> Array:
-        return _moved(lambda x: ArrayOps.without_last(self, x, axis), array)
+    def part(self, array: Array, axis: int, entries: slice) -> Array:
+        return _moved(lambda x: ArrayOps.part(self, x, axis, entries), array)
 
 
 def _is_inexact(tensor: Array) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from scanforge._derivatives.logcumsumexp import Mean, Share
 from scanforge._derivatives.rule import ArrayOps, Arrays, Fused, Rule
 from scanforge._derivatives.scan import ScanRule
+from scanforge._derivatives.walk import WalkRule
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array, Library, Scalar
 from scanforge._engine.blocks import Block
@@ -58,6 +59,11 @@ class ShardedArrayOps(TorchArrayOps):
         self._relay, self._known = relay, known
 
     def apply(self, rule: Rule, *inputs: Array) -> Arrays:
+        if isinstance(rule, WalkRule):
+            raise TypeError(
+                "associative_scan has no gradient across ranks; detach its inputs, or use a scan "
+                "that has one, such as distributed.linear_recurrence"
+            )
         if isinstance(rule, ScanRule | Mean | Share):
             rule = _Sharded(rule, self._relay, self._known)
         return TORCH.ops.apply(rule, *inputs)

@@ -29,6 +29,7 @@ from scanforge._libraries.ranks.boundaries import Boundaries, edge_ids
 from scanforge._libraries.ranks.ranks import Ranks
 from scanforge._libraries.ranks.relay import Relay
 from scanforge._libraries.torch.adapter import TORCH
+from scanforge._operators.combine import WalkedOperator
 from scanforge._operators.extremes import IndexedExtreme
 
 # Unlike any fingerprint, which has 32 bits.
@@ -78,7 +79,12 @@ def _checked_shard(definition: Definition, given: Given) -> torch.Tensor:
     return tensors[0]
 
 
-def _check_associative(call: Call) -> None:
+def _check_combine(call: Call) -> None:
+    if isinstance(call.request.operator, WalkedOperator):
+        raise TypeError(
+            "distributed.associative_scan takes no array in identity or from outside combine; "
+            "pass numbers, or one more array in xs"
+        )
     if call.request.operator.sequential:
         raise ValueError(
             "combine is not associative, so ranks cannot scan their shards at once; pass "
@@ -94,7 +100,7 @@ class _Shard:
     def __init__(self, call: Call, given: Given, ranks: Ranks, lengths: Sequence[int]):
         """`lengths` are those of all shards, and known only with offsets."""
         self._call, self._placement, self._ranks = call, call.placement, ranks
-        _check_associative(call)
+        _check_combine(call)
         _widen_indices(call)
         request = call.request
         self._axis = axis = request.axis or 0

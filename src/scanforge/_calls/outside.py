@@ -1,0 +1,35 @@
+"""The arrays that a traced function takes from its surroundings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from scanforge._adapters import NUMPY, adapter_of
+from scanforge._calls.arguments import Placement
+from scanforge._engine.arrays import CPU
+from scanforge._engine.scalars import python_number, to_scalar
+
+
+def with_outside(placement: Placement, outside: list[Any], name: str) -> Placement:
+    """Checks the arrays from outside, and brings the host's to the call's device."""
+    for place, value in enumerate(outside):
+        if not (own := adapter_of(value)):
+            continue
+        if own is not placement.adapter:
+            NUMPY.describe(value, name)
+            value = np.asarray(value, value.dtype.newbyteorder("="))
+            outside[place] = placement.adapter.from_host(value, placement.device, exact=True)
+            continue
+        spec = own.describe(value, name)
+        if spec.device == placement.device:
+            continue
+        placement = placement.copy()
+        if not placement.name:
+            placement.device, placement.name = spec.device, name
+        elif spec.device == CPU and not spec.shape and not own.ops.follows(value):
+            outside[place] = to_scalar(python_number(value.item()), spec.dtype)
+        else:
+            placement.array(value, name)
+    return placement
