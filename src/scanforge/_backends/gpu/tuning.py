@@ -89,7 +89,7 @@ def registers_for(setting: Setting, threads: int) -> int:
 
 
 CUTTING = Cutting(
-    shortest=4096,
+    shortest=8192,
     widest=16384,
     breadth_per_step=0.5,
     chunks=1 << 17,

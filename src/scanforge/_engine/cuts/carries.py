@@ -51,8 +51,10 @@ class Carries:
             stages.append(stage)
             return carries
 
+        # Each level adds errors, which long groups let die away.
         levels = math.ceil(math.log(count, self._most_maps))
-        spans = spans_of(count, even_size(count, max(math.ceil(count ** (1 / levels)), 2)))
+        least = max(math.ceil(count ** (1 / levels)), self._most_maps // 2)
+        spans = spans_of(count, even_size(count, least))
         groups = sum(span.chunks for span in spans)
         starts = self._carries(self._composed(maps, spans, groups), groups, flat)
         for first, span in zip((0, groups - 1), spans, strict=False):
