@@ -305,3 +305,31 @@ def test_the_manual_streams_its_signal():
     exec(page.split("```python\n")[2].partition("```")[0], names)
     expected = scipy.sosfilt(names["sos"], names["x"].double().numpy())
     assert_agrees(names["y"].numpy(), expected[:, -4800:], "float32")
+
+
+class _Filters(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.sos = torch.nn.Parameter(torch.tensor(SECTIONS["repeated poles"][:2]))
+
+    def forward(self, x, zi):
+        (b, a), x = POLYNOMIALS["high-pass at 5 Hz"], signal.sosfilt(self.sos, x)
+        y, final = signal.lfilter(b, a, x, zi=zi)
+        return signal.lfilter([1, 0.5], 2, y[0]), final
+
+
+@pytest.mark.parametrize("way", ["compile", "export", "vmap"])
+def test_pytorchs_graphs_and_transforms(torch_target, way):
+    module = _Filters().to(torch_target.device)
+    arrays = [torch_target.array(noise(shape)) for shape in ((3, 50), (3, 2))]
+    changed = {
+        "compile": lambda: torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager"),
+        "export": lambda: torch.export.export(module, tuple(arrays)).module(),
+        "vmap": lambda: lambda *xs: [y[0] for y in torch.vmap(module)(*(x[None] for x in xs))],
+    }[way]()
+
+    def results(function):
+        y, final = function(*arrays)
+        return y, final, torch.autograd.grad(y.sum() + final.sum(), module.sos)
+
+    torch.testing.assert_close(results(changed), results(module))

@@ -36,11 +36,7 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         torch = sys.modules.get("torch")
-        if torch is not None and (
-            torch.compiler.is_compiling()
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._is_tracing()
-        ):
+        if torch is not None and is_recording(torch):
             from scanforge._libraries.torch.capture import record
 
             result: R = record(name, function, args, kwargs)
@@ -61,6 +57,14 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
 
     call.__module__ = "scanforge"  # where pickle finds it
     return paddle_static.with_source_kept(call)
+
+
+def is_recording(torch: Any) -> Any:
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    )
 
 
 def _lazy_types(core: Any) -> tuple[type, type]:

@@ -78,6 +78,11 @@ def _activation(function: Function) -> Function:
     return activation
 
 
+def _broadcast_tensors(*tensors: Operand) -> tuple[Operand, ...]:
+    shape = torch.broadcast_shapes(*[x.shape for x in tensors])  # type: ignore[no-untyped-call]
+    return tuple([functions.broadcast_to(functions.traced(x, tensors), shape) for x in tensors])
+
+
 def _log_softmax(input: Operand, dim: int, dtype: Any = None, _stacklevel: int = 0) -> Operand:
     x = input if dtype is None else input.to(dtype)
     x = x - functions.max(x, dim, keepdims=True).detach()
@@ -277,6 +282,7 @@ FUNCTIONS: dict[str, Function] = {
     "unbind": lambda input, dim=0: functions.unstack(input, dim),
     "split": _split,
     "chunk": lambda input, chunks, dim=0: _split(input, -(-input.shape[dim] // chunks), dim),
+    "broadcast_tensors": _broadcast_tensors,
     "stack": lambda tensors, dim=0: functions.stack(tensors, dim),
     "cat": lambda tensors, dim=0: functions.concatenate(tensors, dim),
 }

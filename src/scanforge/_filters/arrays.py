@@ -1,0 +1,116 @@
+"""Brings a filter's arrays to the signal's library, and its coefficients into the step."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from scanforge import math
+from scanforge._adapters import NUMPY, adapter_of
+from scanforge._api.capture import is_recording
+from scanforge._calls.arguments import Placement
+from scanforge._dtypes import BY_NAME, COMPLEX128, FLOAT64, DType
+from scanforge._engine.arrays import Array
+from scanforge._tracing import functions
+from scanforge._tracing.functions import Operand
+from scanforge._tracing.tracer import StandIn
+
+
+class Eager:
+    """Lists and NumPy's arrays stay on the host for as long as they can."""
+
+    def __init__(self, x: Any):
+        self._placement = Placement([("x", x)])
+        self._adapter = adapter = self._placement.adapter
+        self._takes_numbers = adapter is not NUMPY and not adapter.ops.traces(x)
+        self.default_float = adapter.default_float()
+
+    def checked(self, value: Any, name: str, may_be_numpy: bool) -> tuple[Array, DType]:
+        if hasattr(value, "__dask_graph__"):
+            return value, NUMPY.describe(np.empty(0, value.dtype), name).dtype
+        is_foreign = may_be_numpy and adapter_of(value) in (None, NUMPY)
+        array, spec = (Placement(()) if is_foreign else self._placement).array(value, name)
+        return array, spec.dtype
+
+    def converted(self, array: Array, dtype: DType) -> Array:
+        adapter, dtype = self._adapter, self._adapter.available(dtype)
+        if isinstance(array, np.ndarray):
+            return adapter.from_host(array.astype(dtype.name), self._placement.device, exact=True)
+        return array if adapter.to_dtype(array.dtype) is dtype else cast(array, dtype)
+
+    def has_zero(self, array: Array, place: int) -> bool:
+        """False if asking would wait for a GPU, or if a transform hides the values."""
+        adapter = adapter_of(array)
+        if not adapter or not adapter.is_on_host(array, "") or adapter.key(array) is None:
+            return False
+        return not adapter.as_numpy(array)[..., place].all()
+
+    def lifted(self, array: Array, rank: int, x: Operand) -> Operand:
+        if isinstance(array, np.ndarray):
+            if self._adapter.available(FLOAT64) is not FLOAT64:
+                return _in_pieces(array, x)
+            if self._takes_numbers and array.ndim == rank:
+                return _by_value(array, x)
+        return functions.traced(array, [x])
+
+
+class Recorded:
+    """While PyTorch records a graph, which can ask no adapter. `torch.compile` traces this."""
+
+    def __init__(self, torch: Any, x: Any):
+        self._torch, self._device = torch, x.device
+        self.default_float = _type_of(torch.get_default_dtype())
+
+    def checked(self, value: Any, name: str, may_be_numpy: bool) -> tuple[Array, DType]:
+        if not isinstance(value, self._torch.Tensor):
+            value = self._torch.from_numpy(np.array(value)).to(self._device)
+        return value, _type_of(value.dtype)
+
+    def converted(self, array: Array, dtype: DType) -> Array:
+        return cast(array, dtype)
+
+    def has_zero(self, array: Array, place: int) -> bool:
+        return False
+
+    def lifted(self, array: Array, rank: int, x: Operand) -> Operand:
+        return array
+
+
+def arrays_beside(x: Any) -> Eager | Recorded:
+    torch = sys.modules.get("torch")
+    is_recorded = torch is not None and isinstance(x, torch.Tensor) and is_recording(torch)
+    return Recorded(torch, x) if is_recorded else Eager(x)
+
+
+def cast(x: Operand, dtype: DType) -> Operand:
+    """A stand-in even to a type that its library lacks."""
+    return functions.cast(x, dtype) if isinstance(x, StandIn) else math.astype(x, dtype.name)
+
+
+def _type_of(dtype: Any) -> DType:
+    return BY_NAME[str(dtype).removeprefix("torch.")]
+
+
+def _by_value(array: Any, x: Operand) -> Operand:
+    """As numbers, which need no copy to a GPU."""
+    if not array.ndim:
+        return functions.traced(array, [x])
+    return functions.stack([_by_value(entry, x) for entry in array])
+
+
+def _in_pieces(array: npt.NDArray[Any], x: Operand) -> Operand:
+    """From single precision, for a library that has no other: three pieces times a scale ** 8."""
+    narrow, wide = ("complex64", COMPLEX128) if array.dtype.kind == "c" else ("float32", FLOAT64)
+    exponent = np.frexp(abs(array))[1] // 8
+    rest, pieces = array / np.ldexp(1.0, 8 * exponent), []
+    for _ in range(3):
+        pieces.append(rest.astype(narrow))
+        rest = rest - pieces[-1]
+    packed = np.stack([*pieces, np.ldexp(np.float32(1), exponent)], -1)
+    *parts, scale = functions.unstack(cast(functions.traced(packed, [x]), wide), -1)
+    for _ in range(3):
+        scale = scale * scale
+    return sum(parts) * scale

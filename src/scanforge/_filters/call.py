@@ -1,0 +1,83 @@
+"""The checks and the types that the two filters share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from scanforge._api.loop import scan
+from scanforge._calls.arguments import integer
+from scanforge._calls.loop.state import Portable
+from scanforge._dtypes import COMPLEX128, FLOAT32, FLOAT64
+from scanforge._engine.arrays import Array
+from scanforge._filters.arrays import arrays_beside, cast
+from scanforge._layout import Shape, padded, with_item, without_item
+from scanforge._tracing.functions import Operand
+from scanforge._tracing.type_rules import complex_of
+
+
+class Call:
+    def __init__(self, x: Any, axis: Any):
+        self.arrays = arrays_beside(x)
+        self.x, dtype = self.arrays.checked(x, "x", may_be_numpy=False)
+        self._types = [dtype if dtype.is_inexact else self.arrays.default_float]
+        axis, rank = integer(axis, "axis"), self.x.ndim
+        if not -rank <= axis < rank:
+            raise np.exceptions.AxisError(axis, rank, "x")
+        # Counted from the end, since coefficients may add dimensions in front.
+        self.axis = axis % rank - rank
+        self._lines = without_item(tuple(self.x.shape), axis % rank)
+
+    def coefficients(self, value: Any, name: str, rank: int) -> Array:
+        """The last `rank` dimensions are those of one filter."""
+        array = self._array(value, name)
+        array = array[(None,) * (rank - array.ndim)] if array.ndim < rank else array
+        shape, count = tuple(array.shape), max(array.ndim - rank, len(self._lines))
+        if 0 in shape[-rank:]:
+            raise ValueError(f"{name} must not be empty, but has shape {shape}")
+        sizes = list(zip(padded(self._lines, count), padded(shape[:-rank], count), strict=True))
+        if not all(1 in (lines, filters) or lines == filters for lines, filters in sizes):
+            raise ValueError(
+                f"{name} has shape {shape}, but its leading dimensions must broadcast against "
+                f"{self._lines}, the lines along the axis"
+            )
+        self._lines = tuple([filters if lines == 1 else lines for lines, filters in sizes])
+        return array
+
+    def state(self, zi: Any) -> Array:
+        """In the type of the final state, which holds every argument, as in SciPy."""
+        zi = self._array(zi, "zi")
+        dtype = FLOAT64 if any(dtype.part.bits == 64 for dtype in self._types) else FLOAT32
+        return self.arrays.converted(zi, complex_of(dtype) if self._is_complex else dtype)
+
+    def state_shape(self, size: int) -> Shape:
+        return with_item(self._lines, len(self._lines) + 1 + self.axis, size)
+
+    def lifted(self, array: Array, rank: int, x: Operand) -> Operand:
+        """Coefficients as a value of the step, in double precision. `x` is any other."""
+        return self._widened(self.arrays.lifted(array, rank, x))
+
+    def run(
+        self, step: Callable[[Operand, Operand], tuple[Operand, Operand]], zi: Array | None
+    ) -> tuple[Array, Array]:
+        dtype = complex_of(self._types[0]) if self._is_complex else self._types[0]
+
+        def rounding(z: Operand, x: Operand) -> tuple[Operand, Operand]:
+            z, y = step(z, self._widened(x))
+            return z, cast(y, dtype)
+
+        return scan(Portable(rounding), 0.0 if zi is None else zi, self.x, self.axis)
+
+    @property
+    def _is_complex(self) -> bool:
+        return any(dtype.kind == "complex" for dtype in self._types)
+
+    def _widened(self, value: Operand) -> Operand:
+        return cast(value, COMPLEX128 if self._is_complex else FLOAT64)
+
+    def _array(self, value: Any, name: str) -> Array:
+        array, dtype = self.arrays.checked(value, name, may_be_numpy=True)
+        self._types.append(dtype)
+        return array
