@@ -24,6 +24,23 @@ def _long_recurrence():
     _with_backward(lambda x: sf.linear_recurrence(x, x, 0, reverse=True), 900, 200)
 
 
+def _gated(h, x):
+    """Each state has many paths to the next. A compiler must not follow them all."""
+    h = x + sf.math.sigmoid(x + h) * (h - x)
+    return h, h
+
+
+def _selective(h, x):
+    h = sf.math.exp(x[0][..., None]) * h + x[1][:, None]
+    return h, h.sum(-1)
+
+
+def _walk_back(step, initial, *shapes):
+    xs = [_ones(*shape, dtype=torch.bfloat16).requires_grad_() for shape in shapes]
+    _, y = sf.scan(step, initial, xs if len(xs) > 1 else xs[0], 1)
+    y.backward(torch.empty_like(y))
+
+
 # The last kernel of each call is its sample.
 CALLS = {
     "short rows": lambda: sf.cumsum(_ones(8, 40, dtype=torch.bfloat16), 1, include_initial=True),
@@ -42,6 +59,10 @@ CALLS = {
     "short round trip": lambda: _with_backward(lambda x: sf.linear_recurrence(x, x, 1), 4, 300),
     "chained round trip": lambda: _with_backward(lambda x: sf.logcumsumexp(x, 0), LONG),
     "chained resuming": _long_recurrence,
+    "walk": lambda: sf.scan(_selective, 0.0, (_ones(2, 40, 64), _ones(2, 40, 16)), 1),
+    "walk back": lambda: _walk_back(_gated, 0.0, (2, 40, 64)),
+    "walk in loops": lambda: sf.scan(lambda h, x: (x @ h, None), _ones(31, 31), _ones(9, 31, 31)),
+    "sums of a walk": lambda: _walk_back(_selective, 0.0, (2, 40, 64), (2, 40, 2)),
     "dense map": lambda: sf.nextafter(_ones(64, dtype=torch.float8_e4m3fn), 0),
     "tiled map": lambda: sf.nextafter(_ones(99, 99, dtype=torch.float16).T, _ones(99, 99), steps=2),
     "reduction": lambda: sf.all_finite(_ones(9000, dtype=torch.float8_e5m2)),

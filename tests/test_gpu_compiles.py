@@ -22,6 +22,7 @@ def test_a_schedule_compiles(name, architecture):
 
 def test_the_samples_cover_every_schedule():
     called = {re.search(r"\{ (\w+)<", k.text.splitlines()[-1])[1] for k in samples().values()}
-    assert called == {"scan", "map_dense", "map_tiled", "reduce_many", "stencil"}
+    maps = {"map_dense", "map_tiled", "reduce_many", "stencil"}
+    assert called == {"scan", "walk", "walk_in_loops", "add_up", *maps}
     schedules = (re.findall(r"Schedule SCHEDULE = (\w+)", k.text) for k in samples().values())
     assert {found[0] for found in schedules if found} == {"SHORT", "CHAINED", "IN_ORDER"}

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from scanforge._dtypes import BOOL, BY_NAME, UINT8, DType
+from scanforge._expr.costs import cost_of
 from scanforge._expr.graph import Value, const, scalar
 from scanforge._expr.lowering import cast, lower
 from scanforge._expr.numbers import Number, choose, constant
@@ -15,13 +16,6 @@ from scanforge._expr.program import State
 from scanforge._operators.combine import WIDER, CombineOperator
 from scanforge._tracing.combiner import Combiner
 
-# In additions. What is not listed is one.
-_COSTS = {
-    **dict.fromkeys(("argument", "const", "cast", "real", "imag"), 0),
-    **dict.fromkeys(("div", "floor_divide", "remainder", "power", "sqrt", "rsqrt"), 10),
-    **dict.fromkeys(("exp", "log", "log1p", "sin", "cos", "arctan2"), 20),
-    **dict.fromkeys(("expm1", "tanh", "sigmoid", "softplus", "logaddexp"), 20),
-}
 _HEAVY_COST = 8
 # The schedules of scans hold many copies of a combine, and a larger one takes long to compile.
 _MOST_SLOTS = 24
@@ -39,7 +33,7 @@ class CustomOperator(CombineOperator):
 
     @property
     def heavy(self) -> bool:
-        return sum(map(_cost, self.combiner.nodes)) >= _HEAVY_COST
+        return sum(map(cost_of, self.combiner.nodes)) >= _HEAVY_COST
 
     @property
     def is_walked(self) -> bool:
@@ -118,8 +112,3 @@ def _either(a: Value, b: Value) -> Value:
         if known.op == "const":
             return known if known.attr else other
     return a | b
-
-
-def _cost(node: Value) -> int:
-    cost = _COSTS.get(node.op, 1)
-    return cost * (4 if node.op == "mul" else 2) if node.type.kind == "complex" else cost

@@ -134,7 +134,7 @@ class _Body(Emitter):
 
     def _write_branch(self, node: Value, condition: str, usual: Sequence[str]) -> str:
         selects = self._rare[node.args[0]]
-        names = [self._declare(x.type, name, "") for x, name in zip(selects, usual, strict=True)]
+        names = [self._declare(x.type, name) for x, name in zip(selects, usual, strict=True)]
         self.lines += [f"if ({condition}) {{", "stay_a_branch();"]
         rare = self._write_rare([select.args[1] for select in selects])
         self.lines += [*(f"{a} = {b};" for a, b in zip(names, rare, strict=True)), "}"]
@@ -154,12 +154,13 @@ class _Body(Emitter):
             return _constant(node)
         if node.op == "scalar":
             return f"args.words[FIRST_SCALAR + {node.attr:d}]"
-        return self._declare(node.type, _expression(node, args), "const ")
+        return self._declare(node.type, _expression(node, args))
 
-    def _declare(self, type: DType, expression: str, qualifier: str) -> str:
+    def _declare(self, type: DType, expression: str) -> str:
+        """Not as `const`: NVRTC would try to fold it, along every path through the graph."""
         self._count += 1
         name = f"{self._prefix}{self._count}"
-        self.lines.append(f"{qualifier}{type_name(type)} {name} = {expression};")
+        self.lines.append(f"{type_name(type)} {name} = {expression};")
         return name
 
 

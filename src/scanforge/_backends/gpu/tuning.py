@@ -119,18 +119,25 @@ class WalkSetting(NamedTuple):
     # A team splits a core dimension of at least this size, unless that multiplies the work.
     least_split: int = 8
     most_waste: int = 3
+    # Few lanes leave a GPU waiting. A team then splits steps that cost enough, if each member is
+    # left with no more than this part.
+    few_lanes: int = 40_000
+    least_shared_cost: int = 48
+    most_shared_part: float = 0.65
     # What one thread may have: the operations that core dimensions add to a step, and its state.
     most_operations: int = 2500
     most_registers: int = 160
-    # Up to this many operations, a step waits for memory and not for arithmetic.
-    light: int = 32
+    # Up to this cost, a step waits for memory and not for arithmetic.
+    light: int = 64
     # Shared memory for each warp of a light step and of a heavy one, and for a block in need.
     light_bytes: int = 28 * 1024
     heavy_bytes: int = 10 * 1024
     block_bytes: int = 56 * 1024
-    # The most operations that are unrolled at once, and in a block of steps between two saves.
-    group_operations: int = 512
-    unrolled_operations: int = 2400
+    # Of the whole GPU. Blocks may take more if they then still all run at once.
+    all_bytes: int = 132 * 200 * 1024
+    # The most that is unrolled at once, and in a block of steps between two saves.
+    group_cost: int = 1600
+    unrolled_cost: int = 2400
     # A limit for each thread of a team.
     forward_registers: int = 80
     back_registers: int = 128
@@ -151,15 +158,16 @@ class WalkSetting(NamedTuple):
         """The steps in a tile and the stages, best first."""
         return ((32, 4), (32, 3), (32, 2), (16, 2)) if cost <= self.light else ((32, 2), (16, 2))
 
-    def warp_bytes(self, cost: int) -> int:
-        return self.light_bytes if cost <= self.light else self.heavy_bytes
+    def bytes_for(self, cost: int, threads: int, blocks: int) -> int:
+        each = self.light_bytes if cost <= self.light and threads <= 64 else self.heavy_bytes
+        return min(max(each * threads // 32, self.all_bytes // blocks), self.block_bytes)
 
     def group_for(self, cost: int) -> int:
-        return next(n for n in (16, 8, 4, 2, 1) if n * cost <= self.group_operations or n == 1)
+        return next(n for n in (16, 8, 4, 2, 1) if n * cost <= self.group_cost or n == 1)
 
     def unrolls(self, cost: int, saved: int) -> bool:
-        """A block's states must fit the registers, or unrolling gains nothing."""
-        return 16 * cost <= self.unrolled_operations and saved <= 8
+        """If the states between two saves crowd the registers, unrolling gains nothing."""
+        return 16 * cost <= self.unrolled_cost and saved <= 2
 
     def blocks_for(self, threads: int, team: int, is_back: bool) -> int:
         registers = self.back_registers if is_back else self.forward_registers

@@ -11,7 +11,9 @@ from scanforge._backends.gpu.runtime import Runtime
 from scanforge._backends.gpu.walks import partials, tiles
 from scanforge._backends.gpu.walks.arrays import arrays_of
 from scanforge._backends.gpu.walks.loops import looped_kernel
+from scanforge._backends.gpu.walks.shuffles import WARP
 from scanforge._backends.gpu.walks.source import walk_kernel
+from scanforge._backends.gpu.walks.work import work_of
 from scanforge._expr.walk import WalkProgram
 from scanforge._layout import Dim, WalkLayout
 
@@ -24,7 +26,8 @@ def plan_walk(runtime: Runtime, program: WalkProgram, layout: WalkLayout) -> Lau
     lanes.append(lanes.pop(min(reversed(range(len(lanes))), key=costs.__getitem__)))
     layout, outer = layout._replace(lanes=tuple(lanes)), len(lanes) - 1
     inner = partials.unrounded(program, layout)
-    arrays, work = arrays_of(inner, outer), tiles.work_of(inner.walk)
+    has_few = math.prod(dim.size for dim in lanes) <= tuning.WALK.few_lanes
+    arrays, work = arrays_of(inner, outer), work_of(inner.walk, has_few)
     tiling = work and tiles.tiles_for(
         inner, arrays, work, lambda count: partials.redirected(program, layout, count)[0]
     )
@@ -50,4 +53,4 @@ def _cost(program: WalkProgram, layout: WalkLayout, dim: Dim) -> float:
             strides = dim.strides[number], layout.time.strides[number], *layout.cores[number]
             nearest = min(abs(stride) for stride in strides if stride)
             total += math.prod(array.core) * max(size, min(nearest, _SECTOR))
-    return total * math.ceil(dim.size / tiles.WARP) / dim.size
+    return total * math.ceil(dim.size / WARP) / dim.size

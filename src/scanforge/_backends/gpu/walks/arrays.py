@@ -180,7 +180,7 @@ def assigned(pairs: Sequence[tuple[Number, Number]]) -> list[Statement]:
     """All at once, since a new value may be another field's old one."""
     parts = list(enumerate(pair for both in pairs for pair in zip(*both, strict=True)))
     return [
-        *(Statement(f"const {type_name(x.type)} new{k} = {{}};", [x]) for k, (_, x) in parts),
+        *(Statement(f"{type_name(x.type)} new{k} = {{}};", [x]) for k, (_, x) in parts),
         *(Statement(f"{field.attr} = new{k};") for k, (field, _) in parts),
     ]
 

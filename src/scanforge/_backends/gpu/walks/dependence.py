@@ -18,8 +18,8 @@ class Dependence:
         # The parts of each pass's state that are computed, by their numbers.
         self.forward = {n: numbered[n] for n in walk.restored} if back else numbered
         self.back = dict(enumerate(back.nexts, len(numbered))) if back else {}
-        timed = [output.value for output in walk.outputs if output.port.time is not None]
-        self.nodes = ordered([*self.forward.values(), *self.back.values(), *timed])
+        self.timed = [output.value for output in walk.outputs if output.port.time is not None]
+        self.nodes = ordered([*self.forward.values(), *self.back.values(), *self.timed])
 
         self.varying: set[Value] = set()
         # Those that must be computed step by step.
@@ -35,7 +35,7 @@ class Dependence:
 
         # The backward pass finds these in the state after the step.
         self.redone = {x: n for n, x in self.forward.items() if x in self.stateful and x.args}
-        self._timed, self._saved = timed, dict(walk.saved)
+        self._saved = dict(walk.saved)
 
     @functools.cached_property
     def tallies(self) -> set[int]:
@@ -55,7 +55,7 @@ class Dependence:
 
     @property
     def _roots(self) -> list[Value]:
-        return [*self.back.values(), *self._timed]
+        return [*self.back.values(), *self.timed]
 
     @functools.cached_property
     def chain(self) -> set[Value]:
@@ -64,8 +64,8 @@ class Dependence:
         return {*ordered(moving, self.redone if self.back else ()), *self.redone}
 
     @functools.cached_property
-    def cost(self) -> int:
-        """The operations in a step, if each is done once."""
+    def operations(self) -> int:
+        """In a step, if each is done once."""
         return sum(
             math.prod((node.args[0] if node.op in core.REDUCTIONS else node).shape)
             for node in self.nodes

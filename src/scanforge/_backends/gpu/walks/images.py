@@ -58,7 +58,9 @@ class Image(NamedTuple):
         return f"Staged<{', '.join(parts)}>"
 
 
-def image_of(array: Array, strides: Strides, steps: int, lanes: int, offset: int) -> Image:
+def image_of(
+    array: Array, strides: Strides, steps: int, lanes: int, team: int, offset: int
+) -> Image:
     """`strides` are in the order of the array's slots. If `lanes` is 1, all share the image."""
     by_slot, storage = dict(enumerate(strides, array.slot)), array.encoding.storage
     wanted = [("TIME", steps, array.slot), *[("LANE", lanes, array.lane_slot)] * (lanes > 1)]
@@ -78,7 +80,9 @@ def image_of(array: Array, strides: Strides, steps: int, lanes: int, offset: int
     merged = len(dims)
     others = [by_slot[slot] for slot in by_slot.keys() - {dim.slot for dim in dims}]
     grain = max(math.gcd(PIECE, row, *others), storage.type.itemsize)
-    pitch = row + grain * (row % (2 * grain) == 0)
+    # Threads that read from several rows at once should find them in different banks.
+    is_read_along = team == 1 and bool(dims) and dims[-1].kind == "LANE"
+    pitch = row + grain * (row % (2 * grain) == 0 and not is_read_along)
     for kind, extent, slot in wanted[merged:]:
         dims.append(Along(kind, extent, pitch, slot))
         pitch *= extent

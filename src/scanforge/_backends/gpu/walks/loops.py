@@ -24,7 +24,7 @@ from scanforge._backends.gpu.walks.arrays import (
     stored_entry,
 )
 from scanforge._backends.gpu.walks.dependence import Dependence
-from scanforge._backends.gpu.walks.tiles import WARP
+from scanforge._backends.gpu.walks.shuffles import WARP
 from scanforge._dtypes import BOOL, INT32, INT64, DType
 from scanforge._expr import core, stages
 from scanforge._expr.encoding import Encoding

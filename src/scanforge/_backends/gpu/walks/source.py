@@ -23,7 +23,8 @@ from scanforge._backends.gpu.walks.arrays import (
 from scanforge._backends.gpu.walks.dependence import Dependence
 from scanforge._backends.gpu.walks.images import Image
 from scanforge._backends.gpu.walks.team import OWN_STEP, Index, Steps
-from scanforge._backends.gpu.walks.tiles import Buffer, Tiles, Work
+from scanforge._backends.gpu.walks.tiles import Buffer, Tiles
+from scanforge._backends.gpu.walks.work import Work
 from scanforge._dtypes import BOOL, INT64
 from scanforge._expr import numbers
 from scanforge._expr.encoding import Encoding

@@ -16,6 +16,7 @@ from scanforge._backends.gpu.walks import shuffles
 from scanforge._backends.gpu.walks.dependence import Dependence
 from scanforge._dtypes import BOOL, INT64
 from scanforge._expr import core, numbers, unroll
+from scanforge._expr.costs import cost_of
 from scanforge._expr.graph import Value, leaf
 from scanforge._expr.lowering import lower
 from scanforge._expr.numbers import Number
@@ -24,7 +25,7 @@ from scanforge._layout import Shape
 
 # In place of a step's number: the step that is this member's own.
 OWN_STEP = -1
-_MOST_OWN_STEPS = 4
+MOST_OWN_STEPS = 4
 
 
 class Own(NamedTuple):
@@ -47,11 +48,11 @@ class Team(NamedTuple):
     @property
     def steps(self) -> int:
         """How many steps its members take as their own. Further members repeat those."""
-        return min(self.size, _MOST_OWN_STEPS)
+        return min(self.size, MOST_OWN_STEPS)
 
     def home(self, shape: Shape) -> int | None:
         """The dimension along which the members hold an array of this shape, if they split it."""
-        return max((dim for dim, size in enumerate(shape) if size == self.split), default=None)
+        return max((dim for dim, size in enumerate(shape) if 0 < size == self.split), default=None)
 
     def indices(self, shape: Shape) -> list[Index]:
         """The entries that a member holds."""
@@ -88,8 +89,8 @@ class Steps:
         self._read, self._held, self._nexts, self._is_back = read, held, nexts, is_back
         self._guards = guards
         self._numbers: dict[_Request, Number] = {}
-        # How many operations and shuffles have been made for the steps.
-        self.cost = 0
+        # Of what has been made for the steps, shuffles included.
+        self.operations = self.cost = 0
 
     def at(self, node: Value, index: Index = (), step: int = 0) -> Number:
         answer: Any = self._numbers.get((node, index, step))
@@ -159,8 +160,12 @@ class Steps:
         for arg, own_index in needs:
             args.append((yield arg, own_index, step))
         if node in self._dependence.varying and node.op not in core.MOVES:
-            self.cost += len(args) if node.op in core.REDUCTIONS else 1
+            self._count_in(len(args) if node.op in core.REDUCTIONS else 1, cost_of(node))
         return unroll.number_of(node, index, args)
+
+    def _count_in(self, operations: int, each: int = 1) -> None:
+        self.operations += operations
+        self.cost += operations * each
 
     def _moved(self, node: Value, index: Index, step: int) -> _Work:
         own = _own_dim(index)
@@ -189,18 +194,18 @@ class Steps:
         choices = []
         for request in requests:
             choices.append((yield request))
-        self.cost += len(choices) - 1
+        self._count_in(len(choices) - 1)
         for bit in shuffles.bits_below(len(choices)):
             is_high, pairs = shuffles.has_bit(bit), zip(choices[::2], choices[1::2], strict=True)
             choices = [numbers.choose(is_high, high, low) for low, high in pairs]
         return choices[0]
 
     def _from_member(self, number: Number, member: int) -> Number:
-        self.cost += 1
+        self._count_in(1)
         return shuffles.from_member(number, member, self._team.size)
 
     def _is_split_reduction(self, node: Value, index: Index) -> bool:
-        is_split = node.op in _FOLDS and node.args[0].shape[node.attr] == self._team.split
+        is_split = node.op in _FOLDS and 0 < node.args[0].shape[node.attr] == self._team.split
         return is_split and _own_dim(index) is None
 
     def _partial(self, node: Value, index: Index, step: int) -> _Work:
@@ -218,11 +223,11 @@ class Steps:
         for bit in shuffles.bits_below(team.steps):
             pairs = zip(partials[::2], partials[1::2], strict=True)
             partials = [shuffles.traded(fold, low, high, bit) for low, high in pairs]
-        self.cost += 3 * team.steps
+        self._count_in(3 * team.steps)
         return self._folded(node, partials[0], shuffles.bits_below(team.size, team.steps))
 
     def _folded(self, node: Value, partial: Number, bits: Sequence[int]) -> Number:
-        self.cost += 2 * len(bits)
+        self._count_in(2 * len(bits))
         return shuffles.folded(functools.partial(_fold, node), partial, bits)
 
 

@@ -1,8 +1,7 @@
-"""Chooses a walk's team, its block and its tiles, and lays out shared memory for them."""
+"""Chooses a walk's block and its tiles, and lays out shared memory for them."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,61 +12,11 @@ from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES
 from scanforge._backends.gpu.walks.arrays import Arrays, Grid
 from scanforge._backends.gpu.walks.dependence import Dependence
 from scanforge._backends.gpu.walks.images import Image, image_of
-from scanforge._backends.gpu.walks.team import Steps, Team
+from scanforge._backends.gpu.walks.shuffles import WARP
+from scanforge._backends.gpu.walks.work import Work
 from scanforge._dtypes import DType
-from scanforge._expr.graph import Value, leaf
-from scanforge._expr.numbers import Number
-from scanforge._expr.walk import INTERVAL, Walk, WalkProgram
-
-WARP = 32
-
-
-class Work(NamedTuple):
-    team: Team
-    # For one member: the operations in a step, and the registers for the state that it redoes.
-    cost: int
-    saved: int
-
-
-@functools.lru_cache(256)
-def work_of(walk: Walk) -> Work | None:
-    """None if a lane is too large for registers. It fixes the order of sums, and so the bits."""
-    setting, dependence = tuning.WALK, Dependence(walk)
-    timed = [output.value for output in walk.outputs if output.port.time is not None]
-    most = setting.most_operations + len(dependence.nodes)
-    for team in (*_teams(walk, dependence), Team()):
-        held = [len(team.indices(x.shape)) * -(-x.type.bits // 32) for x in walk.starts]
-        inputs = sum(math.prod(x.shape) for x in dependence.nodes if x.op == "argument")
-        fits = sum(held) <= setting.most_registers + len(held)
-        if not fits or max(dependence.cost, inputs) > most * team.size:
-            continue
-        steps = Steps(team, dependence, team.steps, _unknown, _held(walk), {})
-        for node in (*dependence.forward.values(), *dependence.back.values(), *timed):
-            for index in team.indices(node.shape):
-                steps.at(node, index)
-        is_thrifty = steps.cost * team.size <= setting.most_waste * dependence.cost
-        if team.size == 1 or (steps.cost <= most and (is_thrifty or dependence.cost > most)):
-            return Work(team, steps.cost + len(held), sum(held[n] for n in walk.restored))
-    return None
-
-
-def _teams(walk: Walk, dependence: Dependence) -> list[Team]:
-    split = max((size for x in walk.forward.starts for size in x.shape), default=0)
-    if split < tuning.WALK.least_split or split % 2:
-        return []
-    forward = Dependence(Walk(walk.lanes, walk.inputs, walk.forward._replace(outputs=())))
-    largest = max((math.prod(x.shape) for x in forward.nodes if x in forward.varying), default=1)
-    most = math.gcd(split, WARP)
-    share = tuning.WALK.share_of(split)
-    return [Team(min(most, 1 << (max(largest // share, 2) - 1).bit_length()), split)]
-
-
-def _unknown(node: Value, *_: object) -> Number:
-    return (leaf("", node.type.part),) * (node.type.bits // node.type.part.bits)
-
-
-def _held(walk: Walk) -> Callable[..., Number]:
-    return lambda number, *_: _unknown(walk.starts[number])
+from scanforge._expr.graph import Value
+from scanforge._expr.walk import INTERVAL, WalkProgram
 
 
 class Buffer(NamedTuple):
@@ -116,8 +65,7 @@ def tiles_for(
         grid = grid_of(lanes)
         for steps, stages in setting.pipelines(work.cost):
             tiles = _laid_out(program, arrays, grid, team, steps, stages)
-            wanted = setting.warp_bytes(work.cost) * tiles.threads // WARP
-            if tiles.shared_bytes <= min(wanted, setting.block_bytes):
+            if tiles.shared_bytes <= setting.bytes_for(work.cost, tiles.threads, grid.places):
                 return tiles
         if tiles.shared_bytes <= (setting.block_bytes if lanes > 1 else MOST_SHARED_BYTES):
             return tiles
@@ -136,7 +84,7 @@ def _laid_out(
         made = []
         for number in numbers:
             lanes = grid.lanes if last.strides[number] else 1
-            made.append(image_of(arrays.all[number], grid.strides(number), steps, lanes, end))
+            made.append(image_of(arrays.all[number], grid.strides(number), steps, lanes, team, end))
             end = made[-1].end
         return tuple(made)
 
