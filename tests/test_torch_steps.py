@@ -11,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import scanforge as sf
+from scanforge._derivatives.walk import WalkRule
 
 State = namedtuple("State", ["mean", "count"])
 
@@ -62,6 +63,16 @@ def test_one_graph_serves_every_size_with_gradients(torch_target, backend):
     agree(graph, layer, inputs(4, 20, torch_target.device), layer.log_decay)
     with torch.compiler.set_stance("fail_on_recompile"):
         agree(graph, layer, inputs(5, 37, torch_target.device), layer.log_decay)
+
+
+def test_the_backward_pass_does_not_repeat_the_forward_one(monkeypatch):
+    layer, walks, run = Layer(), [], WalkRule.run
+    monkeypatch.setattr(WalkRule, "run", lambda *args: walks.append(args) or run(*args))
+    agree(make_fx(layer)(inputs(4, 20)), layer, inputs(4, 20), layer.log_decay)
+    final, ys = compiled(layer)(inputs(4, 20))
+    walks.clear()
+    (final.sum() + ys.sum()).backward()
+    assert not walks
 
 
 def test_cuda_graphs(torch_target):

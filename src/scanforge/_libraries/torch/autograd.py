@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from scanforge._adapters import adapter_of
 from scanforge._derivatives.rule import ArrayOps, Arrays, Rule
 from scanforge._derivatives.scan import ScanRule
 from scanforge._dtypes import DType
@@ -24,7 +25,9 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 _is_transforming = torch._C._are_functorch_transforms_active
 _frame_tracer = torch._C._dynamo.eval_frame.get_eval_frame_callback
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
-_skips_scans = ContextVar("skips_scans", default=False)
+# From a rule, its inputs, and the function that would run it.
+Runner = Callable[[Rule, Arrays, Callable[[Arrays], Arrays]], Arrays]
+_runner: ContextVar[Runner | None] = ContextVar("runner", default=None)
 
 
 class TorchArrayOps(ArrayOps):
@@ -121,10 +124,8 @@ class _Step:
         self._kept = [i for i in range(len(inputs))[rule.needed_inputs] if self._types[i]]
 
     def forward(self, ctx: Any, inputs: Arrays) -> tuple[Array, ...]:
-        if _skips_scans.get() and isinstance(self.rule, ScanRule):
-            outputs = _blank_results(self.ops, self.rule, inputs)
-        else:
-            outputs = self._run(inputs)
+        runner = _runner.get()
+        outputs = tuple(runner(self.rule, inputs, self._run) if runner else self._run(inputs))
         self.remember(ctx, inputs, outputs)
         return outputs
 
@@ -189,7 +190,7 @@ class _RepeatedStep(_Step):
         self._library: Any = ops.library
 
     def forward(self, ctx: Any, inputs: Arrays) -> Any:
-        if _skips_scans.get():
+        if _runner.get():
             return _Step.forward(self, ctx, inputs)
         entry, tensors = self._forward, [*itertools.compress(inputs, self._types)]
         ctx.step, ctx.materialize_grads = self, False
@@ -279,21 +280,34 @@ class ScanforgeTransformed(torch.autograd.Function):
 
 
 @contextlib.contextmanager
-def skipping_scans() -> Iterator[None]:
-    """Autograd records each scan, but none runs: a scan's derivatives read only its inputs."""
-    token = _skips_scans.set(True)
+def running(runner: Runner) -> Iterator[None]:
+    """`runner` gives the results of each rule that autograd records."""
+    token = _runner.set(runner)
     try:
         yield
     finally:
-        _skips_scans.reset(token)
+        _runner.reset(token)
 
 
-def _blank_results(ops: TorchArrayOps, rule: ScanRule, inputs: Arrays) -> tuple[Array, ...]:
-    """With the results' shapes and types, and one element of memory each."""
+def skipping_scans() -> contextlib.AbstractContextManager[None]:
+    """Autograd records each scan, but none runs: a scan's derivatives read only its inputs."""
+    return running(_skip_scan)
+
+
+def _skip_scan(rule: Rule, inputs: Arrays, run: Callable[[Arrays], Arrays]) -> Arrays:
+    if not isinstance(rule, ScanRule) or rule.needs_outputs:
+        return run(inputs)
+    library = adapter_of(next(x for x in inputs if isinstance(x, torch.Tensor)))
+    assert library
+    return blank(rule.results(library, inputs), inputs)
+
+
+def blank(results: Iterable[tuple[Shape, DType]], inputs: Arrays) -> tuple[Array, ...]:
+    """With those shapes and types, and one element of memory each."""
     like = next(x for x in inputs if isinstance(x, torch.Tensor))
     return tuple(
         like.new_empty_strided(shape, [0] * len(shape), dtype=getattr(torch, dtype.name))
-        for shape, dtype in rule.results(ops.library, inputs)
+        for shape, dtype in results
     )
 
 

@@ -80,6 +80,11 @@ def without_gradients() -> contextlib.ExitStack:
     return stack
 
 
+def leaves_of(tensors: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
+    pairs = zip(tensors, wanted, strict=True)
+    return [x if x is None else x.detach().requires_grad_(is_wanted) for x, is_wanted in pairs]
+
+
 def pulled(
     run: Callable[[list[Any]], list[Tensor]],
     tensors: Sequence[Tensor | None],
@@ -88,10 +93,7 @@ def pulled(
 ) -> list[Tensor]:
     """The wanted gradients, from those of the inexact results, by an eager call's rules."""
     with with_autograd():
-        inputs: list[Any] = [
-            x if x is None else x.detach().requires_grad_(is_wanted)
-            for x, is_wanted in zip(tensors, wanted, strict=True)
-        ]
+        inputs = leaves_of(tensors, wanted)
         floating = [result for result in run(inputs) if is_inexact(result.dtype)]
         pairs = [pair for pair in zip(floating, cotangents, strict=True) if pair[0].requires_grad]
         leaves = [x for x, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]

@@ -9,6 +9,7 @@ import torch
 
 from scanforge._calls import trees
 from scanforge._calls.loop.state import check_pair
+from scanforge._expr.walk import INTERVAL
 from scanforge._libraries.torch.recording import Model, enter, leave
 from scanforge._libraries.torch.traced_scan import custom_results
 from scanforge._tracing.errors import explained
@@ -63,7 +64,10 @@ def loop(
         if grown == state:
             y_tree = trees.flatten(pair[1], returns)
             results = _results(state, [_model(y) for y in returns[len(state) :]], arguments)
-            outputs = iter(leave("scan", inputs[0], returns, arguments, results))
+            slots = [_saved_bytes(model, arguments) for model in state]
+            outputs = iter(
+                leave("scan", inputs[0], returns, {**arguments, "slots": slots}, results)
+            )
             return trees.build(state_tree, outputs), trees.build(y_tree, outputs)
         state = grown
     return None
@@ -127,9 +131,19 @@ def _joined(old: Model, value: Any) -> Model:
     return list(torch.broadcast_shapes(old[0], new[0])), dtype, old[2] or new[2]  # type: ignore[no-untyped-call]
 
 
+def _length(arguments: dict[str, Any]) -> Any:
+    return arguments["xs"][0].shape[arguments["axis"]] if arguments["xs"] else arguments["length"]
+
+
+def _saved_bytes(model: Model, arguments: dict[str, Any]) -> Any:
+    size = (_length(arguments) + INTERVAL - 1) // INTERVAL * _carried(model[1]).itemsize
+    for count in model[0]:
+        size = size * count
+    return size
+
+
 def _results(state: Sequence[Model], ys: Sequence[Model], arguments: dict[str, Any]) -> list[Any]:
-    axis, offsets, xs = arguments["axis"], arguments["offsets"], arguments["xs"]
-    length = xs[0].shape[axis] if xs else arguments["length"]
+    axis, offsets, length = arguments["axis"], arguments["offsets"], _length(arguments)
     limits = [arguments[name] for name in ("where", "segments") if arguments[name] is not None]
     batch = torch.broadcast_shapes(*[x.shape[:-1] for x in limits])  # type: ignore[no-untyped-call]
 

@@ -24,17 +24,20 @@ from scanforge._calls.loop import call as loop
 from scanforge._calls.loop.arguments import Given
 from scanforge._dtypes import BY_NAME
 from scanforge._engine.arrays import CACHE_SIZE
-from scanforge._libraries.torch.autograd import is_inexact
+from scanforge._libraries.torch.autograd import is_inexact, running, skipping_scans
 from scanforge._libraries.torch.inside import (
     arranged,
     empty,
+    leaves_of,
     limits,
     pulled,
     refuse_transforms,
     same_shape,
     scan_shapes,
+    with_autograd,
     without_gradients,
 )
+from scanforge._libraries.torch.saves import Slots
 from scanforge._tracing import text
 from scanforge._tracing.text import Program
 
@@ -98,7 +101,8 @@ class Writer:
             "results": self.word(results),
             "program": program,
         }
-        outputs: list[Tensor] = _traced_scan(json.dumps(stored), self._tensors, self._sizes)
+        operator = torch.ops.scanforge.traced_scan.default
+        outputs: list[Tensor] = operator(json.dumps(stored), self._tensors, self._sizes)
         return outputs
 
 
@@ -111,17 +115,27 @@ def _parsed(stored: str) -> dict[str, Any]:
 
 
 class _Call:
-    def __init__(self, stored: str, tensors: Sequence[Tensor], sizes: Sequence[int]):
+    def __init__(
+        self,
+        stored: str,
+        tensors: Sequence[Tensor],
+        sizes: Sequence[int],
+        wanted: Sequence[bool] = (),
+    ):
         self._given = {f"t{place}": x for place, x in enumerate(tensors)}
         self._given |= {f"n{place}": size for place, size in enumerate(sizes)}  # type: ignore[misc]
         try:
             fields = _parsed(stored)
-            self._run = {"scan": self._scan, "associative_scan": self._custom}[fields["function"]]
+            self.function = fields["function"]
+            self._run = {"scan": self._scan, "associative_scan": self._custom}[self.function]
+            self.device = next((x.device for x in tensors if not x.is_cpu), tensors[0].device)
             self._program = Program(*fields["program"])
             self._arguments = {name: self._read(x) for name, x in fields["arguments"].items()}
             self.results = [Result(*self._read(result)) for result in fields["results"]]
             if not all(isinstance(result.dtype, torch.dtype) for result in self.results):
                 raise TypeError("a result has no type")
+            # The bytes of each leaf of the state, at all the steps before which it is saved.
+            self.slots = self._arguments.get("slots", ()) if any(wanted) else ()
         except text.DAMAGE as error:
             raise text.damaged(error) from error
 
@@ -131,6 +145,9 @@ class _Call:
         if word in self._given:
             return self._given[word]
         return getattr(torch, word) if word in BY_NAME else text.number_of(word)
+
+    def slot(self, size: int) -> Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=self.device)
 
     def run(self) -> list[Tensor]:
         outputs = self._run(limits(*map(self._arguments.get, _LIMITS)))
@@ -181,50 +198,83 @@ def custom_results(arguments: dict[str, Any]) -> list[Result]:
     return results
 
 
-@custom_op("scanforge::traced_scan", mutates_args=())
 def _traced_scan(call: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
-    bound = _Call(call, tensors, sizes)
-    with without_gradients():
-        pairs = zip(bound.run(), bound.results, strict=True)
-        return [arranged(x, result.like) for x, result in pairs]
+    """An exported program holds this, so each of its runs saves states only if it needs them."""
+    wanted = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
+    outputs: list[Tensor] = _forward(call, tensors, sizes, wanted)
+    return outputs[: len(_parsed(call)["results"])]
 
 
-@_traced_scan.register_fake
-def _results(call: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
-    results = _Call(call, tensors, sizes).results
-    device = next((x.device for x in tensors if not x.is_cpu), tensors[0].device)
-    return [empty(device, shape, dtype, like) for dtype, shape, like in results]
+@custom_op("scanforge::traced_scan_forward", mutates_args=())
+def _forward(
+    call: str, tensors: list[Tensor], sizes: list[int], wanted: list[bool]
+) -> list[Tensor]:
+    """The results, then the slots."""
+    bound = _Call(call, tensors, sizes, wanted)
+    slots = Slots(bound.slots)
+    if bound.slots:
+        with with_autograd(), running(slots.fill):
+            outputs = [x.detach() for x in _Call(call, leaves_of(tensors, wanted), sizes).run()]
+    else:
+        with without_gradients():
+            outputs = bound.run()
+    outputs = [arranged(x, result.like) for x, result in zip(outputs, bound.results, strict=True)]
+    return outputs + [
+        slots.tensors[place] if place in slots.tensors else bound.slot(size)
+        for place, size in enumerate(bound.slots)
+    ]
+
+
+@_forward.register_fake
+def _results(
+    call: str, tensors: list[Tensor], sizes: list[int], wanted: list[bool]
+) -> list[Tensor]:
+    bound = _Call(call, tensors, sizes, wanted)
+    outputs = [empty(bound.device, shape, dtype, like) for dtype, shape, like in bound.results]
+    return [*outputs, *map(bound.slot, bound.slots)]
 
 
 @custom_op("scanforge::traced_scan_backward", mutates_args=())
 def _backward(
-    cotangents: list[Tensor], wanted: list[bool], call: str, tensors: list[Tensor], sizes: list[int]
+    call: str,
+    tensors: list[Tensor],
+    sizes: list[int],
+    wanted: list[bool],
+    cotangents: list[Tensor],
+    slots: list[Tensor],
 ) -> list[Tensor]:
-    return pulled(lambda inputs: _Call(call, inputs, sizes).run(), tensors, wanted, cotangents)
+    def run(inputs: list[Tensor]) -> list[Tensor]:
+        bound, given = _Call(call, inputs, sizes), Slots([len(x) for x in slots], slots)
+        with running(given.use) if bound.function == "scan" else skipping_scans():
+            return bound.run()
+
+    return pulled(run, tensors, wanted, cotangents)
 
 
 @_backward.register_fake
 def _gradients(
-    cotangents: list[Tensor], wanted: list[bool], call: str, tensors: list[Tensor], sizes: list[int]
+    call: str, tensors: list[Tensor], sizes: Any, wanted: Any, *rest: Any
 ) -> list[Tensor]:
     return [torch.empty_like(x) for x, is_wanted in zip(tensors, wanted, strict=True) if is_wanted]
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.call, tensors, ctx.sizes = inputs
-    ctx.save_for_backward(*tensors)
+    ctx.call, tensors, ctx.sizes, foreseen = inputs
     ctx.wanted = [x.requires_grad for x in tensors]
+    slots = output[len(_parsed(ctx.call)["results"]) :] if ctx.wanted == foreseen else []
+    ctx.save_for_backward(*tensors, *slots)
     ctx.inexact = [is_inexact(result.dtype) for result in output]
 
 
 def _pull(ctx: Any, cotangents: list[Tensor]) -> tuple[Any, ...]:
     floating = [g for g, inexact in zip(cotangents, ctx.inexact, strict=True) if inexact]
-    gradients = iter(_backward(floating, ctx.wanted, ctx.call, ctx.saved_tensors, ctx.sizes))
-    placed = [next(gradients) if is_wanted else None for is_wanted in ctx.wanted]
-    return None, placed, None if ctx.sizes else []  # an empty list passes for one of tensors
+    saved, count = list(ctx.saved_tensors), len(ctx.wanted)
+    given = iter(_backward(ctx.call, saved[:count], ctx.sizes, ctx.wanted, floating, saved[count:]))
+    gradients = [next(given) if is_wanted else None for is_wanted in ctx.wanted]
+    return None, gradients, None if ctx.sizes else [], None  # an empty list counts as of tensors
 
 
-_traced_scan.register_autograd(_pull, setup_context=_remember)
+_forward.register_autograd(_pull, setup_context=_remember)
 
 
 def _first_format(
@@ -261,10 +311,12 @@ def _first_format(
 
 
 _LIBRARY: Any = torch.library.Library("scanforge", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define("traced_scan(str call, Tensor[] tensors, SymInt[] sizes) -> Tensor[]")
+_LIBRARY.impl("traced_scan", _traced_scan, "CompositeImplicitAutograd")
 _LIBRARY.define(
     "associative_scan(str combine, Tensor[] xs, str identity, Tensor[] initial, "
     "str initial_numbers, str dtypes, Tensor? where, Tensor? segments, Tensor? offsets, int? axis, "
     f"{', '.join(f'bool {flag}' for flag in FLAGS)}) -> Tensor[]"
 )
 _LIBRARY.impl("associative_scan", _first_format, "CompositeImplicitAutograd")
-refuse_transforms("traced_scan", "traced_scan_backward")
+refuse_transforms("traced_scan", "associative_scan", "traced_scan_forward", "traced_scan_backward")
