@@ -123,6 +123,31 @@ def test_core_dimensions_are_compiled():
     assert all(map(torch.equal, *(torch.autograd.grad(y.sum(), inputs) for y in (found, expected))))
 
 
+class Products(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.metric = torch.nn.Parameter(torch.tensor([[1.0, 0.5], [0, -1]]))
+
+    def forward(self, x):
+        options = {"identity": np.eye(2), "core_ndim": 2, "exclusive": True, "return_final": True}
+        return sf.associative_scan(lambda p, q: q @ self.metric @ p, x, -1, **options)
+
+
+@pytest.mark.parametrize("how", ["compile", "export"])
+def test_core_dimensions_and_outside_tensors_have_gradients(how):
+    def with_gradients(module, *shape):
+        x = torch.arange(np.prod(shape) * 4.0).sin().float().view(*shape, 2, 2).requires_grad_()
+        values, final = module(x)
+        return values, torch.autograd.grad(values.sum() + final.sum(), (x, *module.parameters()))
+
+    graph = compiled(layer := Products(), dynamic=True)
+    if how == "export":
+        sizes = [{0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}]
+        graph = torch.export.export(layer, (torch.ones(3, 4, 2, 2),), dynamic_shapes=sizes).module()
+    for shape in ((3, 4), (5, 6)):
+        assert_close(with_gradients(graph, *shape), with_gradients(layer, *shape))
+
+
 def test_numpys_numbers_are_recorded():
     def call(x):
         return sf.associative_scan(lambda p, q: p + q + np.float32(1), x, identity=-1)
