@@ -5,12 +5,18 @@ array, to scratch memory or to shared memory.
 """
 
 import sys
+from types import SimpleNamespace
 
 import gpu_emulator
 import numpy as np
 import small_tiles
+import walks
 
 import scanforge as sf
+from scanforge._engine.walk import Extent
+
+# The usual targets would import PyTorch, which is slow under the sanitizer.
+_HOST = SimpleNamespace(array=np.asarray, numpy=np.asarray)
 
 
 def numbers(*shape, dtype="int16", skew=1):
@@ -47,6 +53,15 @@ def check_maps():
     assert not sf.all_finite(arrays)
 
 
+def check_walks():
+    """A team that splits a core, one that splits the steps, a lone thread, and loops."""
+    samples = walks.selective(16, True, reverse=True), walks.costly(), walks.SAMPLES["entries"]()
+    for sample in samples:
+        for lanes in (2, 40), (1, 37):
+            walks.check(_HOST, sample, Extent(37, lanes, 5))
+    walks.check(_HOST, walks.matrices(15), Extent(3, (1, 2)))
+
+
 if __name__ == "__main__":
     with gpu_emulator.emulating(flags=("-Og", "-fsanitize=address")):
         if "--read-too-far" in sys.argv:
@@ -56,3 +71,4 @@ if __name__ == "__main__":
         with small_tiles.shrunk("several looks"):
             check_scans()
         check_maps()
+        check_walks()

@@ -34,6 +34,7 @@ def test_the_other_schedules_with_wavefronts_of_64():
     with gpu_emulator.emulating(wavefront=64), small_tiles.shrunk("one look"):
         gpu_memory_checks.check_scans()
         gpu_memory_checks.check_maps()
+        gpu_memory_checks.check_walks()
 
 
 def test_a_wait_that_would_never_end_is_reported():

@@ -7,11 +7,13 @@ import plain_loop
 import pytest
 import reference
 import torch
+import walks
 from inputs import operands_for, options_for
 from reference import assert_identical, sample
 from targets import LONG, TorchTarget, describe
 
 import scanforge as sf
+from scanforge._engine.walk import Extent
 
 pytestmark = pytest.mark.slow
 
@@ -101,3 +103,9 @@ def test_wrong_offsets_on_cuda():
         values, finals = sf.cumsum(x, 0, out=torch.full_like(x, torch.nan), **options)
         assert values.min() >= 1
         assert finals.shape == (2,)
+
+
+@pytest.mark.parametrize("name", [*walks.SAMPLES, "team", "loops"])
+def test_a_walk(unpadded, name):
+    others = {"team": lambda: walks.selective(16, True), "loops": lambda: walks.matrices(15)}
+    walks.check(unpadded, (walks.SAMPLES | others)[name](), Extent(37, (2, 37), 5))

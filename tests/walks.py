@@ -293,6 +293,18 @@ def _unsaved():
     return Sample(Walk(2, inputs, forward, back=back, saves=(None, _port("tbd"))), None, 1e-6)
 
 
+def costly():
+    """A backward pass whose work lies mostly off the chain, with a gradient that only adds up."""
+    x, w, dy = (argument(number, FLOAT32) for number in range(3))
+    h, dh, dw = (state(number, FLOAT32) for number in range(3))
+    gate, zero = call("sigmoid", call("tanh", x) + call("softplus", x * w)), const(0, FLOAT32)
+    total = dh + dy
+    outputs = _output("btd", call("tanh", total * h)), _output("bt", total), _output("d", dw)
+    back = Pass((zero, zero + 1), (total * gate, dw + call("tanh", total * x)), outputs)
+    forward = Pass((zero,), (h * gate + x,), ())
+    return Sample(Walk(2, _ports("btd d btd"), forward, back=back, saves=_ports("btd")))
+
+
 def product(p, q):
     shape = p.shape[0], p.shape[1], q.shape[1]
     return core.reduce("sum", core.expand(p, shape, (0, 1)) * core.expand(q, shape, (1, 2)), 1)
@@ -392,6 +404,7 @@ SAMPLES = {
     "selective, reversed, time last, back": functools.partial(
         selective, 3, True, ports="bdt bdt di bit bit", reverse=True
     ),
+    "costly": costly,
     "unsaved part": _unsaved,
     "matrices": functools.partial(matrices, 3),
     "dense": functools.partial(dense, 5),

@@ -62,7 +62,10 @@ def cut_for(cutting: Cutting, walk: Walk, length: int, width: int) -> Cut | None
     if not recurrence.affinity.is_diagonal:
         if recurrence.size**2 * cost > cutting.most_coupled**2:
             return None
-        width *= 1 if recurrence.constants is not None else recurrence.size + 2
+        copies = 1 if recurrence.constants is not None else recurrence.size + 2
+        if 2 * cutting.shortest_chunk * copies > length:  # one chunk's map would take as long
+            return None
+        width *= copies
     if width * cost > widest:
         return None
     least = max(length * width // cutting.chunks, cutting.shortest_chunk)

@@ -1,0 +1,81 @@
+"""Each way in which the GPU shares out a walk: its teams, its loops and its sums over lanes."""
+
+import functools
+from unittest import mock
+
+import numpy as np
+import pytest
+import walks
+from conftest import GPU
+from targets import emulated
+
+from scanforge._backends.gpu import tuning
+from scanforge._backends.gpu.walks import work
+from scanforge._engine import devices
+from scanforge._engine.walk import Extent
+
+pytestmark = pytest.mark.parametrize("kernel_target", [GPU], indirect=True)
+RAGGED = Extent(37, (2, 40), 5)
+TEAMS = {
+    "a sum over the core": (functools.partial(walks.selective, 16), 4),
+    "back, time last": (
+        functools.partial(walks.selective, 64, True, ports="bdt bdt di bit bit", reverse=True),
+        8,
+    ),
+    "complex": (functools.partial(walks.selective, 12, True, walks.COMPLEX64), 4),
+    "every entry from every other": (functools.partial(walks.markov, 8), 8),
+    "dense": (functools.partial(walks.dense, 32), 32),
+    "steps": (walks.costly, 4),
+    "a shift, which no team helps": (functools.partial(walks.all_pole, 16), 1),
+}
+
+
+@pytest.fixture
+def tuned():
+    def clear():
+        work.work_of.cache_clear()
+        devices.forget_plans()
+
+    def tune(**changes):
+        clear()
+        return mock.patch.object(tuning, "WALK", tuning.WALK._replace(**changes))
+
+    yield tune
+    clear()
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", TEAMS)
+def test_a_team(kernel_target, name):
+    make, size = TEAMS[name]
+    assert work.work_of(make().walk, True).team.size == size
+    walks.check(kernel_target, make(), RAGGED)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", ["gated, reversed, time last", "types", "unsaved part"])
+def test_a_thread_for_each_lane(kernel_target, name):
+    for length in 150, 0:
+        walks.check(kernel_target, walks.SAMPLES[name](), RAGGED._replace(length=length))
+
+
+CHEAP = "selective, reversed, time last, back", "markov", "all-pole", "entries, reversed"
+
+
+@pytest.mark.parametrize("name", [emulated(x) if x in CHEAP else x for x in walks.SAMPLES])
+def test_loops(kernel_target, tuned, name):
+    """With little shared memory, and fewer blocks than lanes."""
+    sample = walks.SAMPLES[name]()
+    with tuned(most_registers=-1000, loop_bytes=64, loop_blocks=4):
+        assert work.work_of(sample.walk, True) is None
+        walks.check(kernel_target, sample, RAGGED._replace(lanes=(2, 3)))
+
+
+@pytest.mark.emulated
+def test_sharing_the_steps_changes_no_bit_of_a_lane(kernel_target, tuned):
+    sample = walks.costly()
+    arguments = sample.arguments(RAGGED)
+    shared = walks.run(kernel_target, sample.walk, RAGGED, arguments)
+    with tuned(few_lanes=0):
+        alone = walks.run(kernel_target, sample.walk, RAGGED, arguments)
+    assert np.array_equal(shared[0], alone[0])
