@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from combines import run, runs_in_order
+from combines import bound, run, runs_in_order
 from torch.autograd import gradcheck, gradgradcheck
 
 import scanforge as sf
@@ -300,13 +300,46 @@ def test_out_dtype_and_empty_lines():
     assert xs[-1, 0, 0] == pytest.approx(16 * 1.0004**5)
 
 
-def test_many_scalar_slots(kernel_target):
-    def add(p, q):
-        return tuple(a + b for a, b in zip(p, q, strict=True))
+def scalar_maps(earlier, later):
+    """`affine_maps`, with a slot for each number."""
+    p, q, dims = earlier, later, range(5)
+    matrix = (sum(q[5 * i + k] * p[5 * k + j] for k in dims) for i in dims for j in dims)
+    return *matrix, *(sum(q[5 * i + k] * p[25 + k] for k in dims) + q[25 + i] for i in dims)
 
-    xs = tuple(np.arange(ODD) * n for n in range(30))
-    found = run(kernel_target, add, xs, identity=(0,) * 30)
-    np.testing.assert_array_equal(found, np.cumsum(xs, 1))
+
+def test_many_scalars_run_as_matrices(torch_target):
+    assert bound(scalar_maps, "float64 " * 30).request.operator.is_walked
+    rng, identity = np.random.default_rng(0), (*np.eye(5).flat, *[0] * 5)
+    arrays = [rng.uniform(-0.4, 0.4, (1 + n % 2, ODD)) for n in range(30)]
+    options = {"identity": identity, "include_initial": True, "return_final": True}
+    leaves = list(map(torch_target.variable, arrays))
+    results = ours(scalar_maps, leaves, None, **options)
+    found = [*results, *torch.autograd.grad(loss(results), leaves)]
+
+    def scan(_, *xs):
+        entries = torch.stack(torch.broadcast_tensors(*xs), -1)
+        maps = entries[..., :25].unflatten(-1, (5, 5)), entries[..., 25:]
+        y, z, *finals = loop(affine_maps, maps, **options | {"identity": (np.eye(5), 0)})
+        return [x for a, b in ((y, z), finals) for x in (*a.flatten(-2).unbind(-1), *b.unbind(-1))]
+
+    assert_all_close(map(torch_target.numpy, found), expected_of(arrays, scan))
+
+
+def test_many_scalars_with_constants_of_their_own(library_target):
+    def shifted(p, q):
+        return tuple(a + b + n for n, (a, b) in enumerate(zip(p, q, strict=True)))
+
+    xs = tuple(np.arange(SHORT) * n for n in range(30))
+    found = run(library_target, shifted, xs, identity=(0,) * 30, initial=(1, np.array(2)) * 15)
+    expected = np.cumsum(xs + np.arange(30)[:, None], 1) + np.tile([[1], [2]], (15, 1))
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_scalars_without_a_form_keep_their_own_schedule():
+    def shuffled(p, q):
+        return tuple(p[n] + q[n * 7 % 30] for n in range(30))
+
+    assert not bound(shuffled, "float32 " * 30).request.operator.is_walked
 
 
 TABLE = np.zeros((2, 2, 2))

@@ -7,8 +7,8 @@ from typing import Any
 
 from scanforge._calls import restrictions
 from scanforge._calls.call import Call
-from scanforge._derivatives.combine import walked
 from scanforge._derivatives.rule import Arrays
+from scanforge._derivatives.stacks import walked
 from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array, Scalar, Spec

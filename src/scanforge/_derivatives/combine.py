@@ -39,11 +39,6 @@ class CombineRule(NoRule):
         return Chunks(ops, self.request, inputs).pushed(tangents)
 
 
-def walked(ops: ArrayOps, request: ScanRequest, *inputs: Array) -> Arrays:
-    """Like `CombineRule.apply`, but autograd sees each of the walks."""
-    return Chunks(ops, request, inputs).scanned()
-
-
 class Operands:
     """A scan's inputs by their keys, with the places of their dimensions."""
 
@@ -63,13 +58,15 @@ class Operands:
     def place(self, key: Key) -> Place:
         (role, number), rank, x = key, len(self.request.shape), self.given[key]
         line = without_item(tuple(range(rank)), self.axis)
+        if type(x) is Scalar:
+            return Place(0, (None,) * rank)
         if role == "outside":
             place = self.operator.graph.outside[number].place
             own = dict(zip(line[::-1], place.dims[::-1], strict=False))
             return place._replace(dims=tuple(map(own.get, range(rank))))
         dims = line if role == "initial" and MARKS not in self.given else range(rank)
         core = () if key in (MASK, MARKS) else self.operator.cores[number]
-        return _place(() if type(x) is Scalar else tuple(x.shape), dims, rank, len(core))
+        return _place(tuple(x.shape), dims, rank, len(core))
 
     def form(self, *, is_cut: bool = False, has_wide: bool = True) -> Form:
         request, places = self.request, tuple((key, self.place(key)) for key in self.given)

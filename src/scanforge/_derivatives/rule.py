@@ -198,6 +198,10 @@ class ArrayOps(ABC):
     def part(self, array: Array, axis: int, entries: slice) -> Array:
         return array[(slice(None),) * axis + (entries,)]
 
+    def unstack(self, array: Array) -> Arrays:
+        """A dense copy of each slice along the last dimension."""
+        return [array[..., place].copy() for place in range(array.shape[-1])]
+
     def array(self, value: Array | Scalar, like: Array) -> Array:
         """`value`, which if it is a Scalar becomes a 0-d array on the device of `like`."""
         if not isinstance(value, Scalar):

@@ -93,7 +93,8 @@ def vjp_walk(
     wanted = {number: target for number, target in enumerate(targets) if target}
     moving, turn = _moving(one, wanted), conjugate if conjugated else lambda x: x
     given = [output for output, has_one in zip(one.outputs, cotangents, strict=True) if has_one]
-    each_step, at_end = [], []
+    each_step: list[tuple[Value, Value]] = []
+    at_end: list[tuple[Value, Value]] = []
     for number, (port, value, dtype) in enumerate(given, len(walk.inputs)):
         if dtype.is_inexact:
             seed = value, turn(argument(number, value.type, value.shape))
@@ -126,14 +127,14 @@ def vjp_walk(
     first = _by_leaf(pulled(seeds, moving.union(used)))
 
     gradients: dict[int, Output] = {}
-    for number, (port, dtype) in wanted.items():
+    for number, (port, stored) in wanted.items():
         terms = [pulls[leaf] for pulls in (last, first) if (leaf := ("argument", number)) in pulls]
         term = step.get(("argument", number))
         if term is not None and port.time is None:
             term = accumulated(term)
         if terms := terms if term is None else [term, *terms]:
             value = turn(_widest_total(terms))
-            dtype = dtype or value.type
+            dtype = stored or value.type
             if (value.type.kind == "complex") != (dtype.kind == "complex"):
                 value = converted(value, dtype if dtype.kind == "complex" else value.type.part)
             gradients[number] = Output(port, value, dtype)

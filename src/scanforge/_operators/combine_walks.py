@@ -142,9 +142,10 @@ class _Builder:
             if node.op != "argument":
                 op = "precise_exp" if node.op == "exp" and not node.shape else node.op
                 return Value(op, type, node.args, node.attr, node.shape)
-            if node.attr < len(slots):
-                return slots[node.attr]
-            key = "outside", node.attr - len(slots)
+            number: int = node.attr
+            if number < len(slots):
+                return slots[number]
+            key = "outside", number - len(slots)
             return self._given(key, node.type, node.shape).cast(type)
 
         seen = const(True, BOOL)

@@ -42,7 +42,7 @@ def _verdict(combine: Combine, outside: tuple[Scalar | bytes | None, ...]) -> bo
     if False in verdicts:
         return False
     undecided = {index for index, verdict in enumerate(verdicts) if verdict is None}
-    if not undecided or undecided <= semirings.proven(combiner, numbers):
+    if semirings.proves(combiner, numbers, undecided):
         return True
     # A search cannot see whether both groupings would stop the same gradients.
     if len(combiner.nodes) > _MOST_SEARCHED or any(x.op == "stop_gradient" for x in combiner.nodes):

@@ -14,6 +14,7 @@ from scanforge._expr.lowering import cast, lower
 from scanforge._expr.numbers import Number, choose, constant
 from scanforge._expr.program import State
 from scanforge._operators.combine import WIDER, CombineOperator
+from scanforge._operators.rolling import rolled
 from scanforge._tracing.combiner import Combiner
 
 _HEAVY_COST = 8
@@ -37,7 +38,7 @@ class CustomOperator(CombineOperator):
 
     @property
     def is_walked(self) -> bool:
-        return len(self.dtypes) > _MOST_SLOTS
+        return len(self.dtypes) > _MOST_SLOTS and rolled(self.graph, self.dtypes) is not None
 
     @functools.cached_property
     def _state_slots(self) -> tuple[DType, ...]:

@@ -25,14 +25,13 @@ class _Number(NamedTuple):
 _ZERO = _Number(1)
 
 
-def proven(combiner: Combiner, constants: Sequence[complex | None]) -> set[int]:
-    """The results on which both groupings agree. A constant is None if it may be anything."""
-    return {
-        index
-        for plus in ("logaddexp", "maximum")
-        if plus == "logaddexp" or any(x.op in ("maximum", "minimum") for x in combiner.nodes)
-        for index in _Trial(plus).agreeing(combiner, constants)
-    }
+def proves(combiner: Combiner, constants: Sequence[complex | None], results: set[int]) -> bool:
+    """Whether both groupings agree on those results. A constant is None if it may be anything."""
+    ops = {node.op for node in combiner.nodes}
+    for plus, signs in (("logaddexp", {"logaddexp", "log"}), ("maximum", {"maximum", "minimum"})):
+        if results and ops & signs:
+            results = results.difference(_Trial(plus).agreeing(combiner, constants))
+    return not results
 
 
 class _Trial:

@@ -30,7 +30,7 @@ def scan(call: Call, restore: Callable[[Any], Any], mask: Any, ids: Any) -> Any:
     for place, dtype in enumerate(request.outputs):
         if at_least_float32(dtype) is not dtype:
             inputs[place] = inputs[place].astype(numpy_dtype(dtype))
-    offsets, marks = call.offsets and call.offsets.array, None
+    offsets, marks = call.offsets.array if call.offsets else None, None
     if offsets is not None:
         marks = np.broadcast_to(0, shape)  # each chunk makes its own
     elif ids is not None:
@@ -41,7 +41,7 @@ def scan(call: Call, restore: Callable[[Any], Any], mask: Any, ids: Any) -> Any:
                 starts[place] = x.reshape(with_item(line, axis, 1))
     operands = Operands(request, (*inputs, *(starts or [None]), mask, marks))
     (stage,) = stages(operands.form())
-    walk, values = stage.walk, list(map(operands.given.get, stage.reads))
+    walk, values = stage.walk, [operands.given[key] for key in stage.reads]
     if offsets is not None:
         values[stage.reads.index(MARKS)] = "marks"
         walk, values = _by_segment(stage), [*values, "firsts", "lasts"]

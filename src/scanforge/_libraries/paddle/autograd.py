@@ -73,6 +73,9 @@ class PaddleArrayOps(ArrayOps):
     def concatenate(self, arrays: Arrays, axis: int) -> Array:
         return _moved(lambda *parts: paddle.concat(parts, axis), *arrays)
 
+    def unstack(self, array: Array) -> Arrays:
+        return [_dense(_moved(lambda x, n=n: x[..., n], array)) for n in range(array.shape[-1])]
+
     def where(self, condition: Array, if_true: Array, if_false: Array | float) -> Array:
         if not isinstance(if_false, paddle.Tensor):
             if_false = self.array(to_scalar(if_false, OURS[if_true.dtype]), if_true)

@@ -84,6 +84,9 @@ class TorchArrayOps(ArrayOps):
         # Under `vmap` over nothing, `cat` raises IndexError for a piece without elements.
         return torch.cat([x for x in arrays if x.shape[axis]] or list(arrays[:1]), axis)
 
+    def unstack(self, array: Array) -> Arrays:
+        return [x.clone(memory_format=torch.contiguous_format) for x in array.unbind(-1)]
+
     def where(self, condition: Array, if_true: Array, if_false: Array | float) -> Array:
         return _moved(lambda a, b: torch.where(condition, a, b), if_true, if_false)
 
