@@ -8,7 +8,7 @@ from scanforge._backends.gpu.backend import GpuBackend
 from scanforge._engine import cuts
 from scanforge._engine.devices import forget_plans
 
-_SMALL = {"shortest": 64, "widest": 4096, "breadth_per_step": 64, "chunks": 1 << 20}
+_SMALL = {"shortest": 64, "widest": 4096, "dearest": 4096, "steps_per_unit": 0, "chunks": 1 << 20}
 
 
 @contextlib.contextmanager

@@ -54,12 +54,15 @@ class Launch(NamedTuple):
 class Cutting(NamedTuple):
     """Which walks are cut into chunks of time, and into how many. It fixes the bits.
 
-    A walk's breadth is its lanes after the axis, times how much dearer than a step its map is.
+    A walk's width is its lanes after the axis. Its cost is how much dearer a step's map is than
+    the cheapest kind, which is diagonal or constant, and in single precision.
     """
 
     shortest: int
     widest: int
-    breadth_per_step: float
+    dearest: int
+    # A walk must have this many steps for each unit of its width times its cost, beyond the first.
+    steps_per_unit: int
     # How many chunks there should be in all the lanes after the axis together.
     chunks: int
     shortest_chunk: int
@@ -83,6 +86,9 @@ class Backend(ABC):
     def walk(self, program: WalkProgram, layout: WalkLayout) -> Launch:
         """Takes every lane through all of its steps, in order."""
         raise NotImplementedError
+
+    def walks(self, programs: Sequence[WalkProgram], layouts: Sequence[WalkLayout]) -> list[Launch]:
+        return list(map(self.walk, programs, layouts))
 
     def stencil(self, program: MapProgram, lines: int, length: int, step: int) -> Launch | None:
         """A byte for each integer of a dense [lines, length, step] array; None if not offered.

@@ -22,10 +22,12 @@ SHORT_GROUP = 48
 SHORT_LOG_SUM = 8
 # Longer rows are interleaved over more vectors.
 MEDIUM_ROW = 512
+# A few lanes side by side are quicker whole, and dear maps only pay with many threads.
 CUTTING = Cutting(
     shortest=1 << 15,
-    widest=8,
-    breadth_per_step=1,
+    widest=1,
+    dearest=4,
+    steps_per_unit=1 << 20,
     chunks=256,
     shortest_chunk=1024,
     most_maps=1024,

@@ -91,7 +91,8 @@ def registers_for(setting: Setting, threads: int) -> int:
 CUTTING = Cutting(
     shortest=8192,
     widest=16384,
-    breadth_per_step=0.5,
+    dearest=256,
+    steps_per_unit=2,
     chunks=1 << 17,
     shortest_chunk=256,
     most_maps=128,

@@ -10,10 +10,10 @@ from scanforge._backends.base import Cutting
 from scanforge._expr.affine_steps import DOUBLE, PAIRED, AffineStep, Precision
 from scanforge._expr.affinity import Affinity, affinity_of
 from scanforge._expr.graph import ordered
-from scanforge._expr.walk import INTERVAL, Walk
+from scanforge._expr.walk import INTERVAL, Port, Walk
 from scanforge._layout import Shape
 
-# How many times dearer a step is in pairs, and its matrix.
+# How many times dearer arithmetic is in pairs.
 _PAIR_COST = 4
 _MOST_CANDIDATES = 512
 
@@ -42,7 +42,7 @@ def width_of(walk: Walk, lanes: Shape) -> int:
     """How many lanes lie after the axis."""
     before: set[int] = set()
     after: set[int] = set()
-    for port in (*walk.inputs, *(output.port for output in walk.outputs)):
+    for port in _ports(walk):
         for lane, dim in enumerate(port.lanes):
             if dim is not None and port.time is not None:
                 (before if dim < port.time else after).add(lane)
@@ -50,32 +50,34 @@ def width_of(walk: Walk, lanes: Shape) -> int:
 
 
 def cut_for(cutting: Cutting, walk: Walk, length: int, width: int) -> Cut | None:
-    widest = min(cutting.widest, length * cutting.breadth_per_step)
-    ports = (*walk.inputs, *(output.port for output in walk.outputs))
-    if length < cutting.shortest or width > widest or walk.only is not None:
+    if length < cutting.shortest or width > cutting.widest or walk.only is not None:
         return None
-    if not cutting.picks_by_lane and any(port.entry is not None for port in ports):
+    if not cutting.picks_by_lane and any(port.entry is not None for port in _ports(walk)):
         return None
     if not (recurrence := _recurrence_of(walk)):
         return None
-    cost = _PAIR_COST if recurrence.precision is PAIRED else 1
+    cost, columns = _PAIR_COST if recurrence.precision is PAIRED else 1, 1
     if not recurrence.affinity.is_diagonal:
         if recurrence.size**2 * cost > cutting.most_coupled**2:
             return None
-        copies = 1 if recurrence.constants is not None else recurrence.size + 2
-        if 2 * cutting.shortest_chunk * copies > length:  # one chunk's map would take as long
+        columns = recurrence.size + 2 if recurrence.constants is None else 1
+        if 2 * cutting.shortest_chunk * columns > length:  # one chunk's map would take as long
             return None
-        width *= copies
-    if width * cost > widest:
+    cost *= columns
+    if cost > cutting.dearest or length < (width * cost - 1) * cutting.steps_per_unit:
         return None
-    least = max(length * width // cutting.chunks, cutting.shortest_chunk)
-    return Cut(recurrence, even_size(length, least, INTERVAL))
+    least = max(length * width * columns // cutting.chunks, cutting.shortest_chunk)
+    return Cut(recurrence, even_size(length, min(least, length // 4), INTERVAL))
 
 
 def even_size(total: int, least: int, unit: int = 1) -> int:
     """A multiple of `unit` from about `least` to twice that, which leaves the least of `total`."""
     first = max(least // unit, 1) * unit
     return min(range(first, 2 * first, unit)[:_MOST_CANDIDATES], key=lambda size: total % size)
+
+
+def _ports(walk: Walk) -> list[Port]:
+    return [*walk.inputs, *(output.port for output in walk.outputs)]
 
 
 @functools.lru_cache(256)

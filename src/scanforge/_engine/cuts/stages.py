@@ -252,14 +252,15 @@ class Stages(list[Stage]):
         return [self.table(grid, like) for like in likes]
 
     def launch(self, backend: Backend) -> Launch:
-        runs, most = [], 0
-        for program, layout, places in map(Stage.built, self):
-            own, scratch_bytes = backend.walk(program, layout)
-            runs.append((own, [*places, (_SCRATCH, self._bytes)] if scratch_bytes else places))
-            most = max(most, scratch_bytes)
+        programs, layouts, places = zip(*map(Stage.built, self), strict=True)
+        launches = backend.walks(programs, layouts)
+        runs = [
+            (own.run, [*given, (_SCRATCH, self._bytes)] if own.scratch_bytes else given)
+            for own, given in zip(launches, places, strict=True)
+        ]
 
         def run(words: Sequence[int], stream: int) -> None:
             for own, places in runs:
                 own([words[word] + offset for word, offset in places], stream)
 
-        return Launch(run, self._bytes + most)
+        return Launch(run, self._bytes + max(own.scratch_bytes for own in launches))
