@@ -1,6 +1,8 @@
 """Each library's own spelling is traced to what that library computes, in its types."""
 
+import functools
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import torch.nn.functional as F
 from graphs import on_host, traced, traced_on
 
 import scanforge as sf
+from scanforge._tracing import tracer
 
 jax = pytest.importorskip("jax")
 jnp, lax, m = jax.numpy, jax.lax, sf.math
@@ -67,6 +70,10 @@ def spike(x):
 
 spike.defjvp(lambda xs, ds: (spike(*xs), ds[0] / (1 + abs(xs[0])) ** 2))
 JAX = [
+    lambda x, y: (
+        lax.cond(x[0, 0, 0] > 0, jnp.sin, lambda a: a * y, x)
+        + lax.switch(x.argmax(-1)[0, 0], [jnp.cos, abs, jnp.ones_like], y)
+    ),
     lambda x, y: (jnp.exp(x[..., :1] * A) * x + jnp.asarray(A)[None] * y).sum(-1),
     lambda x, y: jax.nn.softplus(x) + jax.nn.silu(y) + jax.nn.relu(x) + jax.nn.gelu(y) + spike(x),
     lambda x, y: jax.nn.softmax(x) + jax.nn.log_sigmoid(y) + jax.nn.elu(x) + jax.nn.relu6(9 * x),
@@ -112,6 +119,36 @@ def test_jax(function):
     agree(function, jnp.asarray)
 
 
+@pytest.mark.parametrize("initial", [0, 0.0, torch.zeros(()), torch.zeros(1)])
+def test_a_method_in_place_changes_a_state_that_has_yet_to_grow(initial):
+    def step(h, x):
+        h.add_(x)
+        return h, None
+
+    torch.testing.assert_close(sf.scan(step, initial, W)[0], W.sum(0))
+
+
+def test_a_jax_step_is_counted_by_its_equations(monkeypatch):
+    monkeypatch.setattr(tracer, "MOST_OPERATIONS", 50)
+
+    def chain(count):
+        return lambda x: functools.reduce(lambda x, _: x * 0.5, range(count), x)
+
+    traced(chain(45), jnp.asarray(A))
+    with pytest.raises(ValueError, match="50 operations"):
+        traced(chain(55), jnp.asarray(A))
+
+
+@pytest.mark.slow
+def test_math_is_compiled_inside_a_step():
+    def call(x, y):
+        return sf.scan(lambda h, xs: (h, [f(*xs) for f in MATH]), 0, (x[None], y[None]))[1]
+
+    x, y = torch.tensor(X), torch.tensor(Y)
+    got = torch.compile(call, backend="aot_eager", fullgraph=True)(x, y)
+    torch.testing.assert_close(got, [function(x, y)[None] for function in MATH])
+
+
 def test_paddle():
     paddle = pytest.importorskip("paddle")
     weight = paddle.to_tensor(A)
@@ -148,13 +185,6 @@ def accumulates(x):
     return total
 
 
-def overwrites(x):
-    scratch = torch.zeros(4)
-    x = x + scratch
-    scratch[0] = 1
-    return x + scratch
-
-
 @jax.custom_vjp
 def clipped_gradient(x):
     return x
@@ -185,6 +215,35 @@ def test_a_refusal_names_the_operation_and_the_line(function, convert, words):
         traced(function, convert(A))
 
 
-def test_a_tensor_that_changes_after_its_use_is_refused():
-    with pytest.raises(TypeError, match="in place after using it"):
-        traced(overwrites, W)
+@pytest.mark.parametrize("library", ["torch", "paddle", "inference"])
+def test_a_tensor_that_changes_after_its_use_is_copied_or_refused(library):
+    module = pytest.importorskip("paddle") if library == "paddle" else torch
+
+    def overwrites(x):
+        scratch = module.zeros([4])
+        x = x + scratch
+        scratch[0] = 1
+        return x + scratch
+
+    if library == "inference":
+        with torch.inference_mode():
+            assert traced_on(overwrites, torch.zeros(4)).tolist() == [1, 0, 0, 0]
+    else:
+        with pytest.raises(TypeError, match="in place after using it"):
+            traced(overwrites, module.zeros([4]))
+
+
+def test_a_step_runs_in_the_loop_and_in_the_scan_with_its_librarys_functions(library_target):
+    xs, weight = library_target.array(X), library_target.array(A)
+    name = type(xs).__module__.partition(".")[0]
+    own = {"paddle": m, "jaxlib": jnp}.get(name) or sys.modules[name]
+
+    def step(h, x):
+        h = own.tanh(weight * h + x) + own.maximum(h, x)
+        return h, m.logsumexp(m.stack([m.sigmoid(h), 1.0]), 0) + m.softplus(m.clip(x, 0))
+
+    h, expected = xs[0], []
+    for t in range(len(X)):
+        h, y = step(h, xs[t])
+        expected.append(library_target.numpy(y))
+    np.testing.assert_allclose(library_target.numpy(sf.scan(step, xs[0], xs)[1]), expected, 1e-5)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from scanforge._dtypes import DType
-from scanforge._engine.arrays import Device
+from scanforge._engine.arrays import Array, Device
 from scanforge._engine.scalars import numpy_dtype
 from scanforge._tracing import numpy_math
 from scanforge._tracing.stand_in import Traced
@@ -56,7 +56,15 @@ class Dialect:
 
     def type_of(self, value: Any) -> DType | None:
         """Of one of the library's arrays."""
-        return self.to_dtype(value.dtype) if isinstance(value, self._arrays) else None
+        is_own = isinstance(value, self._arrays)
+        return self.to_dtype(value.dtype) if is_own else None
+
+    def version(self, array: Array) -> int | None:
+        """How often one of those was written to, if that is known."""
+        return None
+
+    def copied(self, array: Array) -> Array:
+        return array.copy()
 
     def from_dtype(self, dtype: DType) -> Any:
         return numpy_dtype(dtype)

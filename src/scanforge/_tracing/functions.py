@@ -121,7 +121,8 @@ def index_of(index: Any) -> tuple[Any, ...]:
 
 
 def _constant(entry: Any) -> int:
-    if isinstance(entry, bool) or getattr(entry, "shape", ()) or not hasattr(entry, "__index__"):
+    shape = getattr(entry, "shape", ())
+    if isinstance(entry, bool) or shape or not hasattr(entry, "__index__"):
         raise UnsupportedError(
             f"cannot index with a {type(entry).__name__}; it can with constant integers, slices, "
             "None and `...`. Choose among values with sf.math.where"

@@ -99,21 +99,29 @@ def method(name: str, function: Function) -> Function:
 
 
 def written(x: Operand, result: Operand) -> Operand:
-    """`x`, changed in place to `result`. A number, or a state that has yet to grow, is replaced."""
-    own, trace = x._term, x._trace
-    if own.weak or (not own.shape and trace.dialect.has_scalars):
-        return result
-    if outranks(result._term.dtype, own.dtype):
-        raise UnsupportedError(f"cannot write {result._term.dtype} in place to {own.dtype}")
-    result = result if result._term.dtype is own.dtype else functions.cast(result, own.dtype)
-    if list(result.shape) != list(own.shape):  # tuples would compare symbolic sizes across ranks
-        return result
-    trace.write(x, result)
+    """`x`, changed in place to `result`. As a state that has yet to settle, it may grow."""
+    own = x._term
+    if not own.weak and result._term.dtype is not own.dtype:
+        if outranks(result._term.dtype, own.dtype):
+            raise UnsupportedError(f"cannot write {result._term.dtype} in place to {own.dtype}")
+        result = functions.cast(result, own.dtype)
+    x._trace.write(x, result)
     return x
 
 
 def in_place(function: Function) -> Function:
     return lambda x, *args, **kwargs: written(x, function(x, *args, **kwargs))
+
+
+def _augmented(function: Function) -> Function:
+    """`+=` and its like, which replace a number."""
+
+    def augmented(x: Operand, other: Operand) -> Operand:
+        result = function(x, other)
+        is_number = x._term.weak or (not x._term.shape and x._trace.dialect.has_scalars)
+        return result if is_number else written(x, result)
+
+    return augmented
 
 
 def _binary(op: str) -> Function:
@@ -188,7 +196,7 @@ class Traced(StandIn):
             raise errors.option("pow", "a modulus. Write x ** n % m, where x ** n fits")
         return functions.power(self, exponent)
 
-    __ipow__, __rpow__ = in_place(functions.power), _reflected("power")
+    __ipow__, __rpow__ = _augmented(functions.power), _reflected("power")
     __lt__, __gt__ = _binary("less"), _reflected("less")
     __le__, __ge__ = _binary("less_equal"), _reflected("less_equal")
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")
@@ -228,7 +236,8 @@ class Traced(StandIn):
 
 
 def _ufunc(library: str, name: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-    (out,) = options.pop("out", (None,))
+    out = options.pop("out", None)
+    out = out[0] if isinstance(out, tuple) else out
     if out is not None and not isinstance(out, StandIn):
         raise errors.writes_outside()
     result = called(f"{library}.{name}", FUNCTIONS.get(name), inputs, options)
@@ -238,6 +247,6 @@ def _ufunc(library: str, name: str, inputs: Sequence[Any], options: dict[str, An
 for _name, _op in OPERATORS.items():
     setattr(Traced, f"__{_name}__", _binary(_op))
     setattr(Traced, f"__r{_name}__", _reflected(_op))
-    setattr(Traced, f"__i{_name}__", in_place(_binary(_op)))
+    setattr(Traced, f"__i{_name}__", _augmented(_binary(_op)))
 for _name in _METHODS.split():
     setattr(Traced, _name, method(_name, FUNCTIONS[_name]))

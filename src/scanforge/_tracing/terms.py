@@ -40,6 +40,10 @@ class Term:
         return value if value.type is type else Value("cast", type, (value,))
 
 
+class TooWideError(Exception):
+    """With the number of an argument, and the integer type that does not hold it."""
+
+
 class NumberTerm(Term):
     """A number from outside. It is used once, and the host converts it to the type of that use."""
 
@@ -52,7 +56,7 @@ class NumberTerm(Term):
 
     def cast(self, dtype: DType) -> Value:
         if dtype.is_integer and not holds(dtype, self.extreme):
-            raise OverflowError(self.value.attr, dtype)
+            raise TooWideError(self.value.attr, dtype)
         return argument(self.value.attr, at_least_float32(dtype))
 
 
@@ -63,7 +67,7 @@ def holds(type: DType, number: int) -> bool:
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
-    sizes = list(max(shapes, key=len))
+    sizes = [1] * max(map(len, shapes))
     for shape in shapes:
         for place, size in enumerate(shape, len(sizes) - len(shape)):
             if sizes[place] == 1:

@@ -6,10 +6,11 @@ each operation's result is looked up by its operands, and the same steps give th
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -30,7 +31,7 @@ from scanforge._expr.walk import argument
 from scanforge._layout import Shape
 from scanforge._tracing import elementwise, errors, structure
 from scanforge._tracing.errors import InvalidError, TracingError
-from scanforge._tracing.terms import NumberTerm, Term
+from scanforge._tracing.terms import NumberTerm, Term, TooWideError
 
 if TYPE_CHECKING:
     from scanforge._tracing.dialect import Dialect
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 MOST_OPERATIONS = 20_000
 RULES = elementwise.RULES | structure.RULES
 
-_MOST_TERMS = 2**17
+_MOST_TERMS = 2**16
 _PYTHON_TYPES = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 # From a result and its place to the value that is kept.
 Fitting = Callable[["Trace", int, Any], Any]
@@ -129,6 +130,14 @@ def apply(op: str, *operands: Any) -> Any:
     return trace_of(operands).apply(op, operands)
 
 
+class _Outside(NamedTuple):
+    array: Array
+    version: int | None
+    # The array, or a copy.
+    kept: Array
+    term: Term
+
+
 class Trace:
     """What one call of a function has done so far."""
 
@@ -140,7 +149,7 @@ class Trace:
         self._stand_in: Callable[[Trace, Term], Any] = dialect.stand_in
         self._terms = dialect.promotion.terms
         self._outside: list[Any] = []
-        self._arrays: dict[int, tuple[Array, Array, Term]] = {}
+        self._arrays: dict[int, _Outside] = {}
         self._views: list[StandIn] = []
         self._left = MOST_OPERATIONS
         self._is_open = True
@@ -186,6 +195,9 @@ class Trace:
         """After the function has returned."""
         if self._failure:
             raise self._failure
+        for array, version, _, _ in self._arrays.values():
+            if version is not None and version != self.dialect.version(array):
+                raise errors.UnsupportedError("cannot change a real tensor in place after using it")
 
     def take_outside(self) -> list[Any]:
         outside, self._outside = self._outside, []
@@ -200,13 +212,19 @@ class Trace:
             key.append(x._term if isinstance(x, StandIn) and x._current is self else self.term(x))
         return self._stand_in(self, self._result_of(tuple(key)))
 
+    @contextlib.contextmanager
+    def as_one_operation(self) -> Iterator[None]:
+        left = self._left
+        yield
+        self._left = left - 1
+
     def _result_of(self, key: tuple[Any, ...]) -> Term:
         return self._terms.get(key) or self._kept(key, self._built(*key))
 
     def _built(self, op: str, attributes: tuple[Any, ...], *terms: Term) -> Term:
         try:
             return RULES[op](self.dialect.promotion, *terms, *attributes)
-        except OverflowError as error:
+        except TooWideError as error:
             place, dtype = error.args
             number = self._outside[place - len(self.arguments)]
             message = f"uses a number that is too wide: {number} does not fit {dtype}"
@@ -268,8 +286,8 @@ class Trace:
             return self._current_term(operand)
         if isinstance(operand, np.generic | np.ndarray):
             dtype = _numpy_type(operand.dtype)
-            if dtype and not operand.ndim and not np.ma.isMaskedArray(operand):
-                return self._number(python_number(operand[()]), dtype, False, 0)
+            if dtype and (isinstance(operand, np.generic) or _is_plain_number(operand)):
+                return self._number(python_number(np.asarray(operand)[()]), dtype, False, 0)
         elif isinstance(operand, (int, float, complex)):
             dtype = next(_PYTHON_TYPES[kind] for kind in _PYTHON_TYPES if isinstance(operand, kind))
             return self._number(operand, dtype, True, _extreme(operand))
@@ -293,14 +311,22 @@ class Trace:
         return self._argument(NumberTerm, dtype, weak, extreme)
 
     def _array(self, array: Array, dtype: DType) -> Term:
-        """NumPy's is copied: the function may go on to change it, as it would a scratch array."""
+        """The function may go on to change it, as it would a scratch array.
+
+        So it is copied, unless its library counts the writes to it.
+        """
         is_numpy = isinstance(array, np.ndarray)
-        _, value, term = self._arrays.get(id(array), (None, None, None))
-        if term is None or (is_numpy and value.tobytes() != array.tobytes()):
-            value = array.copy("K") if is_numpy else array
-            term = self._argument(_array_term, tuple(array.shape), dtype, False)
-            self._arrays[id(array)] = array, value, term
-            self._outside.append(value)
+        if known := self._arrays.get(id(array)):
+            is_same = known.kept.tobytes() == array.tobytes() if is_numpy else known.kept is array
+            if is_same:
+                return known.term
+        version = None if is_numpy else self.dialect.version(array)
+        kept = array
+        if version is None:
+            kept = array.copy("K") if is_numpy else self.dialect.copied(array)
+        term = self._argument(_array_term, tuple(array.shape), dtype, False)
+        self._arrays[id(array)] = _Outside(array, version, kept, term)
+        self._outside.append(kept)
         return term
 
     def _argument(self, make: Callable[..., Term], *description: Any) -> Term:
@@ -312,6 +338,11 @@ class Trace:
 
 def _array_term(number: int, shape: Shape, dtype: DType, weak: bool) -> Term:
     return Term(argument(number, at_least_float32(dtype), shape), dtype, weak)
+
+
+def _is_plain_number(array: Array) -> bool:
+    """A subclass may have a meaning of its own, which is checked as any array's is."""
+    return type(array) is np.ndarray and not array.ndim
 
 
 def _extreme(number: complex) -> int:

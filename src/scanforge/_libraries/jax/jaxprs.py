@@ -76,17 +76,28 @@ class Reader:
                 return [function(*[self.traced(x, avals[0]) for x in inputs])]
             results = self.read(closed, inputs, depth + 1)
             return self._with_rule(equation, inputs, results) if name in _CUSTOM else results
+        if name == "cond":
+            return self._chosen(equation, inputs, depth)
         function, arrays = INDEXING.get(name) or (PRIMITIVES.get(name), range(len(inputs)))
         if function is None:
             raise errors.call(f"JAX's {name}")
-        operands = [
-            self.traced(x, atom.aval) if place in arrays else _index(x)
-            for place, (x, atom) in enumerate(zip(inputs, equation.invars, strict=True))
+        with self._trace.as_one_operation():
+            operands = [
+                self.traced(x, atom.aval) if place in arrays else _index(x)
+                for place, (x, atom) in enumerate(zip(inputs, equation.invars, strict=True))
+            ]
+            results = function(*operands, **params)
+            results = results if equation.primitive.multiple_results else [results]
+            return list(map(self.traced, results, avals))
+
+    def _chosen(self, equation: Any, inputs: list[Any], depth: int) -> list[Any]:
+        """Every branch is computed, as under `vmap`."""
+        which = self.traced(inputs[0], equation.invars[0].aval)
+        branches = [self.read(x, inputs[1:], depth + 1) for x in equation.params["branches"]]
+        return [
+            PRIMITIVES["select_n"](which, *[self.traced(case, atom.aval) for case in cases])
+            for atom, *cases in zip(equation.outvars, *branches, strict=True)
         ]
-        results = function(*operands, **params)
-        return list(
-            map(self.traced, results if equation.primitive.multiple_results else [results], avals)
-        )
 
     def _with_rule(self, equation: Any, inputs: list[Any], results: list[Any]) -> list[Any]:
         """The results of a `custom_jvp` or `custom_vjp`, with the slopes that its rule gives."""

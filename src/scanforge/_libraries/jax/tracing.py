@@ -77,6 +77,9 @@ class JaxDialect(Dialect):
     def begin(self, device: Device) -> Trace:
         return (_CombineTrace if self.is_of_combines else _JaxprTrace)(self, device)
 
+    def version(self, array: Any) -> int:
+        return 0
+
     def is_blind_to(self, library: str) -> bool:
         return library != "JAX"
 

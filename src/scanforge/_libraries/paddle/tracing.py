@@ -130,6 +130,9 @@ class PaddleDialect(Dialect):
     stand_in = TracedTensor
     has_scalars = False
 
+    def version(self, array: Any) -> int:
+        return int(array.inplace_version)
+
     def from_dtype(self, dtype: DType) -> Any:
         return THEIRS[dtype]
 

@@ -8,7 +8,7 @@ stand-ins, the nodes trace them as an eager call would, and `leave` calls one op
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch._dynamo.utils import get_current_node
@@ -27,6 +27,8 @@ from scanforge._tracing.tracer import Leaf
 
 # Of a function's argument: its shape, its type, and whether it requires a gradient.
 Model = tuple[Sequence[int], torch.dtype, bool]
+_F = TypeVar("_F")
+_allow_in_graph: Callable[[_F], _F] = torch.compiler.allow_in_graph
 
 
 class _Recording(TensorTrace):
@@ -79,7 +81,7 @@ class _Recording(TensorTrace):
         return Program(operations, words(results))
 
 
-@torch.compiler.allow_in_graph
+@_allow_in_graph
 def enter(models: Sequence[Model], device: torch.device, is_combine: bool) -> list[Any]:
     """The arguments for the user's function."""
     if get_current_node() is not None:
@@ -87,14 +89,18 @@ def enter(models: Sequence[Model], device: torch.device, is_combine: bool) -> li
         return [tensor.clone() for tensor in made]  # a leaf could not be written to
     dialect = TORCH.dialect()
     trace = _Recording(dialect.of_combines if is_combine else dialect, device)
-    inputs = trace.inputs([Leaf(tuple(x), TORCH.to_dtype(dtype)) for x, dtype, _ in models])
+    inputs = trace.inputs([Leaf(tuple(x), _type(dtype)) for x, dtype, _ in models])
     # When the text is run, a state begins as `initial`, which may be smaller.
-    return (
-        inputs if is_combine else [trace.apply("broadcast_to", (x,), x._term.shape) for x in inputs]
-    )
+    return [x if is_combine else trace.apply("broadcast_to", (x,), x._term.shape) for x in inputs]
 
 
-@torch.compiler.allow_in_graph
+def _type(dtype: torch.dtype) -> DType:
+    if ours := TORCH.to_dtype(dtype):
+        return ours
+    raise TypeError(f"a scan cannot take a tensor of dtype {dtype}")
+
+
+@_allow_in_graph
 def leave(
     function: str,
     first: Any,
@@ -105,7 +111,7 @@ def leave(
     """The results of the scan. `first` is one of the values from `enter`."""
     writer = Writer(first.device)
     if get_current_node() is not None:  # only whether they require gradients matters
-        program = Program([], writer.word([first.detach(), *returns]))
+        program = Program([], writer.word(returns))
     else:
         program = first._trace.program(returns, writer)
     return writer.call(function, program, arguments, results)

@@ -25,11 +25,8 @@ def compute(name: str, *arguments: Any) -> Any:
         condition = _tensors(arguments)[0] if not isinstance(x, torch.Tensor) else x
         return torch.where(condition.bool(), *arguments[1:])
     if name == "clip":
-        x = (
-            x
-            if isinstance(x, torch.Tensor)
-            else _tensors([y for y in arguments if y is not None])[0]
-        )
+        if not isinstance(x, torch.Tensor):
+            x = _tensors([given for given in arguments if given is not None])[0]
         x = x if arguments[1] is None else torch.clamp(x, arguments[1])
         return x if arguments[2] is None else torch.clamp(x, None, arguments[2])
     if name == "softplus":

@@ -67,7 +67,7 @@ class Writer:
     def __init__(self, device: torch.device):
         self._device = device
         self._tensors: list[Tensor] = []
-        self._sizes: list[int] = []
+        self._sizes: list[torch.SymInt] = []
 
     def word(self, value: Any) -> Any:
         """Also of a list of values."""

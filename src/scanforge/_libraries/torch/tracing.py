@@ -15,7 +15,6 @@ from scanforge._libraries.torch.functions import FUNCTIONS, METHODS
 from scanforge._tracing import errors, functions
 from scanforge._tracing.dialect import Dialect
 from scanforge._tracing.stand_in import Function, Traced, called
-from scanforge._tracing.terms import Term
 from scanforge._tracing.tracer import StandIn, Trace, trace_of
 from scanforge._tracing.type_rules import tensor_promotion
 
@@ -85,19 +84,11 @@ for _name, _function in METHODS.items():
 
 
 class TensorTrace(Trace):
-    """Follows `torch.no_grad`, and sees that no tensor changes after its use."""
+    """Follows `torch.no_grad`."""
 
     def __init__(self, dialect: Dialect, device: Device):
         super().__init__(dialect, device)
         self._has_gradients = torch.is_grad_enabled()
-        self._versions: list[tuple[torch.Tensor, int]] = []
-
-    def check(self) -> None:
-        super().check()
-        while self._versions:
-            tensor, version = self._versions.pop()
-            if tensor._version != version:
-                raise errors.UnsupportedError("cannot change a real tensor in place after using it")
 
     def apply(self, op: str, operands: Sequence[Any], attributes: tuple[Any, ...] = ()) -> Any:
         result = Trace.apply(self, op, operands, attributes)
@@ -119,11 +110,6 @@ class TensorTrace(Trace):
             raise errors.UnsupportedError("cannot write in place under torch.no_grad")
         super().write(target, value)
 
-    def _array(self, array: Array, dtype: DType) -> Term:
-        if isinstance(array, torch.Tensor) and not array.is_inference():
-            self._versions.append((array, array._version))
-        return super()._array(array, dtype)
-
 
 class TorchDialect(Dialect):
     name = "PyTorch"
@@ -132,6 +118,12 @@ class TorchDialect(Dialect):
 
     def begin(self, device: Device) -> Trace:
         return TensorTrace(self, device)
+
+    def version(self, array: Array) -> int | None:
+        return None if array.is_inference() else int(array._version)
+
+    def copied(self, array: Array) -> Array:
+        return array.clone()
 
     def from_dtype(self, dtype: DType) -> Any:
         return getattr(torch, dtype.name)
