@@ -16,6 +16,11 @@ M = sf.math
 SHORT, EVEN, ODD = 9, 72, 67
 
 
+@pytest.fixture(autouse=True)
+def _cuts_of_short_lines(monkeypatch):
+    monkeypatch.setattr("scanforge._derivatives.combine._LEAST_OPERATIONS", 0)
+
+
 def affine(earlier, later):
     return earlier[0] * later[0], earlier[1] * later[0] + later[1]
 

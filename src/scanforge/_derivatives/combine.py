@@ -18,8 +18,9 @@ from scanforge._operators import combine_walks
 from scanforge._operators.combine import CombineOperator, Place
 from scanforge._operators.combine_walks import MARKS, MASK, Form, Key, Stage
 
-# A cut doubles the work. It does not pay on shorter lines, or with more lanes after the axis.
-_SHORTEST_CUT, _MOST_LANES = 64, 512
+# A cut doubles the work and triples the launches. It does not pay on a line with fewer steps or
+# operations, or with more lanes after the axis.
+_LEAST_STEPS, _LEAST_OPERATIONS, _MOST_LANES = 64, 2**14, 512
 
 _stages = functools.lru_cache(CACHE_SIZE)(combine_walks.stages)
 
@@ -99,9 +100,12 @@ class Chunks(Operands):
         super().__init__(request, inputs)
         shape, axis = request.shape, self.axis
         self._ops, self._like, self._length = ops, inputs[0], shape[axis]
-        lanes = math.prod(shape[axis + 1 :])
-        is_worthwhile = self._length >= _SHORTEST_CUT and lanes < _MOST_LANES
-        self._is_cut = is_worthwhile and not self.operator.in_order
+        self._is_cut = (
+            not self.operator.in_order
+            and self._length >= _LEAST_STEPS
+            and self._length * self.operator.graph.operations >= _LEAST_OPERATIONS
+            and math.prod(shape[axis + 1 :]) < _MOST_LANES
+        )
         self._steps = _chunk_length(self._length) if self._is_cut else max(self._length, 1)
         self._count = -(-self._length // self._steps)
         self._padding = self._count * self._steps - self._length

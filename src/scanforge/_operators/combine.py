@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 from scanforge._dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DType, at_least_float32
+from scanforge._expr.core import MOVES
 from scanforge._expr.graph import Value, listing, ordered
 from scanforge._layout import Shape
 from scanforge._operators.scan import ScanOperator
@@ -50,6 +52,11 @@ class Combine:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Combine) and self._text == other._text
+
+    @functools.cached_property
+    def operations(self) -> int:
+        """On single numbers."""
+        return sum(math.prod(x.shape) for x in self.nodes if x.args and x.op not in MOVES)
 
     @functools.cached_property
     def multiplies(self) -> bool:

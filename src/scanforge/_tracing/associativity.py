@@ -11,7 +11,6 @@ import numpy as np
 
 from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
 from scanforge._engine.scalars import numpy_dtype
-from scanforge._expr import core
 from scanforge._operators.combine import Combine, Outside
 from scanforge._tracing import algebra, search, semirings
 from scanforge._tracing.combiner import combiner_of
@@ -34,7 +33,7 @@ def _known(x: Array | Scalar, how: Outside) -> Scalar | bytes | None:
 @functools.lru_cache(CACHE_SIZE)
 def _verdict(combine: Combine, outside: tuple[Scalar | bytes | None, ...]) -> bool:
     """Algebra settles the results that it can, and a search the others."""
-    if sum(math.prod(x.shape) for x in combine.nodes if x.op not in core.MOVES) > _MOST_PROVEN:
+    if combine.operations > _MOST_PROVEN:
         return False
     combiner = combiner_of(combine)
     numbers = [x for pair in zip(outside, combine.outside, strict=True) for x in _numbers(*pair)]
