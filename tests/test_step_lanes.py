@@ -15,7 +15,7 @@ from scanforge._expr.unroll import is_dot
 def parts_of(step, initial, xs, axis=0, where=None, segments=None, offsets=None):
     return bind(
         Given(step, initial, xs, axis, None, None, False, where, segments, offsets)
-    ).plan.parts
+    ).runner.plan.parts
 
 
 def layouts(*arguments):

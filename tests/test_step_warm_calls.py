@@ -82,6 +82,13 @@ def test_checkpointing_finds_the_same_saved_tensors_when_cold_and_warm(torch_tar
         torch.testing.assert_close(got, wanted)
 
 
+def test_a_warm_call_tells_the_zeros_apart(target):
+    x = target.array(np.ones(2))
+    for initial in [0.0] * 4 + [-0.0, 0.0]:
+        final, _ = sf.scan(lambda h, x: (h * x, None), initial, x)
+        assert np.signbit(target.numpy(final)) == np.signbit(initial)
+
+
 def test_a_warm_call_sees_whether_gradients_are_on(torch_target):
     x = torch_target.variable(normal(5, 3))
     for is_on in [True] * 3 + [False] * 3 + [True]:

@@ -35,13 +35,15 @@ class _Step:
 
     def __init__(self, dice, has_batch, has_kinks, is_affine):
         self._dice, self.has_kinks = dice, has_kinks
-        self._mixed = [dim for dim in _DIMS[1:] if dice.chance(0.2 if is_affine else 0.5)]
+        self._has_matrices = has_matrices = dice.chance(0.25)
+        mixed = {dim for dim in _DIMS[1:] if dice.chance(0.2 if is_affine else 0.5)}
+        self._mixed = sorted(mixed | {2, 3} if has_matrices else mixed)
         self.sizes = [dice.vary([1, 2, 3, 5, 9]), *map(self._size, _DIMS[1:])]
-        if {2, 3} <= {*self._mixed} and dice.chance():
+        if has_matrices:
             self.sizes[3] = self.sizes[2]
 
         def drawn(counts, batch):
-            chances = [batch, 0.5, 0.5, 0.5]
+            chances = [batch, 0.5, *[0.85 if has_matrices else 0.5] * 2]
             return [{d for d in _DIMS if dice.chance(chances[d])} for _ in range(dice.pick(counts))]
 
         self.xs = drawn([1, 2, 3], 1 if has_batch else 0.7)
@@ -136,8 +138,8 @@ class _Step:
         dims, size, others = self._values[a][0], self.sizes[dim], self._values[b][0]
         first, rest, last = (_index(dim, x) for x in (slice(1), slice(1, None), slice(-1, None)))
         kinds = ["mean", "logsumexp", "pick", "shift", "stack", *["max"] * self.has_kinks]
-        if {2, 3} <= {*self._mixed} and self.sizes[2] == self.sizes[3]:
-            kinds += ["transpose"] + ["matmul"] * 3 * (3 in dims and 2 in others)
+        if self._has_matrices:
+            kinds += ["transpose"] * 2 + ["matmul"] * 4 * (3 in dims and 2 in others)
         match self._dice.pick(kinds):
             case "mean":
                 return self._mean(a, dim)

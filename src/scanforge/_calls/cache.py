@@ -50,7 +50,7 @@ def function_of(
                 arrays.append(value)
             elif library and value is kwargs.get("dtype") and (dtype := library.to_dtype(value)):
                 key.append(dtype)
-            elif part := _number_key(value):
+            elif part := number_key(value):
                 key += kind, part
             else:
                 library = None
@@ -93,7 +93,7 @@ def _with_lists_read(
     return None
 
 
-def _number_key(value: object) -> bytes | None:
+def number_key(value: object) -> bytes | None:
     """Its bits, since -0.0 == 0.0."""
     if isinstance(value, np.number | np.bool_):
         return value.tobytes()

@@ -153,6 +153,8 @@ class Trace:
         self._views: list[StandIn] = []
         self._left = MOST_OPERATIONS
         self._is_open = True
+        # Says whether gradients are on, if the function could turn them off.
+        self._differentiates: Callable[[], bool] | None = None
 
     def run(
         self,
@@ -210,7 +212,13 @@ class Trace:
         key: list[Any] = [op, attributes]
         for x in operands:
             key.append(x._term if isinstance(x, StandIn) and x._current is self else self.term(x))
-        return self._stand_in(self, self._result_of(tuple(key)))
+        term = self._result_of(tuple(key))
+        if self._differentiates and not self._differentiates():
+            term = self._detached(term)
+        return self._stand_in(self, term)
+
+    def _detached(self, term: Term) -> Term:
+        return self._result_of(("stop_gradient", (), term))
 
     @contextlib.contextmanager
     def as_one_operation(self) -> Iterator[None]:

@@ -32,8 +32,6 @@ class Given:
 
     # Of further arrays that the step may take from outside.
     lazy_types: tuple[type, ...] = ()
-    # Cleared if an array turns out to have no key, as inside a transform.
-    has_keys = True
 
     def __init__(
         self,

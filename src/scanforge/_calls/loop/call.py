@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 from scanforge._adapters import adapter_of, imported_adapters
 from scanforge._calls import trees
 from scanforge._calls.arguments import Placement
+from scanforge._calls.cache import number_key
 from scanforge._calls.loop import state
 from scanforge._calls.loop.arguments import NUMBERS, Arguments, Given, checked
 from scanforge._calls.loop.plan import Plan
+from scanforge._calls.loop.runner import Runner
 from scanforge._calls.loop.state import TracedStep
 from scanforge._calls.outside import with_outside
-from scanforge._engine.arrays import Array
+from scanforge._engine.arrays import Array, Scalar
 from scanforge._engine.devices import plan_cache
-from scanforge._tracing.tracer import Graph, Leaf
+from scanforge._tracing.tracer import Leaf
 
 OUTSIDE = "an array that step takes from outside"
 
 
 class Call(NamedTuple):
     given: Given
-    placement: Placement
-    plan: Plan
+    runner: Runner
     step: TracedStep
 
     def result(self, leaves: Sequence[Array]) -> tuple[Any, Any]:
@@ -33,17 +34,18 @@ class Call(NamedTuple):
 
 def scan(given: Given) -> tuple[Any, Any]:
     call = bind(given)
-    return call.result(call.plan.run(given, call.placement, call.step.outside))
+    return call.result(call.runner.run(given, call.step.outside))
 
 
 class _Memo:
-    """Of the calls with one key: what the latest found out."""
+    """What is known of the calls with one key. Each kind of key fills in one of these."""
 
-    known: tuple[Placement, list[Leaf]] | None = None
-
-
-class _Slot:
+    # For the arguments: where the latest call ran, and the leaves that it was traced on.
+    settled: tuple[Placement, list[Leaf]] | None = None
+    # With the graph.
     plan: Plan | None = None
+    # With the numbers too, and the keys of the arrays from outside.
+    runner: Runner | None = None
 
 
 @plan_cache
@@ -51,36 +53,36 @@ def _memo(*key: object) -> _Memo:
     return _Memo()
 
 
-@plan_cache
-def _slot(memo: _Memo, graph: Graph, adapter: object) -> _Slot:
-    return _Slot()
-
-
 def bind(given: Given) -> Call:
     arguments = None
-    if (key := _key(given)) is None:
+    if not (keys := _keys(given)):
         arguments = checked(given, given.placement())
-        key = _key(given)
-    memo = _memo(*key) if key else _Memo()
-    if memo.known and (call := _again(given, memo, *memo.known)):
+        keys = _keys(given)
+    memo = _memo(*keys[0]) if keys else _Memo()
+    if keys and memo.settled and (call := _again(given, memo, keys[1], *memo.settled)):
         return call
     arguments, step, leaves = _settled(given, arguments or checked(given, given.placement()))
     placement = arguments.placement
-    slot = _slot(memo, step.graph, placement.adapter)
-    plan = slot.plan = slot.plan or Plan(arguments, step)
+    planned = _memo(memo, step.graph, placement.adapter)
+    planned.plan = planned.plan or Plan(arguments, step)
     # JAX drops a cast or a broadcast that changes nothing. So a step without one could pass for an
     # earlier step with one, on the state that only that step widens.
     is_sure = leaves == arguments.leaves or not placement.adapter.ops.compiles
     if is_sure and arguments.has_library:
-        memo.known = placement.copy(), leaves
-    return Call(given, with_outside(placement, step.outside, OUTSIDE), plan, step)
+        memo.settled = placement.copy(), leaves
+    placement = with_outside(placement, step.outside, OUTSIDE)
+    return Call(given, Runner(planned.plan, placement, given), step)
 
 
-def _key(given: Given) -> list[object] | None:
-    """All that the checks look at, and a hint at the step. None unless all is numbers or arrays."""
+def _keys(given: Given) -> tuple[list[object], list[object]] | None:
+    """All that the checks look at, with a hint at the step; and what else a runner depends on.
+
+    The second holds None if no runner can be kept. There are none for lists and their like.
+    """
     step, offsets = given.step, given.offsets
     key: list[object] = [id(getattr(step, "__code__", type(step))), given.states]
     key += given.axis, given.length, given.reverse
+    details: list[object] = []
     try:
         key.append(None if offsets is None else len(offsets))
         for place, value in enumerate((*given.values, given.where, given.segments)):
@@ -88,24 +90,39 @@ def _key(given: Given) -> list[object] | None:
                 part: object = None
             elif adapter := adapter_of(value):
                 if not (part := adapter.key(value)):
-                    part, given.has_keys = adapter.describe(value, ""), False
+                    part = adapter.describe(value, "")
+                    details.append(None)
             elif place < given.states and isinstance(value, NUMBERS):
                 part = type(value)
+                details.append((value,) if isinstance(value, int) else number_key(value))
             else:
                 return None
             key.append(part)
     except TypeError:  # the checks know the argument's name
         return None
-    return key
+    return key, details
 
 
-def _again(given: Given, memo: _Memo, placement: Placement, leaves: list[Leaf]) -> Call | None:
+def _again(
+    given: Given, memo: _Memo, key: list[object], placement: Placement, leaves: list[Leaf]
+) -> Call | None:
     try:
         step = state.traced(given, leaves, placement)
     except Exception:  # it may be another step, which needs another state
         return None
-    plan = _slot(memo, step.graph, placement.adapter).plan
-    return Call(given, with_outside(placement, step.outside, OUTSIDE), plan, step) if plan else None
+    adapter, outside = placement.adapter, step.outside
+    for x in outside:
+        key.append(x if type(x) is Scalar else adapter_of(x) is adapter and adapter.key(x))
+    ready = _memo(memo, step.graph, *key) if all(key) and not adapter.ops.compiles else _Memo()
+    if ready.runner:
+        return Call(given, ready.runner, step)
+    if not (plan := _memo(memo, step.graph, adapter).plan):
+        return None
+    own = with_outside(placement, outside, OUTSIDE)
+    runner = Runner(plan, own, given)
+    if own is placement:  # nothing had to be moved
+        ready.runner = runner
+    return Call(given, runner, step)
 
 
 def _settled(given: Given, arguments: Arguments) -> tuple[Arguments, TracedStep, list[Leaf]]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from itertools import compress
 
 from scanforge._adapters.base import Adapter
 from scanforge._derivatives.rule import Arrays, Rule
@@ -24,18 +26,18 @@ class Repeated:
         return self._adapter.ops.apply(self._rule, *inputs)
 
     def _second(self, *inputs: Array) -> Arrays:
-        ops = self._adapter.ops
+        ops, self._is_array = self._adapter.ops, [type(x) is not Scalar for x in inputs]
         self.apply = ops.prepared(self._rule, inputs) if ops.records(*inputs) else self._replay
         return self.apply(*inputs)
 
     def _replay(self, *inputs: Array) -> Arrays:
-        rule, adapter, noted = self._rule, self._adapter, self._noted
-        arrays = [x for x in inputs if type(x) is not Scalar]
-        results: Arrays = (
-            noted.replay(arrays)
-            if noted.replay
-            else replay.first_run(noted, adapter, arrays, lambda: rule.run(adapter, inputs))
-        )
+        arrays, noted = list(compress(inputs, self._is_array)), self._noted
+        results: Arrays
+        if noted.replay:
+            results = noted.replay(arrays)
+        else:
+            run = partial(self._rule.run, self._adapter, inputs)
+            results = replay.first_run(noted, self._adapter, arrays, run)
         return results
 
 

@@ -21,9 +21,10 @@ def scan(given: Given) -> tuple[Any, Any]:
     for name in ("where", "segments", "offsets"):
         setattr(given, name, stand_ins.swap(as_graphs(getattr(given, name)), name))
     call = bind(given)
-    loop = call.plan.loop
+    plan, placement = call.runner.plan, call.runner.placement
+    loop = plan.loop
 
-    values = call.plan.operands(given, call.placement, list(map(_outside, call.step.outside)))
+    values = call.runner.operands(given, list(map(_outside, call.step.outside)))
     values = list(map(stand_ins.restore, values))
     offsets = None
     if given.offsets is not None:
@@ -37,13 +38,13 @@ def scan(given: Given) -> tuple[Any, Any]:
     results: dict[int, Lazy] = {}
     roles = {loop.marks: "marks", loop.firsts: "firsts", loop.lasts: "lasts"}
     values = [roles.get(number) if x is None else x for number, x in enumerate(values)]
-    for part in call.plan.parts:
+    for part in plan.parts:
         read = [values[n] if index is None else values[n][index] for n, index in part.inputs]
         graph = walks.WalkGraph(part.walk, part.extent, read, times, offsets)
-        results.update(zip(part.results, graph.results(call.placement), strict=True))
+        results.update(zip(part.results, graph.results(placement), strict=True))
     for place in range(0 if offsets is None else len(loop.finals)):
         start = stand_ins.restore(given.values[place])
-        results[place] = walks.or_initial(call.placement, results[place], start, offsets, loop.axis)
+        results[place] = walks.or_initial(placement, results[place], start, offsets, loop.axis)
     return call.result([as_configured(results[place]) for place in sorted(results)])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from scanforge._libraries.torch.functions import FUNCTIONS, METHODS
 from scanforge._tracing import errors, functions
 from scanforge._tracing.dialect import Dialect
 from scanforge._tracing.stand_in import Function, Traced, called
+from scanforge._tracing.terms import Term
 from scanforge._tracing.tracer import StandIn, Trace, trace_of
 from scanforge._tracing.type_rules import tensor_promotion
 
@@ -88,25 +89,23 @@ class TensorTrace(Trace):
 
     def __init__(self, dialect: Dialect, device: Device):
         super().__init__(dialect, device)
-        self._has_gradients = torch.is_grad_enabled()
+        if torch.is_grad_enabled():
+            self._differentiates = torch.is_grad_enabled
 
-    def apply(self, op: str, operands: Sequence[Any], attributes: tuple[Any, ...] = ()) -> Any:
-        result = Trace.apply(self, op, operands, attributes)
-        if torch.is_grad_enabled() or not self._has_gradients:
-            return result
+    def _detached(self, term: Term) -> Term:
         if not _internals._is_fwd_grad_enabled():
             self.enter_function()
-        return Trace.apply(self, "stop_gradient", (result,))
+        return super()._detached(term)
 
     def enter_function(self) -> None:
-        if self._has_gradients:
+        if self._differentiates:
             raise errors.UnsupportedError(
                 "cannot call a torch.autograd.Function, whose backward it would not see. Write a "
                 "surrogate gradient as `smooth + sf.math.stop_gradient(exact - smooth)`"
             )
 
     def write(self, target: StandIn, value: StandIn) -> None:
-        if self._has_gradients and not torch.is_grad_enabled():
+        if self._differentiates and not torch.is_grad_enabled():
             raise errors.UnsupportedError("cannot write in place under torch.no_grad")
         super().write(target, value)
 
