@@ -130,30 +130,36 @@ def test_the_all_pole_filter_solves_a_banded_system(kernel_target):
 
 
 @pytest.mark.parametrize("form", ["", "parallel_"], ids=["in order", "parallel"])
-def test_a_markov_model_with_impossible_moves_against_all_paths(form, kernel_target):
+def test_a_markov_model_with_impossible_moves_against_all_paths(form, torch_target):
     module, length = example("hidden_markov"), 7
     start, transitions, emissions = normal(3), normal(3, 3), 3 * normal(2, length, 3) - 800
-    start[2] = transitions[0, 2] = transitions[1, 0] = -math.inf
+    start[1:] = transitions[0, 2] = transitions[1, 0] = -math.inf
     paths = np.array(list(itertools.product(range(3), repeat=length)))
     moves = start[paths[:, 0]] + transitions[paths[:, :-1], paths[:, 1:]].sum(1)
     scores = moves + emissions[:, np.arange(length), paths].sum(-1)
+    model = [torch_target.array(x) for x in (start, transitions)]
 
-    def run(name):
-        return kernel_target.run(getattr(module, form + name), start, transitions, emissions)
+    def likelihood(emissions):
+        return getattr(module, f"{form}log_likelihoods")(*model, emissions)[:, -1]
 
-    assert_close(run("log_likelihoods")[:, -1], scipy.special.logsumexp(scores, 1))
-    np.testing.assert_array_equal(run("viterbi"), paths[scores.argmax(1)])
+    assert_close(torch_target.run(likelihood, emissions), scipy.special.logsumexp(scores, 1))
+    posterior = np.tensordot(scipy.special.softmax(scores, 1), np.eye(3)[paths], 1)
+    assert_close(torch_target.gradient(likelihood, emissions), posterior)
+    path = torch_target.run(getattr(module, f"{form}viterbi"), *model, emissions)
+    np.testing.assert_array_equal(path, paths[scores.argmax(1)])
 
 
-@pytest.mark.parametrize("form", ["kalman", "parallel_kalman"])
-def test_the_kalman_filter_against_statsmodels(form, kernel_target):
+@pytest.mark.parametrize(
+    ("form", "outputs"), [("kalman", 1), ("kalman", 3), ("parallel_kalman", 2)]
+)
+def test_the_kalman_filter_against_statsmodels(form, outputs, kernel_target):
     from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 
-    roots, mean, H = normal(3, 4, 4), normal(4), normal(2, 4)
+    roots, mean, H = normal(3, 4, 4), normal(4), normal(outputs, 4)
     F, (Q, covariance) = scipy.linalg.expm(0.2 * roots[0]), roots[1:] @ roots[1:].mT
-    R, observations = np.array([[1, 0.3], [0.3, 0.5]]), normal(300, 2)
+    R, observations = np.eye(outputs) + 0.3, normal(300, outputs)
     peer = KalmanFilter(
-        2, 4, design=H, obs_cov=R, transition=F, selection=np.eye(4), state_cov=Q, tolerance=0
+        outputs, 4, design=H, obs_cov=R, transition=F, selection=np.eye(4), state_cov=Q, tolerance=0
     )
     peer.bind(observations)
     peer.initialize_known(F @ mean, F @ covariance @ F.T + Q)

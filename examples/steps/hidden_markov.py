@@ -51,10 +51,17 @@ def parallel_forward(reduce, start, transitions, emissions):
     def multiply(earlier, later):
         return reduce(earlier[..., None] + later[..., None, :, :], -2)
 
-    identity = np.where(np.eye(len(transitions)), 0.0, -math.inf)
-    moves = emissions[..., None] + transitions  # emit in one state, and go on to another
-    paths = sf.associative_scan(multiply, moves, 1, identity=identity, core_ndim=2, exclusive=True)
-    return reduce(start[:, None] + paths, -2) + emissions
+    predicted = sf.associative_scan(
+        multiply,
+        emissions[..., None] + transitions,  # emit in one state, and go on to another
+        1,
+        identity=np.where(np.eye(len(transitions)), 0.0, -math.inf),
+        initial=start[None],  # as every row of a matrix
+        exclusive=True,
+        core_ndim=2,
+        assume_associative=True,
+    )
+    return predicted[..., 0, :] + emissions
 
 
 def backtrack(scores, transitions):

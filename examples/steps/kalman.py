@@ -5,6 +5,7 @@ columns: `observations` is [batch, time, outputs, 1]. `mean` [batch, states, 1] 
 [batch, states, states] describe the state one step before the first observation.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -57,18 +58,29 @@ def parallel_kalman(observations, F, Q, H, R, mean, covariance):
     return means, covariances
 
 
-def invert(matrix, plus=0):
-    """The inverse and the determinant of a small matrix + plus * I, by cofactors: no pivots."""
-    indices = range(matrix.shape[-1])
-    rows = [[matrix[..., i, j] + plus * (i == j) for j in indices] for i in indices]
+def invert(matrix, plus=None):
+    """The inverse and the determinant of a small matrix + plus * I, by minors: no pivots."""
+    every = tuple(range(matrix.shape[-1]))
 
-    def cofactor(rows, i, j):
-        rest = [row[:j] + row[j + 1 :] for row in rows[:i] + rows[i + 1 :]]
-        return (-1) ** (i + j) * determinant(rest) if rest else 1
+    def without(indices, place):
+        return indices[:place] + indices[place + 1 :]
 
-    def determinant(rows):
-        return sum(entry * cofactor(rows, 0, j) for j, entry in enumerate(rows[0]))
+    @functools.cache
+    def minor(rows, columns):
+        if len(rows) <= 1:
+            entry = matrix[..., rows[0], columns[0]] if rows else 1
+            return entry + plus if plus and rows and rows == columns else entry
+        terms = [
+            minor(rows[:1], (column,)) * minor(rows[1:], without(columns, place))
+            for place, column in enumerate(columns)
+        ]
+        return functools.reduce(lambda rest, term: term - rest, reversed(terms))  # signs alternate
 
-    whole = determinant(rows)
-    inverse = [sf.math.stack([cofactor(rows, j, i) / whole for j in indices], -1) for i in indices]
-    return sf.math.stack(inverse, -2), whole
+    determinant = minor(every, every)
+
+    def entry(i, j):
+        share = minor(without(every, j), without(every, i)) / determinant
+        return -share if (i + j) % 2 else share
+
+    rows = [sf.math.stack([entry(i, j) for j in every], -1) for i in every]
+    return sf.math.stack(rows, -2), determinant
