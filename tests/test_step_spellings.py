@@ -247,3 +247,9 @@ def test_a_step_runs_in_the_loop_and_in_the_scan_with_its_librarys_functions(lib
         h, y = step(h, xs[t])
         expected.append(library_target.numpy(y))
     np.testing.assert_allclose(library_target.numpy(sf.scan(step, xs[0], xs)[1]), expected, 1e-5)
+
+
+@pytest.mark.parametrize("module", [jnp, torch])
+def test_a_combine_may_use_its_librarys_functions(module):
+    got = sf.associative_scan(module.logaddexp, module.asarray(A), 1, identity=-np.inf)
+    np.testing.assert_allclose(got, np.logaddexp.accumulate(A, 1), 1e-5, 1e-6)

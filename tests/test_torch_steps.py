@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import scanforge as sf
 from scanforge._derivatives.walk import WalkRule
@@ -73,6 +74,15 @@ def test_the_backward_pass_does_not_repeat_the_forward_one(monkeypatch):
     walks.clear()
     (final.sum() + ys.sum()).backward()
     assert not walks
+
+
+@pytest.mark.slow
+def test_a_graph_under_inference_mode_and_a_checkpoint():
+    layer, x = Layer(), inputs(4, 20)
+    with torch.inference_mode():
+        assert_close(compiled(layer)(x), layer(x))
+    graph = compiled(lambda x: checkpoint(layer, x, use_reentrant=False))
+    agree(graph, layer, x, layer.log_decay)
 
 
 def test_cuda_graphs(torch_target):

@@ -80,7 +80,10 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
 
 def aligned(*values: Value) -> tuple[Value, ...]:
     """As the arguments of an elementwise node."""
-    shape = common_shape([value.shape for value in values])
+    shapes = [value.shape for value in values if value.shape]
+    if len(shapes) < 2:
+        return values
+    shape = common_shape(shapes)
     return tuple([core.broadcast(value, shape) if value.shape else value for value in values])
 
 

@@ -45,6 +45,8 @@ class Promotion:
 
     def common(self, terms: Sequence[Term]) -> DType:
         """Each class of operands changes the type of those before it only if it outranks it."""
+        if all(term.dtype is terms[0].dtype and not term.weak for term in terms):
+            return terms[0].dtype
         if all(term.weak for term in terms):
             return functools.reduce(self._pair, [term.dtype for term in terms])
         classes: dict[int, DType] = {}
@@ -77,10 +79,15 @@ class Promotion:
         return term.weak
 
     def _pair(self, a: DType, b: DType) -> DType:
-        try:
-            return BY_NAME[np.add.resolve_dtypes((numpy_dtype(a), numpy_dtype(b), None))[-1].name]
-        except TypeError:  # ml_dtypes defines only some pairs
-            return self._pair(at_least_float32(a), at_least_float32(b))
+        return _numpys_pair(a, b)
+
+
+@functools.cache
+def _numpys_pair(a: DType, b: DType) -> DType:
+    try:
+        return BY_NAME[np.add.resolve_dtypes((numpy_dtype(a), numpy_dtype(b), None))[-1].name]
+    except TypeError:  # ml_dtypes defines only some pairs
+        return _numpys_pair(at_least_float32(a), at_least_float32(b))
 
 
 class TensorPromotion(Promotion):
