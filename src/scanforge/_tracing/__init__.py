@@ -1,4 +1,4 @@
-"""Turns a user's Python function into a scan operator."""
+"""Turns a user's `step` or `combine` into a graph, and that into walks or a scan operator."""
 
 from scanforge._tracing.custom import custom_operator
 
