@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+import sys
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ from scanforge._layout import Shape
 Index = tuple[Any, ...]
 # The number at an index of one of a stage's `reads`, which may be an `iota`. None for any other.
 Reader = Callable[[Value, Index], Number | None]
+# Each node to compute, in order, with its operands and whether they may share its loops.
+_Needs = dict[Value, list[tuple[Value, bool]]]
 
 JOINS = frozenset({"concatenate", "pad"})
 _VIEWS = frozenset({"expand", "slice"})
@@ -57,8 +60,13 @@ class _Slot(NamedTuple):
     dim: int | None
 
 
-def stages(roots: Sequence[Value], known: Container[Value]) -> list[Stage]:
-    """In order. They store each root that is neither known, a constant, an `iota` nor a view."""
+def stages(
+    roots: Sequence[Value], known: Container[Value], longest: int = sys.maxsize
+) -> list[Stage]:
+    """In order, each of at most `longest` operations.
+
+    They store each root that is neither known, a constant, an `iota` nor a view.
+    """
     needs = _needs(roots, known)
     earliest: dict[Value, int] = {}
     for node, operands in needs.items():
@@ -78,30 +86,41 @@ def stages(roots: Sequence[Value], known: Container[Value]) -> list[Stage]:
     # late as it can, so that it is not stored.
     slots = {x: slot(earliest[x], _domain(x), x.attr) for x in needs if x.op in REDUCTIONS}
     slots |= {x: _Slot(earliest[x], next(counter), x.shape, None) for x in needs if x.op in JOINS}
-    stored = {_viewed(root, known) for root in roots}
+    results = {_viewed(root, known) for root in roots}
     users: dict[Value, list[tuple[_Slot, bool]]] = collections.defaultdict(list)
     for node in reversed(needs):
         if node not in slots:
             options = [user for user, fuses in users[node] if fuses]
             levels = [_level(x.level - 1, node.shape, -1) for x, fuses in users[node] if not fuses]
-            if levels := levels + [earliest[node]] * (node in stored):
+            if levels := levels + [earliest[node]] * (node in results):
                 options.append(slot(min(levels), node.shape))
             slots[node] = min(options)
-        if any(user != slots[node] for user, _ in users[node]):
-            stored.add(node)
         for operand, fuses in needs[node]:
             users[operand].append((slots[node], fuses))
 
     members: dict[_Slot, list[Value]] = collections.defaultdict(list)
     for node in needs:
         members[slots[node]].append(node)
-    return [_stage(one, members[one], stored, needs) for one in sorted(members)]
+    parts = [
+        (one, nodes[first : first + longest])
+        for one, nodes in sorted(members.items())
+        for first in range(0, len(nodes), longest)
+    ]
+    reads = [_reads(nodes, needs) for _, nodes in parts]
+    stored = results.union(*reads)
+    return [
+        Stage(
+            one.shape,
+            one.dim if any(node.op in REDUCTIONS for node in nodes) else None,
+            [node for node in nodes if node in stored],
+            own,
+            nodes,
+        )
+        for (one, nodes), own in zip(parts, reads, strict=True)
+    ]
 
 
-def _needs(
-    roots: Sequence[Value], known: Container[Value]
-) -> dict[Value, list[tuple[Value, bool]]]:
-    """Each node to compute, in order, with its operands and whether they may share its loops."""
+def _needs(roots: Sequence[Value], known: Container[Value]) -> _Needs:
 
     def operands(node: Value) -> Iterator[tuple[Value, bool]]:
         for arg in _arguments(node):
@@ -122,17 +141,13 @@ def _needs(
     return dict(reversed(needs.items()))
 
 
-def _stage(
-    slot: _Slot,
-    nodes: list[Value],
-    stored: Container[Value],
-    needs: dict[Value, list[tuple[Value, bool]]],
-) -> Stage:
-    own, reads = set(nodes), {}
+def _reads(nodes: list[Value], needs: _Needs) -> dict[Value, bool]:
+    own = set(nodes)
+    reads: dict[Value, bool] = {}
     for operand, is_aligned in (pair for node in nodes for pair in needs[node]):
         if operand not in own:
             reads[operand] = is_aligned and reads.get(operand, True)
-    return Stage(slot.shape, slot.dim, [x for x in nodes if x in stored], reads, nodes)
+    return reads
 
 
 def _level(bound: int, shape: Shape, direction: int) -> int:

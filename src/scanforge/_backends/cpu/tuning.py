@@ -96,6 +96,9 @@ WALK_STRIP_BYTES = 128 * KIB
 MOST_STRIP_LANES = 1024
 # A walk with more operations than this keeps its core dimensions as loops.
 MOST_UNROLLED_OPERATIONS = 600
+# One with more nodes and arrays than the first is split into functions of about the second.
+LONG_WALK = 500
+FUNCTION_OPERATIONS = 100
 # A loop over a core dimension is unrolled until it has about so many.
 LOOP_OPERATIONS = 16
 # A step of at most so many operations is a chain that leaves room for this many beside it.
@@ -103,6 +106,7 @@ CHAINS_BY_OPERATIONS = {40: 4, 160: 2}
 # The registers that the states of those chains may take, and those of a reduction's totals.
 STATE_REGISTERS = 8
 ROW_AHEAD_BYTES = 256
+MOST_PREFETCHED_BYTES = 1 * KIB
 
 WAKE_FAN_OUT = 3
 # A spin takes 20 to 50 ns.

@@ -62,6 +62,9 @@ class Word:
     def __mod__(self, other: Integer) -> Word:
         return self._apply("urem", other)
 
+    def __rshift__(self, other: Integer) -> Word:
+        return self._apply("lshr", other)
+
     def __and__(self, other: Integer) -> Word:
         return self._apply("and", other)
 

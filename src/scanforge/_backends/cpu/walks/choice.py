@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from scanforge._backends.cpu import planning, target, tuning
-from scanforge._backends.cpu.walks.frame import Variant
+from scanforge._backends.cpu.walks.frame import Frame, Variant
 from scanforge._backends.cpu.walks.graphs import Graph, graph_of
-from scanforge._expr.walk import WalkProgram
+from scanforge._expr.walk import INTERVAL, WalkProgram
 from scanforge._layout import Dim, WalkLayout
 
 
@@ -41,17 +41,33 @@ def summing_strip(program: WalkProgram, layout: WalkLayout) -> int:
     graph, (*outer, lanes) = graph_of(program), layout.lanes
     strips = planning.ceil_div(tuning.SUMMING_THREADS, math.prod(dim.size for dim in outer))
     size = max(planning.ceil_div(lanes.size, strips), tuning.NARROWEST_SUMMING_STRIP)
-    size = min(size, tuning.MOST_STRIP_LANES, lanes.size)
+    size = min(size, _most_lanes(layout), lanes.size)
     return planning.round_up(size, _register_lanes(graph) * _chains(graph))
 
 
-def free_strip(layout: WalkLayout, width: int, record_bytes: int, threads: int) -> int:
+def free_strip(frame: Frame, layout: WalkLayout, threads: int) -> int:
     """The lanes of any other strip: as many as the cache and an even share of the work allow."""
-    *outer, lanes = layout.lanes
-    most = min(tuning.WALK_STRIP_BYTES // record_bytes * width, tuning.MOST_STRIP_LANES)
+    (*outer, lanes), width = layout.lanes, frame.variant.width
+    most = min(tuning.WALK_STRIP_BYTES // frame.record.size * width, _most_lanes(layout))
     count = planning.ceil_div(lanes.size, max(most, width))
     count = planning.round_up(count, threads // math.gcd(threads, math.prod(x.size for x in outer)))
     return planning.round_up(planning.ceil_div(lanes.size, count), width)
+
+
+def tile_steps(frame: Frame, layout: WalkLayout, strip: int) -> int:
+    """Memory is read in long runs: of lanes in a short tile, or of steps in a long one."""
+    is_short = strip > frame.variant.width and not _is_turned(layout)
+    return min(frame.most_steps, INTERVAL * frame.variant.blocks) if is_short else frame.most_steps
+
+
+def _is_turned(layout: WalkLayout) -> bool:
+    """Whether some array's steps lie closer together than its lanes."""
+    strides = zip(layout.time.strides, layout.lanes[-1].strides, strict=True)
+    return any(0 < abs(time) < abs(lane) for time, lane in strides)
+
+
+def _most_lanes(layout: WalkLayout) -> int:
+    return tuning.NARROWEST_SUMMING_STRIP if _is_turned(layout) else tuning.MOST_STRIP_LANES
 
 
 def _register_lanes(graph: Graph) -> int:
@@ -60,7 +76,7 @@ def _register_lanes(graph: Graph) -> int:
 
 def _core_width(graph: Graph) -> int:
     """Of vectors that would run along core dimensions."""
-    if graph.operations <= tuning.MOST_UNROLLED_OPERATIONS:
+    if graph.is_unrolled:
         return 1
     longest = max(size for node in graph.nodes for size in (1, *node.shape))
     return min(_register_lanes(graph), 1 << longest.bit_length() >> 1)
@@ -74,7 +90,7 @@ def _chains(graph: Graph) -> int:
         (
             n
             for most, n in limits
-            if graph.operations <= most and n * entries <= 2 * tuning.STATE_REGISTERS
+            if graph.step_operations <= most and n * entries <= 2 * tuning.STATE_REGISTERS
         ),
         default=1,
     )

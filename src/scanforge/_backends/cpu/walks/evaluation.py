@@ -34,7 +34,7 @@ class Evaluator:
     def assign(self, known: Mapping[Value, Place], assignments: Sequence[Assignment]) -> None:
         """As if all at once: a target may also be among the known places."""
         targets = {_same(node): place for node, place in assignments}
-        order = stages.stages(list(targets), known)
+        order = stages.stages(list(targets), known, tuning.FUNCTION_OPERATIONS)
         places = {**known, **targets}
         last_reads = {node: number for number, stage in enumerate(order) for node in stage.reads}
         holders = {place: node for node, place in known.items() if node in last_reads}
@@ -47,25 +47,64 @@ class Evaluator:
                     late.append((node, places.pop(node)))
                 if node not in places:
                     places[node] = self._local(node, slots)
-            self._write(stage, places)
             for node in stage.reads:
                 if last_reads[node] == number and node in slots:
                     self._release(slots.pop(node))
+        self._write_all(order, places)
         if late:
             self.assign({node: places[node] for node, _ in late}, late)
         for slot in slots.values():
             self._release(slot)
 
     def _local(self, node: Value, slots: dict[Value, Slot]) -> Place:
-        if self._frame.is_unrolled or not node.shape:
+        graph = self._frame.graph
+        if graph.is_unrolled or not (node.shape or graph.is_long):
             return Written(self._code)
         form = self._frame.form(node)
         spare = self._spare[form.size]
-        slots[node] = Slot(form, spare.pop()) if spare else self._frame.reserve(form)
-        return Memory(self._code, form, self._scratch + slots[node].offset)
+        slots[node] = Slot(form, spare.pop()) if spare else self._frame.scratch.add(form)
+        return Memory(self._code, form, self._scratch, slots[node].offset)
 
     def _release(self, slot: Slot) -> None:
         self._spare[slot.form.size].append(slot.offset)
+
+    def _write_all(self, order: Sequence[Stage], places: Mapping[Value, Place]) -> None:
+        """LLVM's time grows with the square of a function's length, so a long step is split."""
+        if not self._frame.graph.is_long:
+            return _Loops(self._code, self._frame).write(order, places)
+        for part in _parts(order):
+            nodes = (node for stage in part for node in (*stage.reads, *stage.stored))
+            used = {x: place for x in nodes if isinstance(place := places.get(x), Memory)}
+            bases = list(dict.fromkeys(place.base for place in used.values()))
+            module = self._code.module
+            code = VectorFunction(
+                module, f"part{len(module.functions)}", len(bases), self._code.width
+            )
+            own = dict(zip(bases, code.arguments, strict=True))
+            _Loops(code, self._frame).write(
+                part, {node: place.seen_from(code, own[place.base]) for node, place in used.items()}
+            )
+            self._code.call(code, *bases)
+
+
+def _parts(order: Sequence[Stage]) -> Iterator[list[Stage]]:
+    part: list[Stage] = []
+    for stage in order:
+        part.append(stage)
+        size = sum(len(one.operations) + 4 * len(one.shape) for one in part)
+        if size >= tuning.FUNCTION_OPERATIONS or stage is order[-1]:
+            yield part
+            part = []
+
+
+class _Loops:
+    def __init__(self, code: VectorFunction, frame: Frame):
+        self._code = code
+        self._frame = frame
+
+    def write(self, order: Sequence[Stage], places: Mapping[Value, Place]) -> None:
+        for stage in order:
+            self._write(stage, places)
 
     def _write(self, stage: Stage, places: Mapping[Value, Place]) -> None:
         def read(node: Value, index: Index) -> Number | None:
@@ -127,12 +166,12 @@ class Evaluator:
 
     def _blocks(self, shape: Shape, at_once: int) -> Iterator[list[Index]]:
         """Opens the loops over `shape`, and yields the indices that one turn of them covers."""
-        if self._frame.is_unrolled:
+        if self._frame.graph.is_unrolled:
             at_once = 1
         if not shape:
             yield [()]
             return
-        width = self._frame.core_width
+        width = self._frame.variant.core_width
         vectors, rest = divmod(shape[-1], width) if width > 1 else (0, shape[-1])
         for outer in self._rows(shape[:-1]):
             for stretch in self._stretches(vectors, at_once):
@@ -151,7 +190,7 @@ class Evaluator:
     def _stretches(self, size: int, length: int) -> Iterator[Sequence[Position | int]]:
         """Covers range(size) by stretches of `length`, in a loop if need be, and then the rest."""
         done = 0
-        if not self._frame.is_unrolled and size >= 2 * length:
+        if not self._frame.graph.is_unrolled and size >= 2 * length:
             done = size - size % length
             with self._code.loop(0, done, length) as first:
                 yield [Position(first, offset=i) for i in range(length)]

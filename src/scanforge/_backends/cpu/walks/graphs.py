@@ -7,10 +7,15 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from scanforge._backends.cpu import tuning
 from scanforge._dtypes import INT64
+from scanforge._expr import core
 from scanforge._expr.core import MOVES, REDUCTIONS
 from scanforge._expr.graph import Value, ordered, rewritten, where
-from scanforge._expr.walk import Walk, WalkProgram, argument
+from scanforge._expr.simplify import shared
+from scanforge._expr.unroll import is_dot
+from scanforge._expr.walk import WalkProgram, argument
+from scanforge._layout import without_item
 
 # These take an instruction or two, and any other function about _SLOW.
 _QUICK = MOVES | {
@@ -33,13 +38,17 @@ class Graph(NamedTuple):
     nodes: list[Value]
     # What the backward pass takes from redoing a step, since it is slow to compute again.
     kept: list[Value]
-    operations: int
+    step_operations: int
+    # Whether core dimensions are spelled out, and whether the code is split into functions.
+    is_unrolled: bool
+    is_long: bool
     # The size of its widest floats.
     itemsize: int
 
 
 @functools.cache
-def graph_of(program: WalkProgram) -> Graph:
+def graph_of(program: WalkProgram, along_core: bool = False) -> Graph:
+    """`along_core` if vectors run along core dimensions."""
     walk = program.walk
     parts = list(range(len(walk.starts)))
     if walk.back:
@@ -47,11 +56,13 @@ def graph_of(program: WalkProgram) -> Graph:
     started = [number for number in parts if not walk.back or number >= len(walk.forward.starts)]
     nexts = walk.forward.nexts + (walk.back.nexts if walk.back else ())
     roots = [walk.starts[number] for number in started] + [nexts[number] for number in parts]
-    roots = _merged(walk, roots + [output.value for output in walk.outputs])
+    roots = _prepared(program, roots + [output.value for output in walk.outputs], along_core)
     later = roots[len(started) :]
     steps, outputs = dict(zip(parts, later, strict=False)), later[len(parts) :]
     hoisted, nodes = _hoisted(program, later), ordered(roots)
     redone = [steps[number] for number in walk.restored]
+    counts = list(map(_operations, nodes))
+    is_unrolled = sum(counts) + len(program.arrays) <= tuning.MOST_UNROLLED_OPERATIONS
     return Graph(
         dict(zip(started, roots, strict=False)),
         steps,
@@ -59,7 +70,9 @@ def graph_of(program: WalkProgram) -> Graph:
         hoisted,
         nodes,
         _kept(redone, later[len(redone) :], hoisted),
-        sum(map(_operations, nodes)),
+        sum(map(_operations, ordered(later, {*hoisted}))),
+        is_unrolled,
+        not is_unrolled and sum(map(bool, counts)) + len(program.arrays) > tuning.LONG_WALK,
         max((x.type.part.itemsize for x in nodes if x.type.is_inexact), default=4),
     )
 
@@ -82,17 +95,37 @@ def _kept(redone: list[Value], back: list[Value], hoisted: list[Value]) -> list[
     return [node for node in dict.fromkeys(used) if node in slow]
 
 
-def _merged(walk: Walk, roots: list[Value]) -> list[Value]:
-    def gated(node: Value) -> Value | None:
-        if node.op != "argument" or (entry := walk.inputs[node.attr].entry) is None:
+def _prepared(program: WalkProgram, roots: list[Value], along_core: bool) -> list[Value]:
+    def read(node: Value) -> Value | None:
+        if node.op != "argument":
             return None
-        return where(argument(entry, INT64) < 0, 0, node)
+        if program.sources[node.attr].by_value:
+            return core.broadcast(argument(node.attr, node.type), node.shape)
+        entry = program.walk.inputs[node.attr].entry
+        return None if entry is None else where(argument(entry, INT64) < 0, 0, node)
 
-    nodes: dict[object, Value] = {}
-    return rewritten(
-        rewritten(roots, gated),
-        lambda x: nodes.setdefault((x.op, x.type, x.args, repr(x.attr), x.shape), x),
-    )
+    roots = rewritten(roots, read)
+    return shared(rewritten(roots, _turned) if along_core else roots)
+
+
+def _turned(node: Value) -> Value | None:
+    """A product of matrices, from copies in which the vectors of its results lie side by side."""
+    if not is_dot(node) or not node.shape:
+        return None
+    (product,), dims = node.args, tuple(range(len(node.shape) + 1))
+    along = without_item(dims, node.attr)[-1]
+
+    def copied(factor: Value) -> Value:
+        x, places = (factor.args[0], factor.attr) if factor.op == "expand" else (factor, dims)
+        order = [place for place in places[: len(x.shape)] if place is not None]
+        if along not in order[:-1]:
+            return factor
+        order.sort(key=lambda place: place == along)
+        shape = tuple(product.shape[place] for place in order)
+        x = core.expand(x, shape, [None if p is None else order.index(p) for p in places])
+        return core.expand(Value("stop_gradient", x.type, (x,)), product.shape, order)
+
+    return core.reduce("sum", Value("mul", node.type, tuple(map(copied, product.args))), node.attr)
 
 
 def _hoisted(program: WalkProgram, roots: Iterable[Value]) -> list[Value]:

@@ -1,176 +1,206 @@
-"""The code for one group: before its first step, for a tile of steps, and after its last."""
+"""A walk's own code for one group: before its first step, for a tile of steps, after its last."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from scanforge._backends.cpu.codegen.ir import Integer, Word
+from scanforge._backends.cpu import tuning
+from scanforge._backends.cpu.codegen.ir import Integer, Module, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
-from scanforge._backends.cpu.walks.arrays import Arrays
+from scanforge._backends.cpu.target import Target
+from scanforge._backends.cpu.walks.driver import Cursor, cursor_offset
 from scanforge._backends.cpu.walks.evaluation import Assignment, Evaluator
-from scanforge._backends.cpu.walks.frame import Frame, Slot
+from scanforge._backends.cpu.walks.frame import Frame, Packing, Slot
 from scanforge._backends.cpu.walks.places import Memory, Place, Registers
+from scanforge._dtypes import BOOL, INT32, DType
 from scanforge._expr.graph import Value
 from scanforge._expr.walk import INTERVAL, state
 
+_Parts = Mapping[int, Place]
 
-class Group:
-    def __init__(
-        self,
-        code: VectorFunction,
-        frame: Frame,
-        arrays: Arrays,
-        evaluator: Evaluator,
-        scratch: Word,
-        record: Word,
-    ):
+
+def build(frame: Frame, host: Target) -> Module:
+    module, width = Module(host), frame.variant.width * frame.variant.core_width
+    for write in _Group.begin, _Group.advance, _Group.end:
+        write(_Group(VectorFunction(module, write.__name__, 3, width), frame))
+    return module
+
+
+class _Group:
+    def __init__(self, code: VectorFunction, frame: Frame):
         self._code = code
         self._frame = frame
         self._graph = frame.graph
         self._walk = frame.variant.program.walk
-        self._arrays = arrays
-        self._assign = evaluator.assign
-        self._scratch = scratch
+        self._scratch, record, self._steps = code.arguments
+        self._assign = Evaluator(code, frame, self._scratch).assign
         self._states = {n: self._memory(slot, record) for n, slot in frame.states.items()}
         self._hoisted = {node: self._memory(slot, record) for node, slot in frame.own.items()}
-        self._hoisted |= {node: self._memory(slot, scratch) for node, slot in frame.common.items()}
+        self._hoisted |= {node: self._memory(x, self._scratch) for node, x in frame.common.items()}
+        # Few cursors are read once, and stay in registers.
+        count = 0 if self._graph.is_long else len(frame.operands)
+        self._cursors = {place: self._read_cursor(place) for place in range(count)}
 
     def begin(self) -> None:
+        code, only = self._code, self._walk.only
+        if only is not None:
+            (is_wanted,) = self._row("input", only, 0, BOOL).load(())
+            with code.when(~code.any_lane(is_wanted.cast(INT32).differs(0))):
+                code.leave(0)
         starts = [(node, self._states[number]) for number, node in self._graph.starts.items()]
         self._assign(self._inputs(0, has_time=False), [*self._hoisted.items(), *starts])
+        code.leave(1)
 
-    def advance(self, steps: Word) -> None:
-        held = self._registers(self._states)
+    def advance(self) -> None:
+        steps, held = self._steps, self._registers(self._states)
         self._copy(self._states, held)
         carried = self._states | held
         if self._walk.back:
-            self._go_back(steps, carried)
+            self._go_back(carried)
         elif self._walk.saved:
             with self._code.loop(0, steps, INTERVAL) as first:
-                self._copy(carried, self._saves(first))
+                self._copy(carried, self._saves(first, carried))
                 self._go_on(first, steps.at_most(first + INTERVAL), carried)
         else:
             self._go_on(0, steps, carried)
         self._copy(held, self._states)
 
     def end(self) -> None:
-        self._write(self._hoisted | self._parts(self._states), [], None)
+        self._write(self._hoisted | self._parts(self._states), [], 0, has_time=False)
 
-    def _go_on(self, first: Integer, stop: Word, carried: Mapping[int, Place]) -> None:
+    def _go_on(self, first: Integer, stop: Word, carried: _Parts) -> None:
         with self._code.loop(first, stop) as row:
-            self._write(self._known(row, carried), self._nexts(carried), row)
+            self._prefetch(row)
+            self._write(self._known(row, carried), self._nexts(carried), row, has_time=True)
 
-    def _go_back(self, steps: Word, carried: Mapping[int, Place]) -> None:
-        code, frame, graph = self._code, self._frame, self._graph
-        blocks = frame.variant.blocks
-        rows = blocks * (INTERVAL + 1)
-        history = {n: frame.reserve(frame.form(graph.nexts[n]), rows) for n in self._walk.restored}
-        notes = {node: frame.reserve(frame.form(node), rows) for node in graph.kept}
+    def _go_back(self, carried: _Parts) -> None:
+        """A block's history has a line for the state before each step, and one for after them."""
+        code, frame, steps = self._code, self._frame, self._steps
+        blocks, layout = frame.variant.blocks, Packing()
+        parts = {n: layout.add(frame.form(self._graph.nexts[n])) for n in self._walk.restored}
+        notes = {node: layout.add(frame.form(node)) for node in self._graph.kept}
+        history = self._scratch + frame.scratch.reserve(layout.size * blocks * (INTERVAL + 1))
 
-        def before(line: Integer) -> dict[int, Place]:
-            return {n: self._memory(slot, self._scratch, line) for n, slot in history.items()}
+        def line(block: Integer, step: Integer) -> Word:
+            return history + (code.constant(block) * (INTERVAL + 1) + step) * layout.size
+
+        def before(line: Word, later: int = 0) -> dict[int, Place]:
+            return {n: self._memory(x, line, later * layout.size) for n, x in parts.items()}
 
         def kept(line: Word) -> dict[Value, Place]:
-            return {node: self._memory(slot, self._scratch, line) for node, slot in notes.items()}
+            return {node: self._memory(slot, line) for node, slot in notes.items()}
 
-        def row_of(block: int, step: Integer) -> Word:
+        def row_of(first: Word, block: int, step: Integer) -> Word:
             """Blocks past the end repeat the last step, to no effect."""
             row = first + block * INTERVAL + step
             return row.at_most(steps - 1) if block else row
 
-        with descending(code, steps, blocks * INTERVAL) as first:
-            held = [self._registers(history) for _ in range(blocks)]
+        with self._descending(steps, blocks * INTERVAL) as first:
+            held = [self._registers(parts) for _ in range(blocks)]
             for block, own in enumerate(held):
-                self._copy(self._saves(row_of(block, 0)), before(block * (INTERVAL + 1)), own)
+                self._copy(self._saves(row_of(first, block, 0), parts), before(line(block, 0)), own)
             with code.loop(0, (steps - first).at_most(INTERVAL)) as step:
                 for block, own in enumerate(held):
-                    line = step + block * (INTERVAL + 1)
-                    results = [
-                        *self._nexts(before(line + 1)),
-                        *self._nexts(own),
-                        *kept(line).items(),
-                    ]
-                    self._assign(self._known(row_of(block, step), before(line) | own), results)
-            with descending(code, (steps - first).at_most(blocks * INTERVAL), INTERVAL) as start:
-                self._copy(carried, self._saves(first + start))
-                with descending(code, (steps - first - start).at_most(INTERVAL), 1) as step:
-                    row, line = first + start + step, start + start // INTERVAL + step
-                    redone = {x: place for x, place in self._nexts(before(line + 1)) if x.args}
-                    known = self._known(row, {**before(line), **carried}) | redone | kept(line)
-                    self._write(known, self._nexts(carried), row)
+                    now = line(block, step)
+                    results = [*self._nexts(before(now, 1)), *self._nexts(own), *kept(now).items()]
+                    self._assign(
+                        self._known(row_of(first, block, step), before(now) | own), results
+                    )
+            with self._descending((steps - first).at_most(blocks * INTERVAL), INTERVAL) as start:
+                self._copy(carried, self._saves(first + start, carried))
+                with self._descending((steps - first - start).at_most(INTERVAL), 1) as step:
+                    row, now = first + start + step, line(start // INTERVAL, step)
+                    redone = {
+                        node: place for node, place in self._nexts(before(now, 1)) if node.args
+                    }
+                    known = self._known(row, {**before(now), **carried}) | redone | kept(now)
+                    self._prefetch(row)
+                    self._write(known, self._nexts(carried), row, has_time=True)
 
-    def _write(self, known: dict[Value, Place], nexts: list[Assignment], row: Word | None) -> None:
-        """A step with its outputs, or without a row the final outputs."""
-        frame, results, at = self._frame, list(nexts), 0 if row is None else row
-        if row is not None:
-            self._arrays.prefetch(row)
-        for place, node in zip(frame.outputs, self._graph.outputs, strict=True):
-            if (frame.operands[place].port.time is None) != (row is None):
+    def _write(
+        self, known: dict[Value, Place], nexts: list[Assignment], row: Integer, has_time: bool
+    ) -> None:
+        """The outputs, too."""
+        frame, results = self._frame, list(nexts)
+        for number, node in enumerate(self._graph.outputs):
+            if (self._walk.outputs[number].port.time is not None) != has_time:
                 continue
-            if place in frame.tallies:
+            if slot := frame.tallies.get(frame.places["output", number]):
                 earlier = Value("tally", node.type, shape=node.shape)
-                known[earlier] = self._memory(frame.tallies[place], self._scratch, at)
+                line = self._scratch + self._code.constant(slot.form.size) * row
+                known[earlier] = self._memory(slot, line)
                 results.append((_added(node, earlier), known[earlier]))
             else:
-                results.append((node, self._arrays.row(place, at, node.type)))
+                results.append((node, self._row("output", number, row, node.type)))
         self._assign(known, results)
 
-    def _known(self, row: Word, parts: Mapping[int, Place]) -> dict[Value, Place]:
+    def _prefetch(self, row: Word) -> None:
+        for place, cursor in self._cursors.items():
+            kind, _, _, port, form, *_ = self._frame.operands[place]
+            is_streamed = port.time is not None and port.entry is None and kind != "save"
+            if is_streamed and form.lanes > 1 and form.size <= tuning.MOST_PREFETCHED_BYTES:
+                turn = (row & form.lanes - 1) * cursor.turn
+                self._code.prefetch(cursor.ahead + row * cursor.time_stride + turn, form.size)
+
+    def _known(self, row: Word, parts: _Parts) -> dict[Value, Place]:
         return self._hoisted | self._inputs(row, has_time=True) | self._parts(parts)
 
-    def _nexts(self, places: Mapping[int, Place]) -> list[Assignment]:
+    def _nexts(self, places: _Parts) -> list[Assignment]:
         return [(self._graph.nexts[number], place) for number, place in places.items()]
 
     def _registers(self, numbers: Iterable[int]) -> dict[int, Place]:
         """For those of these parts of the state that do not stay in memory."""
-        nodes = {number: self._graph.nexts[number] for number in numbers}
+        nodes = {} if self._graph.is_long else {n: self._graph.nexts[n] for n in numbers}
         return {
             number: Registers(self._code, node.type, node.shape)
             for number, node in nodes.items()
-            if not node.shape or self._frame.is_unrolled
+            if not node.shape or self._graph.is_unrolled
         }
 
-    def _copy(self, sources: Mapping[int, Place], *targets: Mapping[int, Place]) -> None:
+    def _copy(self, sources: _Parts, *targets: _Parts) -> None:
         nexts = self._graph.nexts
-        parts = {
-            number: state(number, nexts[number].type, nexts[number].shape) for number in sources
-        }
+        parts = {n: state(n, nexts[n].type, nexts[n].shape) for n in sources}
         self._assign(
             {parts[number]: place for number, place in sources.items()},
-            [(parts[n], place) for one in targets for n, place in one.items() if n in sources],
+            [(parts[n], place) for one in targets for n, place in one.items() if n in parts],
         )
 
-    def _parts(self, places: Mapping[int, Place]) -> dict[Value, Place]:
+    def _parts(self, places: _Parts) -> dict[Value, Place]:
         parts = (node for node in self._graph.nodes if node.op == "state")
         return {node: places[node.attr] for node in parts if node.attr in places}
 
     def _inputs(self, row: Integer, has_time: bool) -> dict[Value, Place]:
         return {
-            node: self._arrays.input(node.attr, row, node.type)
+            node: self._row("input", node.attr, row, node.type)
             for node in self._graph.nodes
             if node.op == "argument" and (self._walk.inputs[node.attr].time is not None) == has_time
         }
 
-    def _saves(self, row: Word) -> dict[int, Place]:
-        return {
-            number: self._arrays.row(place, row // INTERVAL, self._graph.nexts[number].type)
-            for number, place in self._frame.saves.items()
-        }
+    def _saves(self, row: Word, numbers: Iterable[int]) -> dict[int, Place]:
+        """Of those of these parts that have any."""
+        block, saved = row // INTERVAL, (n for n in numbers if ("save", n) in self._frame.places)
+        return {n: self._row("save", n, block, self._graph.nexts[n].type) for n in saved}
 
-    def _memory(self, slot: Slot, base: Word, row: Integer = 0) -> Place:
-        offset = self._code.constant(slot.form.size) * row + slot.offset
-        return Memory(self._code, slot.form, base + offset)
+    def _row(self, kind: str, number: int, row: Integer, type: DType) -> Place:
+        place = self._frame.places[kind, number]
+        address, pitch, *_ = self._cursors.get(place) or self._read_cursor(place)
+        return Memory(self._code, self._frame.operands[place].form, address + pitch * row, 0, type)
+
+    def _read_cursor(self, place: int) -> Cursor[Word]:
+        return Reader(self._scratch + cursor_offset(place)).record(Cursor)
+
+    def _memory(self, slot: Slot, base: Word, offset: int = 0) -> Place:
+        return Memory(self._code, slot.form, base, slot.offset + offset)
+
+    @contextmanager
+    def _descending(self, stop: Word, step: int) -> Iterator[Word]:
+        """The multiples of `step` below `stop`, last first."""
+        last = (stop - 1) // step * step
+        with self._code.loop(0, stop, step) as passed:
+            yield last - passed
 
 
 def _added(term: Value, total: Value) -> Value:
     is_product = term.op == "mul" and term.type.is_inexact
     return Value("fma", term.type, (*term.args, total)) if is_product else total + term
-
-
-@contextmanager
-def descending(code: VectorFunction, stop: Word, step: Integer) -> Iterator[Word]:
-    """The multiples of `step` below `stop`, last first."""
-    last = (stop + step - 1) // step * step - step
-    with code.loop(0, stop, step) as passed:
-        yield last - passed

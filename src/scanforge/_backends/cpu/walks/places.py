@@ -63,8 +63,8 @@ class Place(ABC):
     @abstractmethod
     def load(self, index: Index) -> Number: ...
 
-    def store(self, index: Index, number: Number) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def store(self, index: Index, number: Number) -> None: ...
 
 
 class Form(NamedTuple):
@@ -90,11 +90,23 @@ class Form(NamedTuple):
 class Memory(Place):
     """Its entries are read as `type`, and written from it."""
 
-    def __init__(self, code: VectorFunction, form: Form, address: Word, type: DType | None = None):
+    def __init__(
+        self,
+        code: VectorFunction,
+        form: Form,
+        base: Word,
+        offset: int = 0,
+        type: DType | None = None,
+    ):
         self._code = code
         self._form = form
-        self._address = address
+        self.base = base
+        self._offset = offset
         self._type = type or form.encoding.dtype
+
+    def seen_from(self, code: VectorFunction, base: Word) -> Memory:
+        """The same, in a function that knows its base by another name."""
+        return Memory(code, self._form, base, self._offset, self._type)
 
     def load(self, index: Index) -> Number:
         code, encoding = self._code, self._form.encoding
@@ -134,7 +146,7 @@ class Memory(Place):
 
     def _at(self, index: Index) -> tuple[Word, int]:
         """The address of a vector's first element, and the step to its next."""
-        form, address, offset = self._form, self._address, 0
+        form, address, offset = self._form, self.base, self._offset
         step = form.encoding.storage.itemsize if form.lanes == self._code.width else 0
         for entry, stride in zip(index, form.strides, strict=True):
             if isinstance(entry, int):
@@ -170,13 +182,3 @@ class Registers(Place):
 
     def store(self, index: Index, number: Number) -> None:
         self._entries[index].set(number)
-
-
-class Given(Place):
-    """The same number at every index."""
-
-    def __init__(self, number: Number):
-        self._number = number
-
-    def load(self, index: Index) -> Number:
-        return self._number

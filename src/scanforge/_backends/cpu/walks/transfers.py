@@ -1,18 +1,13 @@
-"""Copies between an array and a tile of any rank, as loops around a mover.
-
-`transfer(record, array, tile, steps, lanes)` is the same code for every walk.
-"""
+"""Copies between an array and a tile of any rank, as loops around a mover."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends.cpu import movers
 from scanforge._backends.cpu.codegen.ir import WORD, Function, Module, Reader, Word
-from scanforge._backends.cpu.runtime import compiler
 from scanforge._backends.cpu.target import Target
 
 T = TypeVar("T", int, Word)
@@ -29,10 +24,6 @@ class Loop(NamedTuple, Generic[T]):
 
 
 _LOOP_BYTES = WORD * len(Loop._fields)
-
-
-def record_words(rank: int) -> int:
-    return 2 + (rank + 2) * len(Loop._fields)
 
 
 def record(
@@ -55,17 +46,11 @@ def record(
     outer.sort(key=lambda loop: -abs(loop.in_array))
     rows = outer.pop() if outer else once
     mover = movers.choose(itemsize, to_tile, rows.in_array, across.in_array, size(rows))
-    words = [movers.address(mover, host), len(outer), *itertools.chain(across, rows, *outer[::-1])]
-    return words + [0] * (record_words(len(loops)) - len(words))
+    return [movers.address(mover, host), len(outer), *itertools.chain(across, rows, *outer[::-1])]
 
 
-@functools.cache
-def address(host: Target) -> int:
-    return compiler.load(build(host))["transfer"]
-
-
-def build(host: Target) -> Module:
-    module = Module(host)
+def write(module: Module) -> Function:
+    """`transfer(record, array, tile, steps, lanes)`"""
     code = Function(module, "nest", 6)
     depth, given, array, tile, steps, lanes = code.arguments
 
@@ -85,4 +70,4 @@ def build(host: Target) -> Module:
 
     entry = Function(module, "transfer", 5)
     entry.call(code, entry.load(entry.arguments[0] + WORD), *entry.arguments)
-    return module
+    return entry
