@@ -56,7 +56,7 @@ def test_a_team(kernel_target, name):
 @pytest.mark.parametrize("name", ["gated, reversed, time last", "types", "unsaved part"])
 def test_a_thread_for_each_lane(kernel_target, name):
     for length in 150, 0:
-        walks.check(kernel_target, walks.SAMPLES[name](), RAGGED._replace(length=length))
+        walks.check(kernel_target, walks.SAMPLES[name](), Extent(length, (9, 128 + length)))
 
 
 CHEAP = "selective, reversed, time last, back", "markov", "all-pole", "entries, reversed"
@@ -79,3 +79,8 @@ def test_sharing_the_steps_changes_no_bit_of_a_lane(kernel_target, tuned):
     with tuned(few_lanes=0):
         alone = walks.run(kernel_target, sample.walk, RAGGED, arguments)
     assert np.array_equal(shared[0], alone[0])
+
+
+@pytest.mark.emulated
+def test_a_sum_over_many_lanes(kernel_target):
+    walks.check(kernel_target, walks.SAMPLES["unsaved part"](), Extent(3, (3, 500)))

@@ -47,7 +47,7 @@ STEPS = {
     "matrix": (lambda h, x: (h @ W + x[0], h), (4, 4), [(4, 4)], [((4,), [(4,)])]),
     "projection": (lambda h, x: (h / 2 + x[0] @ W, h), (3, 4), [(3, 4)], [((3, 4), [()])]),
     "delta rule": (delta_rule, (3, 4, 4), [(3, 4), (3, 4)], [((3, 4), [(4,)])]),
-    "first reduced": (lambda h, x: (h + x[0], h.max(0)), (3, 4), [(3, 4)], [((4,), [(3,)])]),
+    "first reduced": (lambda h, x: (h + x[0], h.sum(0)), (3, 4), [(3, 4)], [((4,), [(3,)])]),
     "ones": (lambda h, x: (h + x[0], h.sum(1)), (1, 1, 4), [(1, 4)], [((4,), [()])]),
     "indexed input": (
         lambda h, x: (h * x[0][:, 0] + x[0][:, 1], h),

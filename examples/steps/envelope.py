@@ -11,7 +11,7 @@ def envelope(signal, attack, release, level=0.0):
 
     def step(level, sample):
         gap = abs(sample) - level
-        level = level + sf.math.where(gap > 0, attack, release) * gap
+        level = level + sf.math.where(gap > 0, attack * gap, release * gap)
         return level, level
 
     return sf.scan(step, level, signal, axis=1)

@@ -117,6 +117,8 @@ class WalkSetting(NamedTuple):
     # In a block. There are more if its lanes share inputs or sums, or a team shares a lane.
     threads: int = 32
     shared_threads: int = 128
+    # With no more blocks than this, each takes a quarter of the lanes, and so less to move.
+    few_blocks: int = 33
     # A team splits a core dimension of at least this size, unless that multiplies the work.
     least_split: int = 8
     most_waste: int = 3
@@ -126,7 +128,7 @@ class WalkSetting(NamedTuple):
     least_shared_cost: int = 48
     most_shared_part: float = 0.65
     # What one thread may have: the operations that core dimensions add to a step, and its state.
-    most_operations: int = 2500
+    most_operations: int = 1500
     most_registers: int = 160
     # Up to this cost, a step waits for memory and not for arithmetic.
     light: int = 64
@@ -138,7 +140,7 @@ class WalkSetting(NamedTuple):
     all_bytes: int = 132 * 200 * 1024
     # The most that is unrolled at once, and in a block of steps between two saves.
     group_cost: int = 1600
-    unrolled_cost: int = 2400
+    unrolled_cost: int = 4000
     # A limit for each thread of a team.
     forward_registers: int = 80
     back_registers: int = 128
@@ -166,9 +168,9 @@ class WalkSetting(NamedTuple):
     def group_for(self, cost: int) -> int:
         return next(n for n in (16, 8, 4, 2, 1) if n * cost <= self.group_cost or n == 1)
 
-    def unrolls(self, cost: int, saved: int) -> bool:
+    def unrolls(self, cost: int, saved: int, team: int) -> bool:
         """If the states between two saves crowd the registers, unrolling gains nothing."""
-        return 16 * cost <= self.unrolled_cost and saved <= 2
+        return 16 * cost <= self.unrolled_cost and saved <= (8 if team == 1 else 2)
 
     def blocks_for(self, threads: int, team: int, is_back: bool) -> int:
         registers = self.back_registers if is_back else self.forward_registers

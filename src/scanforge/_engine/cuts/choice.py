@@ -66,7 +66,9 @@ def cut_for(cutting: Cutting, walk: Walk, length: int, width: int) -> Cut | None
     cost *= columns
     if cost > cutting.dearest or length < (width * cost - 1) * cutting.steps_per_unit:
         return None
-    least = max(length * width * columns // cutting.chunks, cutting.shortest_chunk)
+    # Matrices take longer to compose, so there should be fewer.
+    shortest = cutting.shortest_chunk * (1 if recurrence.affinity.is_diagonal else 2)
+    least = max(length * width * columns // cutting.chunks, shortest)
     return Cut(recurrence, even_size(length, min(least, length // 4), INTERVAL))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from scanforge._backends.base import Launch
 from scanforge._backends.gpu import render, source
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.images import ceil_div, rounded_up
+from scanforge._backends.gpu.images import PIECE, ceil_div, rounded_up
 from scanforge._backends.gpu.runtime import Kernel, Run, Runtime, checked_blocks
 from scanforge._backends.gpu.walks.arrays import Grid, arrays_of
 from scanforge._dtypes import FLOAT64, DType
@@ -21,11 +21,12 @@ from scanforge._expr.walk import WalkProgram
 from scanforge._layout import Dim, WalkLayout, resized
 
 _THREADS = 256
+_MOST_THREADS = 1024
 _ENOUGH_BLOCKS = 512
 
 
 class Partial(NamedTuple):
-    """`copies` dense arrays, whose sum is the output with this `word`."""
+    """`copies` arrays, whose sum is the output with this `word`."""
 
     word: int
     offset: int
@@ -44,20 +45,26 @@ class Partial(NamedTuple):
         return self.offset + rounded_up(self.copies * self.count * self.type.itemsize)
 
     def bind(self, runtime: Runtime) -> Run:
-        columns = _THREADS
-        while columns > max(1, _THREADS // self.copies) and columns * _ENOUGH_BLOCKS > self.count:
+        copies, count = self.copies, self.count
+        if _is_deep(copies, count):
+            threads, columns, apart = _MOST_THREADS, 1, (1, copies)
+        else:
+            threads, columns, apart = _THREADS, _THREADS, (count, 1)
+        while columns > max(1, threads // copies) and columns * _ENOUGH_BLOCKS > count:
             columns //= 2
-        arguments, dims = Arguments(), self.dims or [(1, 0)]
-        for number in (
-            self.copies,
-            self.count,
-            *(x for side in zip(*dims, strict=True) for x in side),
-        ):
+        arguments, (sizes, strides) = Arguments(), zip(*self.dims or [(1, 0)], strict=True)
+        for number in (copies, count, *apart, *sizes, *strides):
             arguments.int64("", number)
         arguments.int32("columns", columns)
-        kernel = _kernel(self.type, self.result, len(dims))
-        blocks = checked_blocks(ceil_div(self.count, columns))
-        return runtime.bind(kernel, blocks, _THREADS, _THREADS * 16, 2, arguments.packed)
+        arguments.int32("rows", threads // columns)
+        kernel = _kernel(self.type, self.result, len(sizes))
+        blocks = checked_blocks(ceil_div(count, columns))
+        return runtime.bind(kernel, blocks, threads, threads * PIECE, 2, arguments.packed)
+
+
+def _is_deep(copies: int, count: int) -> bool:
+    """Whether each item's copies lie side by side, and a whole block adds them."""
+    return copies >= _MOST_THREADS and count <= _ENOUGH_BLOCKS
 
 
 def with_sums(runtime: Runtime, walk: Launch, partials: Sequence[Partial]) -> Launch:
@@ -120,7 +127,8 @@ def redirected(program: WalkProgram, layout: WalkLayout, lanes: int) -> tuple[Gr
         # A block writes its sums with the core fastest, and then the time.
         kept.sort(key=lambda dim: (dim <= last, dim > 0) if in_block else abs(old[dim]))
         new, stride = [0] * len(old), output.value.type.itemsize
-        for dim in (*kept, *summed):
+        copies, count = (math.prod(sizes[dim] for dim in part) for part in (summed, kept))
+        for dim in (*summed, *kept) if _is_deep(copies, count) else (*kept, *summed):
             new[dim], stride = stride, stride * sizes[dim]
         if in_block:
             block_strides[word], new[last] = new[last], 0
@@ -128,7 +136,7 @@ def redirected(program: WalkProgram, layout: WalkLayout, lanes: int) -> tuple[Gr
         cores[word] = tuple(new[last + 1 :])
         place = word, partials[-1].end if partials else 0, output.value.type, output.dtype
         own = [(sizes[dim], old[dim]) for dim in kept if sizes[dim] != 1]
-        partials.append(Partial(*place, math.prod(sizes[dim] for dim in summed), own))
+        partials.append(Partial(*place, copies, own))
     layout = layout._replace(time=dims[0], lanes=tuple(dims[1:]), cores=tuple(cores))
     return Grid(layout, lanes, block_strides), partials
 
@@ -144,6 +152,5 @@ def _kernel(type: DType, result: DType, rank: int) -> Kernel:
         *source.traits(**dict(zip(("Partial", "Total", "Result"), names, strict=True))),
         render.function("Result rounded(Total total)", rounded),
     ]
-    constants = {"RANK": rank, "THREADS": _THREADS}
     operator = render.struct_of("Op", members)
-    return source.assemble(["sums"], constants, [operator], "add_up<Op>", _THREADS)
+    return source.assemble(["sums"], {"RANK": rank}, [operator], "add_up<Op>", _MOST_THREADS)

@@ -50,7 +50,7 @@ def walk_kernel(program: WalkProgram, work: Work, tiles: Tiles) -> Kernel:
         "STAGE_BYTES": tiles.stage_bytes,
         "GROUP": group,
         "INTERVAL": INTERVAL,
-        "UNROLLS": setting.unrolls(work.cost, work.saved if walk.back else 0),
+        "UNROLLS": setting.unrolls(work.cost, work.saved, work.team.size),
         "REVERSE": walk.reverse,
         "BACK": walk.back is not None,
     }

@@ -25,7 +25,6 @@ from scanforge._layout import Shape
 
 # In place of a step's number: the step that is this member's own.
 OWN_STEP = -1
-MOST_OWN_STEPS = 4
 
 
 class Own(NamedTuple):
@@ -44,11 +43,8 @@ class Team(NamedTuple):
     size: int = 1
     # The size of the core dimensions that its members split.
     split: int = 0
-
-    @property
-    def steps(self) -> int:
-        """How many steps its members take as their own. Further members repeat those."""
-        return min(self.size, MOST_OWN_STEPS)
+    # How many steps they take at once, each one its own. Further members repeat those.
+    steps: int = 1
 
     def home(self, shape: Shape) -> int | None:
         """The dimension along which the members hold an array of this shape, if they split it."""

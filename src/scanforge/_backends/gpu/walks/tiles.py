@@ -61,6 +61,8 @@ def tiles_for(
     shares = any(x.core and x.port.time is not None and not strides[x.number] for x in arrays.all)
     threads = setting.shared_threads if shares or team > 1 else setting.threads
     lanes = min(threads // team, max(WARP // team, 1 << (size - 1).bit_length())) if size > 1 else 1
+    if threads == lanes == WARP and grid_of(lanes).places <= setting.few_blocks:
+        lanes //= 4
     while lanes:
         grid = grid_of(lanes)
         for steps, stages in setting.pipelines(work.cost):

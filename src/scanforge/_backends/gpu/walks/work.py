@@ -9,10 +9,12 @@ from typing import NamedTuple
 from scanforge._backends.gpu import tuning
 from scanforge._backends.gpu.walks.dependence import Dependence
 from scanforge._backends.gpu.walks.shuffles import WARP
-from scanforge._backends.gpu.walks.team import MOST_OWN_STEPS, OWN_STEP, Steps, Team
+from scanforge._backends.gpu.walks.team import OWN_STEP, Steps, Team
 from scanforge._expr.graph import Value, leaf
 from scanforge._expr.numbers import Number
 from scanforge._expr.walk import Walk
+
+_OWN_STEPS = 4
 
 
 class Work(NamedTuple):
@@ -33,10 +35,12 @@ def work_of(walk: Walk, has_few_lanes: bool) -> Work | None:
     alone = _work(walk, dependence, Team())
     team = _splitting_team(walk)
     split = team and _work(walk, dependence, team)
+    if split and split.cost * _OWN_STEPS <= setting.group_cost:
+        split = _work(walk, dependence, split.team._replace(steps=min(split.team.size, _OWN_STEPS)))
     if split and (not alone or split.cost * split.team.size <= setting.most_waste * alone.cost):
         return split
     if alone and has_few_lanes and alone.cost >= setting.least_shared_cost:
-        shared = _work(walk, dependence, Team(MOST_OWN_STEPS))
+        shared = _work(walk, dependence, Team(_OWN_STEPS, steps=_OWN_STEPS))
         if shared and shared.cost <= setting.most_shared_part * alone.cost:
             return shared
     return alone
