@@ -140,18 +140,18 @@ class _Operator:
             method("start()", *moved(starts, "0")),
             method("end(int now, int back)", *finals),
         ]
-        saves = [(n, walk.starts[n], array) for n, array in arrays.saves.items()]
+        parts = {n: walk.starts[n] for n in arrays.saves}
         if walk.back:
             signature = "retreat(int now, int back, int next, i64 position)"
             methods.append(method(signature, *moved(dependence.back, "next"), *timed))
-            restored = {n: Value("save", x.type, attr=n, shape=x.shape) for n, x, _ in saves}
+            read = [(n, parts.pop(n)) for n in walk.restored]
+            restored = {n: Value("save", x.type, attr=n, shape=x.shape) for n, x in read}
             methods.append(method("restore(int now, i64 position)", *moved(restored, "now")))
-        else:
-            saved = [
-                (state(n, x.type, x.shape), functools.partial(self._written, array))
-                for n, x, array in saves
-            ]
-            methods.append(method("save(int now, i64 position)", *saved))
+        saved = [
+            (state(n, x.type, x.shape), functools.partial(self._written, arrays.saves[n]))
+            for n, x in parts.items()
+        ]
+        methods.append(method("save(int now, int back, i64 position)", *saved))
         wanted = const(True, BOOL)
         if walk.only is not None:
             (wanted,) = self._argument(argument(walk.only, BOOL), ())
