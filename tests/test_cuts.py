@@ -202,6 +202,46 @@ def test_gradients(torch_target, step, reverse, count):
     assert_near(list(map(torch_target.numpy, results)), [x.numpy() for x in expected], 64)
 
 
+@pytest.mark.slow
+def test_second_derivatives(torch_target):
+    arrays = *sequences((1, 144, 1), "float64"), np.array([0.9]), np.ones((1, 1))
+
+    def scan(gates, terms, weight, initial):
+        return sf.scan(lambda h, x: _squashed(h, x, weight), initial, (gates, terms), 1)
+
+    leaves = list(map(torch_target.variable, arrays))
+    with small_cuts.small(shortest_chunk=16) as cuts:
+        assert torch.autograd.gradgradcheck(scan, leaves, fast_mode=True)
+    assert not all(cut.recurrence.affinity.is_diagonal for cut in cuts)
+
+
+def test_the_lanes_of_vmap_count_as_a_batch(torch_target):
+    def scan(gates, terms):
+        return sf.scan(gated, 0.0, (gates, terms))[1]
+
+    xs = list(map(torch_target.array, sequences((40_003, 5))))
+    with small_cuts.cutting() as cuts:
+        mapped, alone = torch.vmap(scan, 1)(*xs), scan(*(x[:, 2] for x in xs))
+    assert len(cuts) == 2
+    assert torch.equal(mapped[2], alone)
+
+
+@pytest.mark.emulated
+def test_a_state_too_large_for_registers(torch_target):
+    def step(h, x, weight):
+        return x[0][..., None] * weight * h + x[1][..., None], M.tanh(h).sum(-1)
+
+    gates, terms = sequences((2, 100))
+    gates[1, 40:60], terms[1] = 2, 0
+    arrays = gates, terms, np.linspace(0.5, 1, 601, dtype="f4"), np.full((2, 601), 1e-3, "f4")
+    with small_cuts.small() as cuts:
+        results = _gradients(step, list(map(torch_target.variable, arrays)), sf.scan, False)
+    assert len(cuts) == 2
+    leaves = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in arrays]
+    expected = _gradients(step, leaves, lambda *x, **k: stepping.loop(*x, **k, xp=torch), False)
+    assert_near(list(map(torch_target.numpy, results)), [x.numpy() for x in expected], 10_000)
+
+
 def _hard_lines():
     """Gates and terms on which the loop, from 1, is exact or not finite."""
     half, one = np.full(RAGGED, 0.5), np.ones(RAGGED)

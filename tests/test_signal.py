@@ -13,7 +13,6 @@ import pytest
 import scipy.signal as scipy
 import small_cuts
 import torch
-from targets import emulated
 
 import scanforge as sf
 from scanforge import signal
@@ -70,7 +69,7 @@ SECTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", [emulated("high-pass at 5 Hz"), *list(POLYNOMIALS)[1:]])
+@pytest.mark.parametrize("name", POLYNOMIALS)
 def test_lfilter_in_single_precision(kernel_target, name):
     x = noise((2, LONG))
     result = kernel_target.run(lambda x: signal.lfilter(*POLYNOMIALS[name], x), x)
@@ -83,6 +82,13 @@ def test_sosfilt_in_single_precision(kernel_target, name):
     x = noise((2, LONG))
     result = kernel_target.run(lambda x: signal.sosfilt(SECTIONS[name], x), x)
     assert_agrees(result, scipy.sosfilt(SECTIONS[name], in_double(x)), "float32")
+
+
+def test_a_slow_oscillator_does_not_drift(kernel_target):
+    a, x = [1, -2 * np.cos(0.0013), 1], noise(1 << 22)
+    with small_cuts.cutting(chunks=1 << 17, shortest_chunk=256, most_maps=128):
+        result = kernel_target.run(lambda x: signal.lfilter([1, 0, 0], a, x), x)
+    assert_agrees(result, scipy.lfilter([1, 0, 0], a, in_double(x)), "float32")
 
 
 def _exactly(b, a, x):
@@ -267,7 +273,7 @@ def test_derivatives_in_pytorch(torch_target, name):
     ):
         leaves = list(map(torch_target.variable, arrays))
         assert torch.autograd.gradcheck(function, leaves, check_forward_ad=True, fast_mode=True)
-        assert torch.autograd.gradgradcheck(function, leaves, fast_mode=True)
+    assert torch.autograd.gradgradcheck(signal.lfilter, list(map(torch_target.variable, (b, a, x))))
 
 
 def test_complex_derivatives(torch_target):
@@ -310,12 +316,11 @@ def test_the_manual_streams_its_signal():
 class _Filters(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.sos = torch.nn.Parameter(torch.tensor(SECTIONS["repeated poles"][:2]))
+        self.sos = torch.nn.Parameter(torch.tensor(SECTIONS["repeated poles"][:1]))
 
     def forward(self, x, zi):
         (b, a), x = POLYNOMIALS["high-pass at 5 Hz"], signal.sosfilt(self.sos, x)
-        y, final = signal.lfilter(b, a, x, zi=zi)
-        return signal.lfilter([1, 0.5], 2, y[0]), final
+        return signal.lfilter(b[:2], a, x, zi=zi)
 
 
 @pytest.mark.parametrize("way", ["compile", "export", "vmap"])

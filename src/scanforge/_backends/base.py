@@ -68,7 +68,7 @@ class Cutting(NamedTuple):
     shortest_chunk: int
     # More maps than this are first composed in groups.
     most_maps: int
-    # How many numbers a state may have if they depend on each other.
+    # How many parts a state may have, and how many numbers if they depend on each other.
     most_coupled: int
     # Whether the input that picks a port's entries may differ from lane to lane.
     picks_by_lane: bool

@@ -57,7 +57,7 @@ def expectation(device: Device, case: Case, inputs: Sequence[Array]) -> Check:
         return xp.fft.rfft(line, size)
 
     polynomials = sos.reshape(-1, 3)
-    response = math.prod(spectrum(row[:3]) / spectrum(row[3:]) for row in sos)
+    response: Array = math.prod(spectrum(row[:3]) / spectrum(row[3:]) for row in sos)
     result = spectrum(x) * response
     if not cotangents:
         return expect(xp.fft.irfft(result, size)[..., :length])

@@ -94,11 +94,12 @@ def _type_of(dtype: Any) -> DType:
     return BY_NAME[str(dtype).removeprefix("torch.")]
 
 
-def _by_value(array: Any, x: Operand) -> Operand:
+def _by_value(array: npt.NDArray[Any], x: Operand) -> Operand:
     """As numbers, which need no copy to a GPU."""
-    if not array.ndim:
-        return functions.traced(array, [x])
-    return functions.stack([_by_value(entry, x) for entry in array])
+    if array.ndim > 1:
+        return functions.stack([_by_value(row, x) for row in array])
+    first, *others = array.astype(np.result_type(array, np.float64)).tolist()
+    return functions.stack([functions.traced(np.array(first), [x]), *others])
 
 
 def _in_pieces(array: npt.NDArray[Any], x: Operand) -> Operand:

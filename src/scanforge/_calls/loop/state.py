@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from scanforge._calls import trees
@@ -24,7 +25,8 @@ class TracedStep(NamedTuple):
     y_tree: trees.Tree
 
 
-class Portable(NamedTuple):
+@dataclass
+class Portable:
     """A step that calls no library's function. It is traced alike in all, and has every type."""
 
     step: Callable[[Any, Any], tuple[Any, Any]]

@@ -54,7 +54,8 @@ def cut_for(cutting: Cutting, walk: Walk, length: int, width: int) -> Cut | None
         return None
     if not cutting.picks_by_lane and any(port.entry is not None for port in _ports(walk)):
         return None
-    if not (recurrence := _recurrence_of(walk)):
+    recurrence = _recurrence_of(walk)
+    if not recurrence or len(recurrence.step.nexts) > cutting.most_coupled:
         return None
     cost, columns = _PAIR_COST if recurrence.precision is PAIRED else 1, 1
     if not recurrence.affinity.is_diagonal:

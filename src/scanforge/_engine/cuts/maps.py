@@ -15,7 +15,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from scanforge._dtypes import BOOL, FLOAT32, FLOAT64
+import numpy as np
+
+from scanforge._dtypes import BOOL, FLOAT64
 from scanforge._engine.cuts.stages import Grid, Stage, Stages, View
 from scanforge._expr import core, halves
 from scanforge._expr.affine_steps import NO_TERMS, TERMS, AffineStep, Precision
@@ -44,7 +46,8 @@ class Structure(ABC):
         self._parts = parts
         # Maps have so many more bits than results. Growth costs them in a chunk, in the carries,
         # and in the chunk again.
-        self._most_growth = 2 ** ((53 if precision.halves == 2 else 29) / 3)
+        self._spare_bits = 53 if precision.halves == 2 else 29
+        self._most_growth: float = 2 ** (self._spare_bits / 3)
 
     @abstractmethod
     def packed(self, parts: Sequence[Halves]) -> list[Halves]: ...
@@ -137,7 +140,7 @@ class Diagonal(Structure):
         for gate in step.gates():
             parts, type = halves.parts_of(gate), gate.type.part
             size = abs(gate) if len(parts) == 1 else fma(parts[0], parts[0], parts[1] * parts[1])
-            least = 2.0 ** (127 if type is FLOAT32 else 1023) / self._most_growth ** len(parts) * 2
+            least = float(np.finfo(type.name).max) / self._most_growth ** len(parts)
             growths.append(stage.carry(core.full(least, type, gate.shape)))
             grown = growths[-1] * size
             stage.move(growths[-1:], [where(grown < least, least, grown)])
@@ -152,10 +155,16 @@ class Coupled(Structure):
     kept from dying away.
     """
 
+    # What each step adds to the probe, as a share of its start.
     _KICK = 2.0**-16
+    # A matrix is off by the square of its growth, once in about 2 ** 10 steps.
+    _ERROR_SPACING_BITS = 10
 
-    def __init__(self, parts: Sequence[Value], precision: Precision, has_probe: bool):
+    def __init__(self, parts: Sequence[Value], precision: Precision, length: int, has_probe: bool):
         super().__init__(parts, precision)
+        # Where growth lasts for the whole line, the errors of all its matrices add up.
+        lasting = 2 ** ((self._spare_bits + self._ERROR_SPACING_BITS - length.bit_length()) / 2)
+        self._most_lasting_growth = min(lasting, self._most_growth)
         self._has_probe = has_probe
         self._size: int = self.blocks[0][0].shape[0]
         self._units: View | None = None
@@ -188,7 +197,11 @@ class Coupled(Structure):
     def compose(self, stage: Stage, step: AffineStep, maps: Maps) -> None:
         if not maps.gates:
             parts = self.run(stage, step, self._filled(0, step))
-            return stage.write(maps.terms, self.packed(parts)[0])
+            stage.write(maps.terms, self.packed(parts)[0])
+        else:
+            self._compose_columns(stage, step, maps, self._most_growth)
+
+    def _compose_columns(self, stage: Stage, step: AffineStep, maps: Maps, limit: float) -> None:
         assert self._units
         size, likes = self._size, list(step.nexts.values())
         unit = stage.read(self._units, (size + 2,))
@@ -208,7 +221,7 @@ class Coupled(Structure):
         stage.move(flat(parts), flat(nexts))
 
         is_tame, watched = stage.carry(const(True, BOOL)), self.packed(nexts)[0][0] * start
-        stage.move([is_tame], [is_tame & (abs(_sum(watched)) <= self._most_growth)])
+        stage.move([is_tame], [is_tame & (abs(_sum(watched)) <= limit)])
         stage.write(maps.gates, _spoilt(self.packed(parts)[0], is_tame))
 
     def step(self, stage: Stage, maps: Maps) -> AffineStep:
@@ -223,7 +236,7 @@ class Coupled(Structure):
         """That takes the map of all the steps, from a stage of its own."""
         whole = Stage(stage.grid._replace(columns=self.columns(True, True)), stage.steps)
         total = self.new_maps(stages, whole.grid, True, True)
-        self.compose(whole, self.step(whole, maps), total)
+        self._compose_columns(whole, self.step(whole, maps), total, self._most_lasting_growth)
         stages.append(whole)
         return [self._matrix(stage, total.gates[:1], whole.grid.columns)[0]]
 
@@ -233,11 +246,8 @@ class Coupled(Structure):
 
     def _unit_vectors(self, stages: Stages, grid: Grid) -> View:
         """Each column sees another window of a row of zeros with a one in its middle."""
-        middle = self._size + 1
-        stage, row = (
-            Stage(grid.along([])._replace(chunks=1, columns=1), 0),
-            core.iota(2 * middle + 1).equals(middle),
-        )
+        stage, middle = Stage(grid.along([])._replace(chunks=1, columns=1), 0), self._size + 1
+        row = core.iota(2 * middle + 1).equals(middle)
         table = stages.table(stage.grid, row)
         stage.write([table], [row])
         stages.append(stage)

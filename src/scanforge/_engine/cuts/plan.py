@@ -53,7 +53,7 @@ class _Plan:
         self._structure: Structure = (
             Diagonal(parts, precision)
             if is_diagonal
-            else Coupled(parts, precision, has_probe=cut.recurrence.constants is None)
+            else Coupled(parts, precision, self._length, has_probe=cut.recurrence.constants is None)
         )
 
     def stages(self, most_maps: int) -> Stages:
