@@ -26,19 +26,19 @@ class Repeated:
         return self._adapter.ops.apply(self._rule, *inputs)
 
     def _second(self, *inputs: Array) -> Arrays:
-        ops, self._is_array = self._adapter.ops, [type(x) is not Scalar for x in inputs]
+        ops = self._adapter.ops
+        self._is_array = [type(x) is not Scalar for x in inputs]
         self.apply = ops.prepared(self._rule, inputs) if ops.records(*inputs) else self._replay
         return self.apply(*inputs)
 
     def _replay(self, *inputs: Array) -> Arrays:
         arrays, noted = list(compress(inputs, self._is_array)), self._noted
-        results: Arrays
-        if noted.replay:
-            results = noted.replay(arrays)
-        else:
-            run = partial(self._rule.run, self._adapter, inputs)
-            results = replay.first_run(noted, self._adapter, arrays, run)
+        results: Arrays = noted.replay(arrays) if noted.replay else self._note(inputs, arrays)
         return results
+
+    def _note(self, inputs: Arrays, arrays: Arrays) -> Array:
+        run = partial(self._rule.run, self._adapter, inputs)
+        return replay.first_run(self._noted, self._adapter, arrays, run)
 
 
 def apply_to_one(adapter: Adapter, rule: Rule, array: Array) -> Arrays:
