@@ -64,7 +64,7 @@ def all_options(x, y):
         sf.linear_recurrence(x, y, 1, log_a=True, where=[True, False] * 5),
         sf.isnan(x) + sf.ulp_distance(x, y) * 1e-9,
         jax.vmap(lambda x: sf.cumsum(x, 0))(x),
-        sf.associative_scan(sf.math.maximum, jax.lax.stop_gradient(x), 1, identity=0),
+        sf.associative_scan(sf.math.maximum, x, 1, identity=0),
     )
 
 
@@ -98,6 +98,23 @@ def a_steps_lanes_stay_sharded():
             for result in results[:3]:
                 assert_halved(result, dim)
         run_sharded(with_gradients(layer), mesh_of(kind), (SHAPE, P(None, "d")), (SHAPE[-1:], P()))
+
+
+def the_chunks_of_a_custom_scan_stay_sharded():
+    def scans(x):
+        options = {"identity": 0, "include_initial": True, "return_final": True}
+        return (
+            sf.associative_scan(lambda p, q: q @ p / 4, x / 2, 1, core_ndim=2, **options),
+            sf.associative_scan(lambda p, q: p + q, x.reshape(4, -1) / 99, 1, **options),
+        )
+
+    for kind in KINDS:
+        inputs = (4, 1031, 4, 4), P("d")
+        results, collectives = run_sharded(with_gradients(scans), mesh_of(kind), inputs)
+        assert not collectives, (kind, collectives)
+        for result in results:
+            assert_halved(result, 0)
+        run_sharded(with_gradients(scans), mesh_of(kind), ((4, 1030, 4, 4), P(None, "d")))
 
 
 def eager_calls_keep_the_sharding():

@@ -16,6 +16,10 @@ M = sf.math
 SHORT, EVEN, ODD = 9, 72, 67
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def _cuts_of_short_lines(monkeypatch):
     monkeypatch.setattr("scanforge._derivatives.combine._LEAST_OPERATIONS", 0)
@@ -142,9 +146,12 @@ def assert_all_close(found, expected):
 @pytest.mark.parametrize(
     ("kind", "length", "case"),
     [
-        *((kind, ODD, case) for kind in ("scalars", "matrices") for case in cases(ODD)),
+        *(("scalars", ODD, case) for case in ("initial", "where", "offsets")),
+        *(("matrices", ODD, case) for case in ("initial", "segments", "offsets")),
+        *(slow("scalars", ODD, case) for case in ("plain", "segments", "restarts")),
+        *(slow("matrices", ODD, case) for case in ("plain", "where", "restarts")),
         ("scalars", SHORT, "initial"),
-        ("matrices", SHORT, "offsets"),
+        slow("matrices", SHORT, "offsets"),
         ("matrices", EVEN, "plain"),
     ],
 )
@@ -176,6 +183,7 @@ def test_dask(case):
     assert_all_close([result.compute(scheduler="sync") for result in results], expected)
 
 
+@pytest.mark.slow
 def test_second_order(torch_target):
     def scan(x):
         return sf.associative_scan(lambda p, q: p + q + 1j * p * q, x, identity=0)
@@ -186,7 +194,7 @@ def test_second_order(torch_target):
     assert gradgradcheck(scan, leaves, fast_mode=True, check_fwd_over_rev=True)
 
 
-@pytest.mark.parametrize("kind", ["scalars", "matrices"])
+@pytest.mark.parametrize("kind", ["scalars", slow("matrices")])
 def test_jax_derivatives(kind):
     jax = pytest.importorskip("jax")
     arrays, scan = problem(kind, ODD, "initial")
@@ -237,6 +245,15 @@ def test_a_combine_that_is_not_associative_has_the_loops_gradient(torch_target):
     found = [y, *torch.autograd.grad(loss([y]), leaf)]
     expected = expected_of([x], lambda _, x: loop(combine, [x], (0,)))
     assert_all_close(map(torch_target.numpy, found), expected)
+
+
+def test_a_bfloat16_gradient_is_rounded_once(torch_target):
+    """Within a chunk and beyond it, the weights nearly cancel."""
+    x = torch.ones(EVEN, dtype=torch.bfloat16, device=torch_target.device, requires_grad=True)
+    weights = torch.zeros_like(x)
+    weights[[1, 2, -1]] = torch.tensor([512.0, 1, -512]).to(weights)
+    sf.associative_scan(lambda p, q: p + q, x, identity=0).backward(weights)
+    assert x.grad[:2].tolist() == [1, 1]
 
 
 def test_a_stopped_gradient_is_the_loops(torch_target):

@@ -38,7 +38,11 @@ print("done")
     ("devices", "checks"),
     [
         (2, QUICK),
-        pytest.param(2, ["they_do_with_every_option"], marks=pytest.mark.slow),
+        pytest.param(
+            2,
+            ["they_do_with_every_option", "the_chunks_of_a_custom_scan_stay_sharded"],
+            marks=pytest.mark.slow,
+        ),
         pytest.param(4, ["shard_map_may_leave_an_axis_to_xla"], marks=pytest.mark.slow),
     ],
     ids=["quick", "every option", "four devices"],

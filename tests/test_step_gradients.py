@@ -90,7 +90,7 @@ def test_torch_gradients_are_the_loops(torch_target, options):
         assert_all_close(map(torch_target.numpy, torch.autograd.grad(total, leaves)), expected)
 
 
-@pytest.mark.parametrize("name", ["offsets", "complex"])
+@pytest.mark.parametrize("name", [pytest.param("offsets", marks=pytest.mark.slow), "complex"])
 def test_torch_second_order(torch_target, name):
     if name == "complex":
         model, inputs = functools.partial(turning, sf.scan), turning_inputs()

@@ -156,7 +156,6 @@ def _identity(placement: Placement, value: Any, name: str, dtype: DType, core: S
     value = value.item() if is_plain and not tuple(value.shape) else python_number(value)
     slot = at_least_float32(dtype)
     if isinstance(value, PYTHON_NUMBERS):
-        checked_number(value, name, dtype)
         return checked_number(value, name, slot)
     if not (core or (adapter and not tuple(value.shape))):
         raise TypeError(

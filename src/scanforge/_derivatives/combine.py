@@ -96,6 +96,8 @@ def _chunk_length(length: int) -> int:
 
 
 class Chunks(Operands):
+    """Cuts the arrays into chunks, runs the walks or their derivatives, and joins the results."""
+
     def __init__(self, ops: ArrayOps, request: ScanRequest, inputs: Arrays):
         super().__init__(request, inputs)
         shape, axis = request.shape, self.axis
@@ -213,7 +215,7 @@ class Chunks(Operands):
         """With two dimensions for that one: chunks, and steps."""
         if not self._is_cut:
             return x
-        shape = tuple(x.shape)
+        x, shape = self._ops.gathered(x, dim), tuple(x.shape)
         if self._padding:
             x = self._ops.concatenate([x, self._zeros(x, dim, self._padding)], dim)
         return self._ops.reshape(x, (*shape[:dim], self._count, self._steps, *shape[dim + 1 :]))

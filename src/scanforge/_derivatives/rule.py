@@ -198,6 +198,10 @@ class ArrayOps(ABC):
     def part(self, array: Array, axis: int, entries: slice) -> Array:
         return array[(slice(None),) * axis + (entries,)]
 
+    def gathered(self, array: Array, axis: int) -> Array:
+        """Not sharded along the axis, which may then be reshaped in any way."""
+        return array
+
     def unstack(self, array: Array) -> Arrays:
         """A dense copy of each slice along the last dimension."""
         return [array[..., place].copy() for place in range(array.shape[-1])]

@@ -228,11 +228,11 @@ class SumRule(ScanRule):
 
 
 class NoRule(ScanRule):
-    """For scans without a floating result."""
+    """For scans without a floating result, and for those with a `vjp` and `jvp` of their own."""
 
     needed_inputs = slice(0)
 
     def push(self, *_: object, **__: object) -> NoReturn:
-        raise AssertionError("integers and bools have no derivatives")
+        raise AssertionError("nothing pushes or pulls through this scan")
 
     pull = push

@@ -82,7 +82,14 @@ class JaxArrayOps(ArrayOps):
         return _cast(array, self._type(dtype))
 
     def concatenate(self, arrays: Arrays, axis: int) -> Array:
+        shardings = (_sharding_beside(x, axis) for x in arrays)
+        if sharding := max(filter(None, shardings), key=lambda s: any(s.spec), default=None):
+            arrays = [jax.sharding.reshard(x, sharding) for x in arrays]
         return jnp.concatenate(arrays, axis)
+
+    def gathered(self, array: Array, axis: int) -> Array:
+        sharding = _sharding_beside(array, axis)
+        return array if sharding is None else jax.sharding.reshard(array, sharding)
 
     def where(self, condition: Array, if_true: Array, if_false: Array | float) -> Array:
         return jnp.where(condition, if_true, if_false)
