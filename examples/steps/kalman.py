@@ -77,9 +77,10 @@ def invert(matrix, plus=None):
         return functools.reduce(lambda rest, term: term - rest, reversed(terms))  # signs alternate
 
     determinant = minor(every, every)
+    scale = 1 / determinant
 
     def entry(i, j):
-        share = minor(without(every, j), without(every, i)) / determinant
+        share = minor(without(every, j), without(every, i)) * scale
         return -share if (i + j) % 2 else share
 
     rows = [sf.math.stack([entry(i, j) for j in every], -1) for i in every]
