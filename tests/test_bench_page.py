@@ -84,7 +84,9 @@ def render_invented(folder, cases):
 
 def test_a_full_run_makes_a_short_page(folder):
     cases = full_run("cuda", list(SUITES), Selection(26))
-    extras = ("odd", "training", "lists", "startup", "steps", "filters", "first-steps")
+    steps = ("steps", "filters", "first-steps")
+    extras = ("odd", "training", "lists", "startup", *steps)
+    scans = render_invented(folder, [case for case in cases if case.suite not in steps])
     main_part = render_invented(folder, [case for case in cases if case.suite not in extras])
     page = render_invented(folder, cases)
     assert "| cumsum bfloat16, odd grid | odd flat | 1.20 | 1.20 |" in page
@@ -96,6 +98,7 @@ def test_a_full_run_makes_a_short_page(folder):
     assert "| mamba-single | 1 x 8192 x 2048, bfloat16 | 1.20 | 1.20 |" in page
     assert "Forward and backward, in units of their least traffic" in page
     assert len(main_part.splitlines()) < 160
+    assert len(scans.splitlines()) < 200
     assert len(page.splitlines()) < 270
     assert (folder / "a.json").stat().st_size < 400_000
 

@@ -112,7 +112,8 @@ def unrounded(program: WalkProgram, layout: WalkLayout) -> WalkProgram:
 
 def redirected(program: WalkProgram, layout: WalkLayout, lanes: int) -> tuple[Grid, list[Partial]]:
     """A block of this many lanes sums over them what has a time. Else each lane has a copy."""
-    dims, cores, partials = [layout.time, *layout.lanes], list(layout.cores), []
+    dims, cores = [layout.time, *layout.lanes], list(layout.cores)
+    partials: list[Partial] = []
     block_strides: list[int | None] = [None] * len(cores)
     for number, word in _summed(program, layout).items():
         output, last = program.walk.outputs[number], len(dims) - 1
