@@ -38,12 +38,14 @@ def sections(bells: torch.Tensor) -> torch.Tensor:
 
 def fit(spoilt: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:
     bells = FLAT.to(spoilt.device, copy=True).requires_grad_()
-    optimizer = torch.optim.Adam([bells], lr=0.05)
+    optimizer = torch.optim.Adam([bells], lr=0.1)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     for _ in range(STEPS):
         optimizer.zero_grad()
         restored = sf.signal.sosfilt(sections(bells), spoilt)
         (restored - clean).square().mean().log().backward()
         optimizer.step()
+        schedule.step()
     return sections(bells.detach())
 
 
