@@ -246,4 +246,7 @@ def test_against_mamba_ssm_on_cuda(projections):
         gradients = torch.autograd.grad(y, leaves, leaves[0].detach())
         return [x.detach().double().cpu().numpy() for x in (y, last, *gradients)]
 
-    assert_close(results(sf.selective_scan), results(peer), 2**-6)
+    expected = results(peer)
+    if projections == "constant":  # its kernel moves such a B from the state into C
+        expected[1] *= arrays["B"]
+    assert_close(results(sf.selective_scan), expected, 2**-6)
