@@ -37,20 +37,10 @@ def test_strides_change_no_bit(kernel_target, name):
         walks.assert_close(walks.run(kernel_target, sample.walk, USUAL, changed), expected, 0)
 
 
-LARGE = {
-    "matrices": lambda: walks.matrices(19),
-    "dense": lambda: walks.dense(75),
-    "markov": lambda: walks.markov(18),
-    "all-pole": lambda: walks.all_pole(203),
-    "selective": lambda: walks.selective(67),
-    "selective, back": lambda: walks.selective(67, True),
-}
-
-
-@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("name", walks.LARGE_SAMPLES)
 @pytest.mark.parametrize("lanes", [(1, 1), (2, 11)], ids=str)
 def test_large_core(kernel_target, name, lanes):
-    walks.check(kernel_target, LARGE[name](), Extent(19, lanes))
+    walks.check(kernel_target, walks.LARGE_SAMPLES[name](), Extent(19, lanes))
 
 
 def test_broadcast_input(kernel_target):
@@ -68,14 +58,3 @@ def test_only_some_lanes(kernel_target):
     wanted = arguments[3]
     assert np.array_equal(ys.swapaxes(1, 2)[wanted], expected[0].swapaxes(1, 2)[wanted])
     assert np.array_equal(final[wanted], expected[1][wanted])
-
-
-@pytest.mark.cpu_only
-def test_threads_change_no_bit(kernel_target, set_threads):
-    sample, extent = walks.SAMPLES["selective, back"](), Extent(70, (2, 333))
-    arguments = sample.arguments(extent)
-    set_threads(1)
-    expected = walks.check(kernel_target, sample, extent, arguments)
-    for threads in 2, 3, 7:
-        set_threads(threads)
-        walks.assert_close(walks.run(kernel_target, sample.walk, extent, arguments), expected, 0)

@@ -385,6 +385,21 @@ def _stateless():
     return Sample(Walk(2, _ports("btd"), Pass((), (), (_output("bt", x * x),))))
 
 
+def _long():
+    """Hundreds of operations, on parts of the state that change places."""
+    x, vector = argument(0, FLOAT32), state(0, FLOAT32, (9,))
+    parts = [state(number, FLOAT32) for number in range(1, 131)]
+    nexts = [part * 0.5 + x * (number / 130) - parts[0] * 0.25 for number, part in enumerate(parts)]
+    new = core.take(vector, 0, range(8, -1, -1))
+    for part in nexts[::13]:
+        new = new * 0.5 + core.reduce("max", new, 0) * 0.25 + part
+    starts = core.iota(9).cast(FLOAT32), *(const(number, FLOAT32) for number in range(130))
+    outputs = _output("tbdi", new), _output("bd", parts[7])
+    return Sample(
+        Walk(2, _ports("tbd"), Pass(starts, (new, *nexts[1:], nexts[0]), outputs)), None, 0
+    )
+
+
 def only():
     """Input 3 says which lanes' results count."""
     walk = _gated().walk
@@ -413,6 +428,17 @@ SAMPLES = {
     "entries": functools.partial(_entries, False),
     "entries, reversed": functools.partial(_entries, True),
     "stateless": _stateless,
+}
+
+
+LARGE_SAMPLES = {
+    "large matrices": functools.partial(matrices, 19),
+    "large dense": functools.partial(dense, 75),
+    "large markov": functools.partial(markov, 18),
+    "large all-pole": functools.partial(all_pole, 203),
+    "large selective": functools.partial(selective, 67),
+    "large selective, back": functools.partial(selective, 67, True),
+    "long": _long,
 }
 
 

@@ -70,8 +70,8 @@ def stages(
     needs = _needs(roots, known)
     earliest: dict[Value, int] = {}
     for node, operands in needs.items():
-        levels = (earliest[x] + (not fuses) for x, fuses in operands if x in needs)
-        earliest[node] = _level(max(levels, default=0), _domain(node), 1)
+        bounds = (earliest[x] + (not fuses) for x, fuses in operands if x in needs)
+        earliest[node] = _level(max(bounds, default=0), _domain(node), 1)
 
     found: dict[tuple[int, Shape], list[_Slot]] = collections.defaultdict(list)
     counter = itertools.count()
@@ -201,7 +201,7 @@ class Point:
         """A reduction's total with this index's term, which is at that int32 position."""
         terms = [self.number(arg) for arg in _arguments(node)]
         if is_dot(node):
-            return numbers.multiply_add(*terms, total)
+            return numbers.multiply_add(terms[0], terms[1], total)
         if node.op != "argmax":
             return joined(node, total, terms[0])
         place = where(beats(terms[0][0], total[0]), position.cast(total[1].type), total[1])

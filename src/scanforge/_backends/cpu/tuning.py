@@ -40,10 +40,15 @@ TOTALS_BY_TERMS = {0: 1, 8: 2, 32: 4}
 MOST_TOTALS = 4
 # Sums over lanes fix a walk's vectors and strips, which are then chosen for this many threads.
 SUMMING_THREADS = 16
-# Narrower strips spend too long on adding up the elements of their vectors.
-NARROWEST_SUMMING_STRIP = 64
-# Up to this size, a final sum over lanes leaves a share for each lane, and so fixes nothing.
-MOST_UNSUMMED_ENTRIES = 256
+# In lanes. Narrower strips spend too long on adding up the elements of their vectors.
+NARROW_STRIP = 64
+WIDEST_SUMMING_STRIP = 256
+# What a strip keeps between tiles, which should stay in the second-level cache.
+WALK_STRIP_BYTES = 128 * KIB
+# A step of at most so many operations leaves a core time for this many like it.
+CHAINS_BY_OPERATIONS = {40: 4, 160: 2}
+# About how many registers the states of those chains may take, or the totals of a reduction.
+STATE_REGISTERS = 8
 
 # These only move work around.
 
@@ -88,25 +93,23 @@ MOST_BAND_ROWS = 8
 # Fewer rows than a set of the first-level cache holds.
 ROWS_AHEAD = 5
 
-# The tiles of a walk, for one vector of lanes.
+# The tiles of a walk, for one group of lanes.
 WALK_TILE_BYTES = 32 * KIB
 MOST_TILE_STEPS = 256
-# What the vectors of a walk's strip keep between tiles, which should stay in the second level.
-WALK_STRIP_BYTES = 128 * KIB
-MOST_STRIP_LANES = 1024
+WIDEST_STRIP = 1024
+# How far along its row a step prefetches, and the longest row that it does so for.
+ROW_AHEAD_BYTES = 256
+MOST_PREFETCHED_BYTES = 1 * KIB
 # A walk with more operations than this keeps its core dimensions as loops.
-MOST_UNROLLED_OPERATIONS = 600
+MOST_UNROLLED_OPERATIONS = 256
 # One with more nodes and arrays than the first is split into functions of about the second.
 LONG_WALK = 500
 FUNCTION_OPERATIONS = 100
-# A loop over a core dimension is unrolled until it has about so many.
+# A loop over a core dimension is unrolled until it has about so many operations, or slow functions.
 LOOP_OPERATIONS = 16
-# A step of at most so many operations is a chain that leaves room for this many beside it.
-CHAINS_BY_OPERATIONS = {40: 4, 160: 2}
-# The registers that the states of those chains may take, and those of a reduction's totals.
-STATE_REGISTERS = 8
-ROW_AHEAD_BYTES = 256
-MOST_PREFETCHED_BYTES = 1 * KIB
+INTERLEAVED_FUNCTIONS = 4
+# Of the slow nodes that a backward pass keeps for each step of a block.
+MOST_KEPT_ENTRIES = 2048
 
 WAKE_FAN_OUT = 3
 # A spin takes 20 to 50 ns.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, Union
 
@@ -164,6 +164,16 @@ class Function:
         self._depths[name] = depth
         self._nest[depth].append(f"{name} = {instruction}")
         return name
+
+    def interleave(self, writers: Iterable[Callable[[], object]]) -> None:
+        """Deals their instructions in turn. None may use another's, or have effects."""
+        lines, own = self._nest[-1], []
+        for write in writers:
+            start = len(lines)
+            write()
+            own.append(lines[start:])
+            del lines[start:]
+        lines += filter(None, itertools.chain(*itertools.zip_longest(*own)))
 
     def word(self, instruction: str) -> Word:
         return Word(self, self.assign(instruction))

@@ -92,6 +92,10 @@ class VectorFunction(Emitter, Function):
     def vector(self, type: DType) -> str:
         return f"<{self.width} x {lane_type(type)}>"
 
+    def write_all(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.name(value)
+
     def permute(self, state: State, picks: Sequence[int], second: State | None = None) -> State:
         """The lanes numbered `picks` of `state` followed by `second`."""
 

@@ -40,15 +40,18 @@ def summing_strip(program: WalkProgram, layout: WalkLayout) -> int:
     """The lanes of a strip that sums them: a multiple of any width, for any number of threads."""
     graph, (*outer, lanes) = graph_of(program), layout.lanes
     strips = planning.ceil_div(tuning.SUMMING_THREADS, math.prod(dim.size for dim in outer))
-    size = max(planning.ceil_div(lanes.size, strips), tuning.NARROWEST_SUMMING_STRIP)
-    size = min(size, _most_lanes(layout), lanes.size)
+    size = max(planning.ceil_div(lanes.size, strips), tuning.NARROW_STRIP)
+    # Both the states of a strip and the shares of all strips take memory.
+    fitting = tuning.WALK_STRIP_BYTES // max(_entries(graph) * graph.itemsize, 1)
+    size = min(size, max(fitting, math.isqrt(lanes.size)), tuning.WIDEST_SUMMING_STRIP, lanes.size)
     return planning.round_up(size, _register_lanes(graph) * _chains(graph))
 
 
 def free_strip(frame: Frame, layout: WalkLayout, threads: int) -> int:
     """The lanes of any other strip: as many as the cache and an even share of the work allow."""
     (*outer, lanes), width = layout.lanes, frame.variant.width
-    most = min(tuning.WALK_STRIP_BYTES // frame.record.size * width, _most_lanes(layout))
+    widest = tuning.NARROW_STRIP if _is_turned(layout) else tuning.WIDEST_STRIP
+    most = min(tuning.WALK_STRIP_BYTES // frame.record.size * width, widest)
     count = planning.ceil_div(lanes.size, max(most, width))
     count = planning.round_up(count, threads // math.gcd(threads, math.prod(x.size for x in outer)))
     return planning.round_up(planning.ceil_div(lanes.size, count), width)
@@ -66,10 +69,6 @@ def _is_turned(layout: WalkLayout) -> bool:
     return any(0 < abs(time) < abs(lane) for time, lane in strides)
 
 
-def _most_lanes(layout: WalkLayout) -> int:
-    return tuning.NARROWEST_SUMMING_STRIP if _is_turned(layout) else tuning.MOST_STRIP_LANES
-
-
 def _register_lanes(graph: Graph) -> int:
     return target.host().vector_bytes // graph.itemsize
 
@@ -84,13 +83,11 @@ def _core_width(graph: Graph) -> int:
 
 def _chains(graph: Graph) -> int:
     """How many independent walks it takes to keep a core busy."""
-    entries = sum(math.prod(node.shape) for node in graph.nexts.values())
+    room = 2 * tuning.STATE_REGISTERS // max(_entries(graph), 1)
     limits = tuning.CHAINS_BY_OPERATIONS.items()
-    return max(
-        (
-            n
-            for most, n in limits
-            if graph.step_operations <= most and n * entries <= 2 * tuning.STATE_REGISTERS
-        ),
-        default=1,
-    )
+    return max((n for most, n in limits if graph.step_operations <= most and n <= room), default=1)
+
+
+def _entries(graph: Graph) -> int:
+    """Of a lane's state."""
+    return sum(math.prod(node.shape) for node in graph.nexts.values())

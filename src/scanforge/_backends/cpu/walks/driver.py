@@ -135,7 +135,7 @@ class _Writer:
         self.start = plan
         self.scratch = scratch
         reader = Reader(plan)
-        self.plan = reader.record(Plan)
+        self.plan: Plan[Word] = reader.record(Plan)
         self._bounds = reader.address
         self._accesses = reader.address + WORD * (len(Role) + 1)
 
@@ -188,7 +188,8 @@ class _Arrays(_Writer):
         return is_turned.choose(next_tile, ahead), turn
 
     def _in_array(self, access: Access[Word], cursor: Word, time: Word) -> Word:
-        first = Reader(cursor).record(Cursor).corner + access.lane_stride * self._spot.lane
+        corner: Word = Reader(cursor).record(Cursor).corner
+        first = corner + access.lane_stride * self._spot.lane
         return first + access.time_stride * (time >> access.shift)
 
     def _move(self, access: Access[Word], cursor: Word, is_due: Word) -> None:

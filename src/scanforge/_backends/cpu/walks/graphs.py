@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -24,7 +25,6 @@ _QUICK = MOVES | {
     *("cast", "stop_gradient", "complex", "real", "imag", "conjugate"),
 }
 _SLOW = 12
-_MOST_KEPT_ENTRIES = 1024
 
 
 class Graph(NamedTuple):
@@ -46,9 +46,13 @@ class Graph(NamedTuple):
     itemsize: int
 
 
-@functools.cache
 def graph_of(program: WalkProgram, along_core: bool = False) -> Graph:
     """`along_core` if vectors run along core dimensions."""
+    return _graph(program, along_core)
+
+
+@functools.cache
+def _graph(program: WalkProgram, along_core: bool) -> Graph:
     walk = program.walk
     parts = list(range(len(walk.starts)))
     if walk.back:
@@ -77,22 +81,24 @@ def graph_of(program: WalkProgram, along_core: bool = False) -> Graph:
     )
 
 
+def is_slow(node: Value) -> bool:
+    """Whether it is an elementwise function of many instructions."""
+    return bool(node.args) and node.op not in _QUICK and node.op not in REDUCTIONS
+
+
 def _operations(node: Value) -> int:
     if not node.args or node.op in ("expand", "slice"):
         return 0
     shape = node.args[0].shape if node.op in REDUCTIONS else node.shape
-    return math.prod(shape) * (1 if node.op in _QUICK or node.op in REDUCTIONS else _SLOW)
+    return math.prod(shape) * (_SLOW if is_slow(node) else 1)
 
 
 def _kept(redone: list[Value], back: list[Value], hoisted: list[Value]) -> list[Value]:
-    slow = {
-        node
-        for node in ordered(redone, {*hoisted})
-        if node.args and node.op not in _QUICK and math.prod(node.shape) <= _MOST_KEPT_ENTRIES
-    }
-    slow -= {*redone}
+    slow = {x for x in ordered(redone, {*hoisted}) if x.args and x.op not in _QUICK} - {*redone}
     used = [*back, *(arg for x in ordered(back, {*slow, *redone, *hoisted}) for arg in x.args)]
-    return [node for node in dict.fromkeys(used) if node in slow]
+    kept = sorted((x for x in dict.fromkeys(used) if x in slow), key=lambda x: math.prod(x.shape))
+    sizes = itertools.accumulate(math.prod(node.shape) for node in kept)
+    return kept[: sum(size <= tuning.MOST_KEPT_ENTRIES for size in sizes)]
 
 
 def _prepared(program: WalkProgram, roots: list[Value], along_core: bool) -> list[Value]:

@@ -64,7 +64,9 @@ class _Planner:
     def words(self, functions: Mapping[str, int], cost: int, threads: int) -> list[int]:
         frame, width = self._frame, self._frame.variant.width
         plan = Plan(
-            *(functions[name] for name in Plan._fields[:3]),
+            begin=functions["begin"],
+            advance=functions["advance"],
+            end=functions["end"],
             length=self._layout.time.size,
             tile_steps=self._steps,
             direction=-1 if self._walk.back else 1,

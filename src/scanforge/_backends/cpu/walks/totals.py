@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from scanforge._backends.base import Launch
-from scanforge._backends.cpu import planning, tuning
+from scanforge._backends.cpu import planning
 from scanforge._backends.cpu.walks import choice
 from scanforge._backends.cpu.walks import launch as strips
 from scanforge._dtypes import COMPLEX128, FLOAT64, DType
 from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.graph import const
-from scanforge._expr.walk import Output, Pass, Port, Walk, WalkProgram, argument, state
+from scanforge._expr.walk import INTERVAL, Output, Pass, Port, Walk, WalkProgram, argument, state
 from scanforge._layout import Dim, WalkLayout, dense_strides, map_layout, resized
 
 
@@ -31,15 +31,17 @@ def launch(program: WalkProgram, layout: WalkLayout) -> Launch:
     first = sum(not source.by_value for source in program.sources)
     shared = [stride == 0 for stride in along.strides]
     for place, (port, value, _) in enumerate(outputs, first):
-        is_small = port.time is None and math.prod(value.shape) <= tuning.MOST_UNSUMMED_ENTRIES
-        shared[place] &= along.size == 1 or not is_small
+        # A small final sum can afford a share for each lane, which leaves the strips free.
+        if port.time is None and math.prod(value.shape) <= max(layout.time.size, INTERVAL):
+            shared[place] = along.size == 1
     is_summing = along.size > 1 and any(shared[first : first + len(outputs)])
     strip = choice.summing_strip(program, layout) if is_summing else 0
 
     scratch, totals = planning.Scratch(0), []
     for place, output in enumerate(program.walk.outputs, first):
         counts = [1 if dim.strides[place] else dim.size for dim in layout.lanes]
-        counts[-1] = planning.ceil_div(counts[-1], (shared[place] and strip) or 1)
+        if is_summing and shared[place]:
+            counts[-1] = planning.ceil_div(along.size, strip)
         if math.prod(counts) > 1 and (layout.time.size or output.port.time is None):
             layout, size, total = _in_shares(layout, place, output, counts)
             totals.append(_Total(place, scratch.reserve(size), total))
