@@ -47,7 +47,7 @@ def walked(ops: ArrayOps, request: ScanRequest, *inputs: Array) -> Arrays:
         outputs=dtypes,
         finals=of_groups(request.finals),
     )
-    results = {}
+    results: dict[tuple[int, int], Array] = {}
     for place, array in enumerate(Chunks(ops, stacked, operands).scanned()):
         is_final, number = divmod(place, len(slots))
         members, shape = slots[number]
