@@ -21,7 +21,7 @@ SIGNATURES = {
     **dict.fromkeys([*SCANS, "cumprod"], ("x", "axis", OPTIONS)),
     **dict.fromkeys(EXTREMES, ("x", "axis", f"return_indices {OPTIONS}")),
     "linear_recurrence": ("a b", "axis", f"log_a {OPTIONS}"),
-    "associative_scan": ("combine xs", "axis", f"identity assume_associative {OPTIONS}"),
+    "associative_scan": ("combine xs", "axis", f"identity core_ndim assume_associative {OPTIONS}"),
     "scan": ("step initial xs", "axis", "dim length reverse where segments offsets"),
     "selective_scan": (
         "",
@@ -74,6 +74,7 @@ def test_parameters_are_real_and_typed(module, name):
     }
     if module:
         expected["group"] = kind.KEYWORD_ONLY
+        expected.pop("core_ndim", None)  # across ranks, an element is made of numbers
     assert {parameter.name: parameter.kind for parameter in parameters} == expected
     assert all(parameter.annotation is not parameter.empty for parameter in parameters)
 

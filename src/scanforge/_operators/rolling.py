@@ -97,7 +97,7 @@ class _Roller:
             if row and operands.tobytes() not in seen:
                 seen.add(operands.tobytes())
                 pending += self._operands(operands)
-        return line.shape
+        return (line.size,)
 
     def _vector(self, grid: _Grid, depth: int) -> Value:
         dims = [dim for dim in range(grid.ndim) if (grid != grid.take([0], dim)).any()]
