@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 from fresh_interpreter import run_python
 
 import scanforge as sf
+from scanforge import _platform
 from scanforge._backends.cpu import threads
 
 PRELUDE = """
@@ -27,7 +27,7 @@ def native_threads():
     return set(os.listdir("/proc/self/task"))
 """
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 @pytest.mark.parametrize("count", [2, 40])
@@ -87,6 +87,7 @@ check()
     )
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a timer's signal")
 def test_calls_work_after_an_interrupt_and_at_exit():
     printed = run_python(
         PRELUDE
@@ -108,6 +109,7 @@ for _ in range(20):
 
 
 def test_a_caller_that_flushes_subnormals_changes_no_result():
+    torch = pytest.importorskip("torch")
     x = np.full(1000, 5e-324)
     expected = np.arange(1, 1001).view(np.float64)
     if not torch.set_flush_denormal(True):
@@ -129,6 +131,7 @@ def test_default_count_follows_omp_num_threads(setting, monkeypatch):
     assert threads.default_count() == (1 if setting in ("1", "1,4") else unlimited)
 
 
+@linux_only
 def test_default_count_follows_affinity(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {5}, raising=False)
     assert threads.default_count() == 1
@@ -153,9 +156,10 @@ print(count_in_a_child_on_one_core())
     assert run_python(source, OMP_NUM_THREADS="").split() == ["1", "5"]
 
 
+@linux_only
 def test_default_count_follows_the_containers_quota(monkeypatch):
     files = {"/proc/self/cgroup": "0::/pod\n", "/sys/fs/cgroup/pod/cpu.max": "250000 100000\n"}
-    monkeypatch.setattr(threads, "_read", lambda path: files.get(path, ""))
+    monkeypatch.setattr(_platform, "_read", lambda path: files.get(path, ""))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert threads.default_count() == 3
@@ -171,8 +175,9 @@ def test_default_count_follows_the_containers_quota(monkeypatch):
         ("2:memory:/", {"cpu.max": "100000 100000"}, []),
     ],
 )
+@linux_only
 def test_container_quotas(memberships, files, expected, tmp_path):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content + "\n")
-    assert list(threads.cgroup_quotas(str(tmp_path), memberships)) == expected
+    assert list(_platform.cgroup_quotas(str(tmp_path), memberships)) == expected

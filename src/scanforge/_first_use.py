@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 from collections.abc import Callable
 from typing import TypeVar
+
+from scanforge import _platform
 
 T = TypeVar("T")
 
 # A fork waits for this. A child that inherited another thread's half-done import would wait for
 # that thread for ever, and one that inherited LLVM in the middle of compiling could crash.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+_platform.at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def once(make: Callable[[], T]) -> functools._lru_cache_wrapper[T]:

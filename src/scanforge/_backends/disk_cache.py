@@ -7,6 +7,9 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable
+from pathlib import Path
+
+from scanforge import _platform
 
 _DIGEST_SIZE = 32
 
@@ -15,10 +18,10 @@ def folder() -> str:
     """It starts with ~ if it would lie in a home folder that does not exist."""
     chosen = os.environ.get("SCANFORGE_CACHE_DIR")
     if not chosen:
-        base = os.environ.get("XDG_CACHE_HOME", "")
-        chosen = os.path.join(base if os.path.isabs(base) else "~/.cache", "scanforge")
-    has_home = os.path.isdir(os.path.expanduser(chosen.partition(os.sep)[0]))
-    return os.path.expanduser(chosen) if has_home else chosen
+        caches = os.environ.get(_platform.CACHE_VARIABLE, "")
+        chosen = os.path.join(caches if os.path.isabs(caches) else _platform.CACHES, "scanforge")
+    is_at_home = chosen.startswith("~") and os.path.isdir(os.path.expanduser(Path(chosen).parts[0]))
+    return os.path.expanduser(chosen) if is_at_home else chosen
 
 
 def cached(description: str, build: Callable[[], bytes]) -> bytes:
@@ -40,30 +43,25 @@ def _digest(key: str, payload: bytes) -> bytes:
     return hashlib.sha256(key.encode() + payload).digest()
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Entries are machine code, so nothing that others can write to is used."""
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def _is_usable(directory: str) -> bool:
+    """Entries are machine code, so nothing that others can write to is used."""
     if directory.startswith("~"):
         return False
     try:
         os.makedirs(directory, mode=0o700, exist_ok=True)
-        return _is_private(os.stat(directory))
+        return _platform.is_private(directory)
     except OSError:
         return False
 
 
 def _open(path: str, flags: int) -> int:
     """For this user alone whatever the umask is, and without waiting if the path is a pipe."""
-    return os.open(path, flags | os.O_NONBLOCK, 0o600)
+    return os.open(path, flags | _platform.DO_NOT_WAIT, 0o600)
 
 
 def _read(path: str) -> bytes:
     with contextlib.suppress(OSError), open(path, "rb", opener=_open) as file:
-        status = os.fstat(file.fileno())
-        if stat.S_ISREG(status.st_mode) and _is_private(status):
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode) and _platform.is_private(file.fileno()):
             return file.read()
     return b""
 

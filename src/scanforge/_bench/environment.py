@@ -6,10 +6,10 @@ import contextlib
 import importlib.metadata
 import os
 import platform
-from pathlib import Path
 from typing import Any
 
 import scanforge
+from scanforge import _platform
 from scanforge._backends import cpu, disk_cache
 from scanforge._bench.contenders import is_installed
 
@@ -41,17 +41,9 @@ def gpus() -> list[str]:
     return [torch.cuda.get_device_name(index) for index in range(count)]
 
 
-def processor() -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
 def hardware(device: str) -> dict[str, Any]:
     described = {
-        "processor": processor(),
+        "processor": _platform.processor_name(),
         "cores": os.cpu_count(),
         "threads": scanforge.get_num_threads(),
         "instruction_set": cpu.instruction_set(),

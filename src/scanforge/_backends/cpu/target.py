@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-import platform
 from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+from scanforge import _platform
 
 # Shuffles are cheap within this many bytes of a vector, on every instruction set.
 PIECE_BYTES = 16
@@ -48,11 +49,13 @@ NEON = Target("neon", "aarch64", "generic", 16, True, True)
 
 def available() -> list[Target]:
     """What this machine can run, best first."""
-    machine = platform.machine().lower()
+    machine = _platform.MACHINE.lower()
     if machine in ("aarch64", "arm64"):
         return [NEON]
     if machine not in ("x86_64", "amd64"):
-        raise RuntimeError(f"scanforge's CPU kernels need x86-64 or AArch64, not {machine}")
+        raise RuntimeError(
+            f"scanforge's CPU kernels need x86-64, or AArch64 on Linux or macOS, not {machine}"
+        )
     return [t for t in (AVX512, AVX2, SSE2) if all(map(__cpu_features__.get, t.required_features))]
 
 

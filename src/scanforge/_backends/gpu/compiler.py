@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
+from scanforge import _platform
 from scanforge._backends import disk_cache
 from scanforge._backends.gpu import libraries
 from scanforge._backends.gpu.runtime import Kernel
@@ -107,7 +108,7 @@ class Nvrtc(Compiler):
         self._call("Version", byref(major), byref(minor))
         self.version = major.value, minor.value
         # NVRTC 13.0 does not look beside itself for this, and whoever loaded it may not have.
-        for builtins in path.parent.glob("libnvrtc-builtins.so.{}.{}".format(*self.version)):
+        for builtins in path.parent.glob(_platform.NVRTC_BUILTINS.format(*self.version)):
             ctypes.CDLL(str(builtins))
         self.release = (*self.version, path.stat().st_size)  # it does not tell its patch level
         self._call("GetNumSupportedArchs", byref(count))

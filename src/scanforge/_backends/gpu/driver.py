@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any, ClassVar
 
+from scanforge import _platform
 from scanforge._backends.base import Capture, Step
 from scanforge._backends.cpu.runtime.system import address_of, kept
 from scanforge._backends.gpu import libraries
@@ -115,7 +116,7 @@ class CudaRuntime(_Driver):
     _prefix = "cu"
 
     def __init__(self, number: int):
-        super().__init__(ctypes.CDLL("libcuda.so.1"), number)
+        super().__init__(ctypes.CDLL(_platform.CUDA_DRIVER), number)
         self._allowed: dict[int | None, int] = {}
         self._allowed_lock = threading.Lock()
 

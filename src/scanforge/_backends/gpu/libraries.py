@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
+from scanforge import _platform
+
 
 @functools.cache
 def nvrtc_path() -> Path:
@@ -21,12 +23,11 @@ def nvrtc_path() -> Path:
 @functools.cache
 def hip_path() -> Path:
     """A second copy of the runtime would know none of the framework's streams and memory."""
-    for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
-        path = Path(line.split(maxsplit=5)[-1])
+    for path in _platform.mapped_files():
         if path.name.startswith("libamdhip64"):
             return path
     raise ImportError(
-        "no HIP runtime is loaded: for an AMD GPU, install your array library's ROCm build"
+        "no HIP runtime is loaded: for an AMD GPU, install your array library's ROCm build on Linux"
     )
 
 

@@ -53,8 +53,8 @@ class Device(ABC):
         """Returns when all queued work is done."""
 
     @abstractmethod
-    def peak_bytes(self, call: Call) -> int:
-        """The most memory that `call` holds at once."""
+    def peak_bytes(self, call: Call) -> int | None:
+        """The most memory that `call` holds at once, if that can be measured."""
 
     @abstractmethod
     def free_memory(self) -> None:

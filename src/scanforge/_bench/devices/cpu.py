@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import time
-from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow floats)
 import numpy as np
 
+from scanforge import _platform
 from scanforge._adapters import adapter_of
 from scanforge._bench.cases import Array
 from scanforge._bench.devices.base import Call, Device, Stopwatch
@@ -21,7 +20,6 @@ _WIDEST = {"float": np.float64, "complex": np.complex128}
 _TORCH_WIDENS = ("float16", "float32", "float64", "complex64", "complex128", "int64")
 # Every seed reads the same noise, each from this much further on.
 _SEED_STRIDE = 1009
-_PROCESS = Path("/proc/self")
 
 
 class Cpu(Device):
@@ -81,18 +79,8 @@ class Cpu(Device):
     def wait(self) -> None:
         pass
 
-    def peak_bytes(self, call: Call) -> int:
-        # Freed memory that the process still has would be used again, unseen.
-        ctypes.CDLL(None).malloc_trim(0)
-        (_PROCESS / "clear_refs").write_text("5")  # resets the high-water mark
-        before = _high_water_mark()
-        call()
-        return _high_water_mark() - before
+    def peak_bytes(self, call: Call) -> int | None:
+        return _platform.peak_bytes(call)
 
     def free_memory(self) -> None:
         pass
-
-
-def _high_water_mark() -> int:
-    """Of this process's resident memory, in bytes."""
-    return 1024 * int((_PROCESS / "status").read_text().partition("VmHWM:")[2].split()[0])

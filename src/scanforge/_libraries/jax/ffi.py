@@ -17,6 +17,7 @@ from scanforge import _first_use
 from scanforge._backends import plans
 from scanforge._backends.cpu import target
 from scanforge._backends.cpu.runtime import compiler
+from scanforge._backends.cpu.runtime.publishing import publish
 from scanforge._backends.cpu.runtime.system import kept
 from scanforge._engine.arrays import Device
 from scanforge._libraries.jax import handler as jax_handler
@@ -46,7 +47,7 @@ def install(key: int, device: Device, steps: Sequence[plans.Placed]) -> None:
         link = ctypes.c_uint64.from_address(jax_handler.bucket_address(_table(), key))
         while link.value:
             link = ctypes.c_uint64.from_address(link.value)
-        link.value = node
+        publish(ctypes.addressof(link), node)
 
 
 @_first_use.once

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends import plans
+from scanforge._backends.cpu.codegen import atomics
 from scanforge._backends.cpu.codegen.ir import WORD, Function, Integer, Module, Reader, Word
 from scanforge._backends.cpu.target import Target
 
@@ -116,11 +117,11 @@ def _write_execute(code: Function, find_table: Function, play: Function) -> Func
 
     message, link = (
         code.variable(texts.no_plan),
-        code.variable(code.load(bucket_address(table, key))),
+        code.variable(atomics.acquire(bucket_address(table, key))),
     )
     with code.repeat_while(lambda: link.get().differs(0)):
         node = Reader(link.get()).record(Node)
-        link.set(node.next)
+        link.set(atomics.acquire(link.get()))  # `next`, which Python may be setting
         with code.when(node.key.equals(key) & node.kind.equals(kind) & node.device.equals(device)):
             message.set(code.call(play, node.steps, addresses, stream))
             link.set(0)

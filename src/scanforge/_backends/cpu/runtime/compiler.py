@@ -8,7 +8,7 @@ from typing import Any
 
 import llvmlite
 
-from scanforge import _first_use
+from scanforge import _first_use, _platform
 from scanforge._backends import disk_cache
 from scanforge._backends.cpu.codegen.ir import Module
 from scanforge._backends.cpu.target import Target
@@ -25,11 +25,12 @@ _PASSES = (
     "instruction_combine",
     "simplify_cfg",
 )
+_PREAMBLE = "".join(f'module asm "{line}"\n' for line in _platform.ASSEMBLY.splitlines())
 
 
 def load(module: Module) -> Mapping[str, int]:
     """Each function's address. Code stays loaded for good: a worker may be in it at exit."""
-    text, target = str(module), module.target
+    text, target = _PREAMBLE + str(module), module.target
     description = f"{llvmlite.__version__} {sys.platform} {target} {_OPTIONS} {_PASSES}\n{text}"
     code = disk_cache.cached(description, lambda: compile_object(text, target))
     with _first_use.lock:
@@ -67,11 +68,16 @@ def _llvm() -> Any:
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
     return binding
 
 
+def _system() -> str:
+    """LLVM's triple without the architecture."""
+    triple: str = _llvm().get_process_triple()
+    return triple.partition("-")[2] + _platform.OBJECT_FORMAT
+
+
 def _machine(target: Target) -> Any:
-    llvm = _llvm()
-    system = llvm.get_process_triple().partition("-")[2]
-    family = llvm.Target.from_triple(f"{target.architecture}-{system}")
+    family = _llvm().Target.from_triple(f"{target.architecture}-{_system()}")
     return family.create_target_machine(cpu=target.processor, **_OPTIONS)

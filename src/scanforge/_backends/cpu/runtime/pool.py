@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
 
+from scanforge import _platform
 from scanforge._backends.base import Capture, Launch, Step
 from scanforge._backends.cpu import target
 from scanforge._backends.cpu.runtime import compiler, pool_code, system
+from scanforge._backends.cpu.runtime.publishing import publish
 from scanforge._backends.cpu.threads import followers, get_num_threads
 from scanforge._first_use import once
 
@@ -31,14 +32,11 @@ class Pool:
         self._serve = functions["serve"]
         self._run = _Run(functions["run"])
         self._step, self._no_memory = functions["step"], system.kept(_NO_MEMORY.encode())
-        # Never freed: the workers outlive the interpreter.
         self._size = pool_code.mailbox_address(0, MAX_THREADS)
-        memory: int = system.libc.calloc(1, self._size + pool_code.SPACING)
-        if not memory:
-            raise MemoryError("no memory for the thread pool")
+        memory = system.zeros(self._size + pool_code.SPACING)
         self._address = memory + -memory % pool_code.SPACING
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        _platform.at_fork(after_in_child=self._reset)
 
     def launch(self, plan: _Plan, words: int, useful: int) -> Launch:
         """`plan(threads)` is a `Job` and the kernel's own words. `useful` caps the threads."""
@@ -70,18 +68,18 @@ class Pool:
 
     def _following_step(self, plan: _Plan, useful: int) -> Step:
         """One that uses as many threads as are set when it runs."""
-        current = ctypes.c_uint64.from_address(system.kept(bytes(8)))
+        current = system.zeros(8)
         kept_plan = functools.cache(lambda threads: system.kept(_packed(plan(threads))))
 
         def follow() -> None:
             threads = min(useful, get_num_threads())
             address = kept_plan(threads)
             self._grow(threads)
-            current.value = address
+            publish(current, address)
 
         follow()
         followers.append(follow)
-        record = pool_code.StepRecord(self._address, ctypes.addressof(current), self._no_memory)
+        record = pool_code.StepRecord(self._address, current, self._no_memory)
         return Step(self._step, _packed(record))
 
     def _reset(self) -> None:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-libc = ctypes.CDLL(None)
+from scanforge._platform import libc, sched_yield
+
+libc.calloc.argtypes = ctypes.c_size_t, ctypes.c_size_t
 libc.calloc.restype = ctypes.c_void_p
 
 # CPython's threads and locks work without the GIL, and are the same on every system.
@@ -20,17 +22,23 @@ def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def kept(content: bytes) -> int:
-    """The address of a copy that ends in a 0 byte. Never freed: native threads outlive Python."""
-    address: int = libc.calloc(1, len(content) + 1)
+def zeros(size: int) -> int:
+    """The address of so many 0 bytes. Never freed: native threads outlive Python."""
+    address: int = libc.calloc(1, size)
     if not address:
-        raise MemoryError("no memory for a plan")
+        raise MemoryError("no memory for a plan or the thread pool")
+    return address
+
+
+def kept(content: bytes) -> int:
+    """The address of a lasting copy that ends in a 0 byte."""
+    address = zeros(len(content) + 1)
     ctypes.memmove(address, content, len(content))
     return address
 
 
 ACQUIRE_LOCK = address_of(_python.PyThread_acquire_lock)
 RELEASE_LOCK = address_of(_python.PyThread_release_lock)
-SCHED_YIELD = address_of(libc.sched_yield)
+SCHED_YIELD = address_of(sched_yield)
 MALLOC = address_of(libc.malloc)
 FREE = address_of(libc.free)
