@@ -9,13 +9,15 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 ROCM := $(VENV)/rocm
 
-.PHONY: help demo test lint format bench benchmark-page check-amd
+.PHONY: help demo test test-windows test-arm lint format bench benchmark-page check-amd
 .PRECIOUS: $(VENV)/.has-%
 .NOTPARALLEL:
 
 help:
 	@echo "make demo            run the examples"
 	@echo "make test            run the tests"
+	@echo "make test-windows    run the NumPy tests under wine; needs micromamba"
+	@echo "make test-arm        run them on aarch64 under qemu; needs micromamba"
 	@echo "make lint            check style, types and imports"
 	@echo "make format          fix the style"
 	@echo "make bench           time scanforge beside its peers"
@@ -36,6 +38,9 @@ demo: $(VENV)/.has-examples
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+test-windows test-arm: test-%: | $(BIN)/python
+	VENV=$(VENV) PYTHON=$(BIN)/python tools/emulate.sh $* $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

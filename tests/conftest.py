@@ -15,15 +15,14 @@ import gc
 import importlib.util
 
 import pytest
-import torch
 
 import scanforge as sf
 
 pytest.register_assert_rewrite("plain_loop", "reference", "refusals", "targets")
 
-from targets import NumPyTarget, TorchTarget  # noqa: E402
+from targets import NumPyTarget, TorchTarget, torch  # noqa: E402
 
-HAS_GPU = torch.cuda.is_available()
+HAS_GPU = bool(torch) and torch.cuda.is_available()
 GPU = "cuda" if HAS_GPU else "emulator"
 # Each target's module, whose generator `targets(name)` yields it.
 OTHER_LIBRARIES = {
@@ -46,7 +45,7 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
-        names = metafunc.config.getoption("library") or ["numpy", "torch", GPU]
+        names = metafunc.config.getoption("library") or _present("numpy", "torch", GPU)
         metafunc.parametrize("target", names, indirect=True)
 
 
@@ -74,6 +73,10 @@ def _quick_garbage_collection():
     gc.set_threshold(50_000)
 
 
+def _present(*names):
+    return [name for name in names if torch or name not in ("torch", GPU)]
+
+
 def _can_run(name):
     return importlib.util.find_spec(name.partition("-")[0]) and (HAS_GPU or "cuda" not in name)
 
@@ -99,11 +102,12 @@ def _target_fixture(name, targets):
 
 target = _target_fixture("target", None)
 library_target = _target_fixture(
-    "library_target", ["numpy", "torch", *["cuda"] * HAS_GPU, *filter(_can_run, OTHER_LIBRARIES)]
+    "library_target",
+    _present("numpy", "torch", *["cuda"] * HAS_GPU, *filter(_can_run, OTHER_LIBRARIES)),
 )
 chunk_target = _target_fixture("chunk_target", ["numpy", *filter(_can_run, ["cupy-cuda"])])
-torch_target = _target_fixture("torch_target", ["torch", GPU])
-kernel_target = _target_fixture("kernel_target", ["numpy", GPU])
+torch_target = _target_fixture("torch_target", _present("torch", GPU))
+kernel_target = _target_fixture("kernel_target", _present("numpy", GPU))
 
 
 @pytest.fixture

@@ -4,10 +4,14 @@ import numpy as np
 import plain_loop
 import pytest
 import reference
-import torch
-from torch.autograd import forward_ad
 
 import scanforge as sf
+
+try:
+    import torch
+    from torch.autograd import forward_ad
+except ModuleNotFoundError:  # as under tools/emulate.sh, which leaves NumPy's share of the tests
+    torch = None
 
 # Tests that do not care about size share these shapes, and so their compiled kernels.
 LENGTH = 37

@@ -6,7 +6,6 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 from stepping import (
     BATCH,
     CHANNELS,
@@ -24,6 +23,7 @@ from stepping import (
     selective,
     selective_operands,
 )
+from targets import torch
 
 import scanforge as sf
 
@@ -88,7 +88,7 @@ def test_a_library_s_own_pytrees(library):
     if library == "jax":
         pytest.importorskip("jax").tree_util.register_dataclass(Pair)
     else:
-        torch.utils._pytree.register_dataclass(Pair)
+        pytest.importorskip("torch.utils._pytree").register_dataclass(Pair)
 
     def step(h, x):
         h = Pair(M.minimum(h.low, x.low), M.maximum(h.high, x.high))
