@@ -75,7 +75,7 @@ def _register_lanes(graph: Graph) -> int:
 
 def _core_width(graph: Graph) -> int:
     """Of vectors that would run along core dimensions."""
-    if graph.is_unrolled:
+    if graph.step.is_unrolled:
         return 1
     longest = max(size for node in graph.nodes for size in (1, *node.shape))
     return min(_register_lanes(graph), 1 << longest.bit_length() >> 1)
@@ -85,7 +85,7 @@ def _chains(graph: Graph) -> int:
     """How many independent walks it takes to keep a core busy."""
     room = 2 * tuning.STATE_REGISTERS // max(_entries(graph), 1)
     limits = tuning.CHAINS_BY_OPERATIONS.items()
-    return max((n for most, n in limits if graph.step_operations <= most and n <= room), default=1)
+    return max((n for most, n in limits if graph.step.operations <= most and n <= room), default=1)
 
 
 def _entries(graph: Graph) -> int:

@@ -9,6 +9,7 @@ from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.walks.frame import Frame, Slot
+from scanforge._backends.cpu.walks.graphs import Bulk
 from scanforge._backends.cpu.walks.loops import Loops
 from scanforge._backends.cpu.walks.places import Memory, Place, Written
 from scanforge._expr import stages
@@ -19,9 +20,10 @@ Assignment = tuple[Value, Place]
 
 
 class Evaluator:
-    def __init__(self, code: VectorFunction, frame: Frame, scratch: Word):
+    def __init__(self, code: VectorFunction, frame: Frame, bulk: Bulk, scratch: Word):
         self._code = code
         self._frame = frame
+        self._bulk = bulk
         self._scratch = scratch
         # Local arrays that nothing needs any more, by their size.
         self._spare: dict[int, list[int]] = collections.defaultdict(list)
@@ -52,8 +54,7 @@ class Evaluator:
             self._release(slot)
 
     def _local(self, node: Value, slots: dict[Value, Slot]) -> Place:
-        graph = self._frame.graph
-        if graph.is_unrolled or not (node.shape or graph.is_long):
+        if self._bulk.is_unrolled or not (node.shape or self._bulk.is_long):
             return Written(self._code)
         form = self._frame.form(node)
         spare = self._spare[form.size]
@@ -65,9 +66,10 @@ class Evaluator:
 
     def _write_all(self, order: Sequence[Stage], places: Mapping[Value, Place]) -> None:
         """LLVM's time grows with the square of a function's length, so a long step is split."""
-        if not self._frame.graph.is_long:
+        core_width = self._frame.variant.core_width
+        if not self._bulk.is_long:
             for stage in order:
-                Loops(self._code, self._frame, stage, places).write()
+                Loops(self._code, self._bulk, core_width, stage, places).write()
             return
         for part in _parts(order):
             nodes = (node for stage in part for node in (*stage.reads, *stage.stored))
@@ -80,7 +82,7 @@ class Evaluator:
             own = dict(zip(bases, code.arguments, strict=True))
             seen = {node: place.seen_from(code, own[place.base]) for node, place in used.items()}
             for stage in part:
-                Loops(code, self._frame, stage, seen).write()
+                Loops(code, self._bulk, core_width, stage, seen).write()
             self._code.call(code, *bases)
 
 

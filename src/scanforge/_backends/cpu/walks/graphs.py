@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from scanforge._backends.cpu import tuning
@@ -27,6 +27,15 @@ _QUICK = MOVES | {
 _SLOW = 12
 
 
+class Bulk(NamedTuple):
+    """How much there is to compute, and so how its code is written."""
+
+    operations: int
+    # Whether core dimensions are spelled out, and whether the code is split into functions.
+    is_unrolled: bool
+    is_long: bool
+
+
 class Graph(NamedTuple):
     """Equal nodes are one node here. The parts of the state go by their numbers."""
 
@@ -38,10 +47,8 @@ class Graph(NamedTuple):
     nodes: list[Value]
     # What the backward pass takes from redoing a step, since it is slow to compute again.
     kept: list[Value]
-    step_operations: int
-    # Whether core dimensions are spelled out, and whether the code is split into functions.
-    is_unrolled: bool
-    is_long: bool
+    step: Bulk
+    whole: Bulk
     # The size of its widest floats.
     itemsize: int
 
@@ -65,8 +72,6 @@ def _graph(program: WalkProgram, along_core: bool) -> Graph:
     steps, outputs = dict(zip(parts, later, strict=False)), later[len(parts) :]
     hoisted, nodes = _hoisted(program, later), ordered(roots)
     redone = [steps[number] for number in walk.restored]
-    counts = list(map(_operations, nodes))
-    is_unrolled = sum(counts) + len(program.arrays) <= tuning.MOST_UNROLLED_OPERATIONS
     return Graph(
         dict(zip(started, roots, strict=False)),
         steps,
@@ -74,9 +79,8 @@ def _graph(program: WalkProgram, along_core: bool) -> Graph:
         hoisted,
         nodes,
         _kept(redone, later[len(redone) :], hoisted),
-        sum(map(_operations, ordered(later, {*hoisted}))),
-        is_unrolled,
-        not is_unrolled and sum(map(bool, counts)) + len(program.arrays) > tuning.LONG_WALK,
+        _bulk(ordered(later, {*hoisted}), program),
+        _bulk(nodes, program),
         max((x.type.part.itemsize for x in nodes if x.type.is_inexact), default=4),
     )
 
@@ -84,6 +88,16 @@ def _graph(program: WalkProgram, along_core: bool) -> Graph:
 def is_slow(node: Value) -> bool:
     """Whether it is an elementwise function of many instructions."""
     return bool(node.args) and node.op not in _QUICK and node.op not in REDUCTIONS
+
+
+def _bulk(nodes: Sequence[Value], program: WalkProgram) -> Bulk:
+    """Each array counts, and each entry of the state, since they are copied."""
+    counts, arrays = [count for count in map(_operations, nodes) if count], len(program.arrays)
+    entries = sum(math.prod(start.shape) for start in program.walk.starts)
+    is_unrolled = sum(counts) + arrays + entries <= tuning.MOST_UNROLLED_OPERATIONS
+    return Bulk(
+        sum(counts), is_unrolled, not is_unrolled and len(counts) + arrays > tuning.LONG_WALK
+    )
 
 
 def _operations(node: Value) -> int:

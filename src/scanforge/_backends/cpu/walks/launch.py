@@ -27,7 +27,7 @@ def launch(
 ) -> Launch:
     """For an arranged layout. `summing_strip` is 0 unless strips sum their lanes."""
     steps = max(layout.time.size, 1) * math.prod(dim.size for dim in layout.lanes)
-    cost = (graph_of(program).step_operations + len(shared)) * steps
+    cost = (graph_of(program).step.operations + len(shared)) * steps
 
     def plan(threads: int) -> list[int]:
         variant = choice.variant(program, layout, shared, 1 if summing_strip else threads)

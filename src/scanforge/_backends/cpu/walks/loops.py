@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
-from scanforge._backends.cpu.walks.frame import Frame
-from scanforge._backends.cpu.walks.graphs import is_slow
+from scanforge._backends.cpu.walks.graphs import Bulk, is_slow
 from scanforge._backends.cpu.walks.places import Place, Position, positions
 from scanforge._dtypes import INT32, INT64
 from scanforge._expr import numbers, stages
@@ -23,17 +22,22 @@ from scanforge._layout import Shape, without_item
 
 class Loops:
     def __init__(
-        self, code: VectorFunction, frame: Frame, stage: Stage, places: Mapping[Value, Place]
+        self,
+        code: VectorFunction,
+        bulk: Bulk,
+        core_width: int,
+        stage: Stage,
+        places: Mapping[Value, Place],
     ):
         self._code = code
-        self._is_unrolled = frame.graph.is_unrolled
-        self._core_width = frame.variant.core_width
+        self._is_unrolled = bulk.is_unrolled
+        self._core_width = core_width
         self._stage = stage
         self._places = places
         self._slow = [node for node in stage.operations if is_slow(node)]
         # How many indices one turn of the innermost loop should cover.
         self._at_once = max(tuning.LOOP_OPERATIONS // len(stage.operations), 1)
-        if self._slow and not frame.graph.is_long:
+        if self._slow and not bulk.is_long:
             self._at_once = max(self._at_once, tuning.INTERLEAVED_FUNCTIONS)
 
     def write(self) -> None:

@@ -12,7 +12,8 @@ from scanforge._backends.cpu.target import Target
 from scanforge._backends.cpu.walks.driver import Cursor, cursor_offset
 from scanforge._backends.cpu.walks.evaluation import Assignment, Evaluator
 from scanforge._backends.cpu.walks.frame import Frame, Packing, Slot
-from scanforge._backends.cpu.walks.places import Memory, Place, Registers
+from scanforge._backends.cpu.walks.graphs import Bulk
+from scanforge._backends.cpu.walks.places import Memory, Place, Registers, Written
 from scanforge._dtypes import BOOL, INT32, DType
 from scanforge._expr.graph import Value
 from scanforge._expr.walk import INTERVAL, state
@@ -22,24 +23,26 @@ _Parts = Mapping[int, Place]
 
 def build(frame: Frame, host: Target) -> Module:
     module, width = Module(host), frame.variant.width * frame.variant.core_width
-    for write in _Group.begin, _Group.advance, _Group.end:
-        write(_Group(VectorFunction(module, write.__name__, 3, width), frame))
+    step, whole = frame.graph.step, frame.graph.whole
+    for write, bulk in (_Group.begin, whole), (_Group.advance, step), (_Group.end, whole):
+        write(_Group(VectorFunction(module, write.__name__, 3, width), frame, bulk))
     return module
 
 
 class _Group:
-    def __init__(self, code: VectorFunction, frame: Frame):
+    def __init__(self, code: VectorFunction, frame: Frame, bulk: Bulk):
         self._code = code
         self._frame = frame
         self._graph = frame.graph
+        self._bulk = bulk
         self._walk = frame.variant.program.walk
         self._scratch, record, self._steps = code.arguments
-        self._assign = Evaluator(code, frame, self._scratch).assign
+        self._assign = Evaluator(code, frame, bulk, self._scratch).assign
         self._states = {n: self._memory(slot, record) for n, slot in frame.states.items()}
         self._hoisted = {node: self._memory(slot, record) for node, slot in frame.own.items()}
         self._hoisted |= {node: self._memory(x, self._scratch) for node, x in frame.common.items()}
         # Few cursors are read once, and stay in registers.
-        count = 0 if self._graph.is_long else len(frame.operands)
+        count = 0 if self._bulk.is_long else len(frame.operands)
         self._cursors = {place: self._read_cursor(place) for place in range(count)}
 
     def begin(self) -> None:
@@ -55,6 +58,10 @@ class _Group:
     def advance(self) -> None:
         steps, held = self._steps, self._registers(self._states)
         self._copy(self._states, held)
+        for node, place in self._hoisted.items():
+            if not node.shape and not self._bulk.is_long:  # into a register
+                self._hoisted[node] = Written(self._code)
+                self._hoisted[node].store((), place.load(()))
         carried = self._states | held
         if self._walk.back:
             self._go_back(carried)
@@ -151,11 +158,11 @@ class _Group:
 
     def _registers(self, numbers: Iterable[int]) -> dict[int, Place]:
         """For those of these parts of the state that do not stay in memory."""
-        nodes = {} if self._graph.is_long else {n: self._graph.nexts[n] for n in numbers}
+        nodes = {} if self._bulk.is_long else {n: self._graph.nexts[n] for n in numbers}
         return {
             number: Registers(self._code, node.type, node.shape)
             for number, node in nodes.items()
-            if not node.shape or self._graph.is_unrolled
+            if not node.shape or self._bulk.is_unrolled
         }
 
     def _copy(self, sources: _Parts, *targets: _Parts) -> None:
