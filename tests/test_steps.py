@@ -309,3 +309,30 @@ def test_a_skipped_nan_has_a_gradient_of_0_and_spoils_no_other(torch_target):
     (final + ys.sum()).backward()
     # final = 2 * 3 * w^2, and ys = [2, 0, 2 * 3 * w]
     assert (x.grad.tolist(), weight.grad.item()) == ([91, 0, 60], 66)
+
+
+@pytest.mark.parametrize("module", [np, M])
+def test_a_function_of_a_python_number_has_numpys_type(module):
+    def best_run(h, x):
+        h = module.maximum(h, 0) + x
+        return h, h
+
+    assert sf.scan(best_run, 0, np.full(3, 100, "int8"))[1].tolist() == [100, 200, 300]
+    final, _ = sf.scan(lambda h, x: (module.tanh(h) + x, None), 0.0, np.ones(3, "float32"))
+    assert final.dtype == (module.tanh(0.0) + np.float32(1)).dtype
+
+
+def test_integers_do_not_wrap_on_the_way_to_a_float():
+    def step(h, x):
+        return h, (x.mean(), np.fabs(x), x.mean(dtype="int64"))
+
+    x = np.array([[2**62, 2**62, 2**62, -(2**63)], [1, 2, 3, 5]])
+    assert_trees(sf.scan(step, 0, x)[1], (x.mean(1), np.fabs(x), x.mean(1, "int64")))
+    assert sf.scan(step, 0, x[:1, :3])[1][0] == 2.0**62
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_from_outside_is_refused():
+    turn = np.matrix([[0, 1], [1, 0]])
+    with pytest.raises(TypeError, match=r"numpy\.matrix"):
+        sf.scan(lambda h, _: (h * turn, None), np.eye(2), length=1)

@@ -55,14 +55,15 @@ _Axis: _typing.TypeAlias = int | tuple[int, ...] | None
 def _apply(op: str, *operands: _Value) -> _Value:
     for operand in operands:
         if isinstance(operand, _StandIn):
-            return operand._trace.apply(op, operands)
+            result = operand._trace.apply(op, operands)
+            return result if op == "stop_gradient" else _functions.typed(result)
     return _on_arrays(op, operands, operands)
 
 
 def _call(name: str, operands: _typing.Sequence[_Value], *arguments: _typing.Any) -> _Value:
     for operand in operands:
         if isinstance(operand, _StandIn):
-            return getattr(_functions, name)(*arguments)
+            return _functions.typed(getattr(_functions, name)(*arguments))
     return _on_arrays(name, operands, arguments)
 
 

@@ -134,6 +134,13 @@ def operand(value: object, library: str) -> UnsupportedError:
     )
 
 
+def matrix() -> UnsupportedError:
+    return UnsupportedError(
+        "cannot compute with a numpy.matrix from outside, whose * is a product of matrices. "
+        "Convert it with np.asarray, and write @"
+    )
+
+
 def writes_outside() -> UnsupportedError:
     return UnsupportedError(
         "cannot write a traced value into a real array. Write `a = a + b` for `a += b`, "

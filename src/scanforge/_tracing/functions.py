@@ -22,6 +22,7 @@ from scanforge._tracing.errors import InvalidError, UnsupportedError
 from scanforge._tracing.structure import ELLIPSIS
 from scanforge._tracing.terms import dimension
 from scanforge._tracing.tracer import StandIn, apply, trace_of
+from scanforge._tracing.type_rules import NUMPY_PROMOTION
 
 # A stand-in, or beside one a number or an array.
 Operand = Any
@@ -49,6 +50,14 @@ def is_inexact(x: Operand) -> bool:
 
 def cast(x: Operand, dtype: DType) -> Operand:
     return x._trace.apply("cast", (x,), (dtype.name,))
+
+
+def typed(result: Any) -> Any:
+    """Of Python's numbers, a function makes one of NumPy's, which keeps its type beside arrays."""
+    is_weak = isinstance(result, StandIn) and result._term.weak
+    if is_weak and result._trace.dialect.promotion is NUMPY_PROMOTION:
+        return cast(result, result._term.dtype)
+    return result
 
 
 def astype(x: Operand, dtype: Any, *, copy: bool = True) -> Operand:
@@ -249,7 +258,10 @@ def sum(a: Operand, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fal
 
 def mean(a: Operand, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Operand:
     count = math.prod([int(a.shape[dim]) for dim in _dimensions(axis, a.ndim)])
-    return sum(a, axis, dtype, keepdims=keepdims) / count
+    if dtype is None and not is_inexact(a):  # a sum of integers could wrap
+        a = a / 1
+    total = sum(a, axis, dtype, keepdims=keepdims) / count
+    return total if dtype is None else astype(total, dtype)
 
 
 def prod(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Operand:

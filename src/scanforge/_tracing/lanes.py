@@ -6,6 +6,7 @@ reduced, or met twice in one value. Any other is a lane, and so is one of size 0
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ from scanforge._layout import Shape, without_item
 
 # The class of each dimension of a value. None where it has size 1, or only repeats one entry.
 Labels = tuple[int | None, ...]
+
+# Of operations on single numbers in one lane's step. It bounds a lane's scratch memory too.
+MOST_WORK = 2**25
 
 _LEAVES = ("argument", "state")
 
@@ -118,6 +122,7 @@ class InLane(NamedTuple):
 def in_one_lane(classes: Classes) -> dict[Value, InLane]:
     """Each node without its lanes, and without the dimensions along which it repeats."""
     known: dict[Value, InLane] = {}
+    work = 0
     for node in classes.nodes:
         if node.op in _LEAVES:
             dims = classes.core_dims(node)
@@ -125,7 +130,26 @@ def in_one_lane(classes: Classes) -> dict[Value, InLane]:
             known[node] = InLane(Value(node.op, node.type, (), node.attr, shape), dims)
         else:
             known[node] = _in_lane(node, [known[arg] for arg in node.args])
+            work = _with_work(work, node, known[node].value)
     return known
+
+
+def _with_work(work: int, node: Value, value: Value) -> int:
+    """Adds what one lane spends on `node`, which it has as `value`."""
+    if node.op == "expand":
+        return work
+    value = value.args[0] if value.op == "expand" else value
+    work += math.prod((value.args[0] if value.op in core.REDUCTIONS else value).shape)
+    # A slice is small, but a back end may lay out the broadcast that it is taken from.
+    most = max([work, *(math.prod(x.shape) for x in value.args if x.op == "expand")])
+    if most > MOST_WORK:
+        shape = max((x.shape for x in (node, *node.args)), key=math.prod)
+        raise ValueError(
+            f"one lane would compute at least {most:,} numbers in a step, but the limit is "
+            f"{MOST_WORK:,}. It is passed at a value of shape {shape}; compute large sums and "
+            "products outside the scan"
+        )
+    return work
 
 
 def _in_lane(node: Value, args: Sequence[InLane]) -> InLane:

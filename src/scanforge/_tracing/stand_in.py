@@ -54,7 +54,7 @@ FUNCTIONS: dict[str, Function] = {
     "greater_equal": lambda a, b: apply("less_equal", b, a),
     "divmod": lambda a, b: (apply("floor_divide", a, b), apply("remainder", a, b)),
     "positive": functions.copy,
-    "fabs": operation("absolute"),
+    "fabs": lambda x: abs(functions.cast(x, x._trace.dialect.promotion.inexact(x._term.dtype))),
     "square": lambda x: x * x,
     "exp2": lambda x: 2.0**x,
     "log2": lambda x: apply("log", x) / math.log(2),
@@ -218,7 +218,7 @@ class Traced(StandIn):
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
         name, module = function.__name__, function.__module__
         known = FUNCTIONS.get(name) if module == "numpy" else None
-        return called(f"{module}.{name}", known, args, kwargs)
+        return functions.typed(called(f"{module}.{name}", known, args, kwargs))
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__ if how == "__call__" else f"{ufunc.__name__}.{how}"
@@ -241,7 +241,7 @@ def _ufunc(library: str, name: str, inputs: Sequence[Any], options: dict[str, An
     if out is not None and not isinstance(out, StandIn):
         raise errors.writes_outside()
     result = called(f"{library}.{name}", FUNCTIONS.get(name), inputs, options)
-    return result if out is None else written(out, result)
+    return functions.typed(result) if out is None else written(out, result)
 
 
 for _name, _op in OPERATORS.items():

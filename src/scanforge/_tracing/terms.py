@@ -81,7 +81,7 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
 def aligned(*values: Value) -> tuple[Value, ...]:
     """As the arguments of an elementwise node."""
     shapes = [value.shape for value in values if value.shape]
-    if len(shapes) < 2:
+    if not shapes or shapes.count(shapes[0]) == len(shapes):
         return values
     shape = common_shape(shapes)
     return tuple([core.broadcast(value, shape) if value.shape else value for value in values])

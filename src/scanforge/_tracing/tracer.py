@@ -226,6 +226,11 @@ class Trace:
         yield
         self._left = left - 1
 
+    def expect(self, operations: int) -> None:
+        """Refuses now what would be refused after that many more."""
+        if operations > self._left:
+            raise self._spent()
+
     def _result_of(self, key: tuple[Any, ...]) -> Term:
         return self._terms.get(key) or self._kept(key, self._built(*key))
 
@@ -293,6 +298,8 @@ class Trace:
         if isinstance(operand, StandIn):
             return self._current_term(operand)
         if isinstance(operand, np.generic | np.ndarray):
+            if isinstance(operand, np.matrix):
+                raise errors.matrix()
             dtype = _numpy_type(operand.dtype)
             if dtype and (isinstance(operand, np.generic) or _is_plain_number(operand)):
                 return self._number(python_number(np.asarray(operand)[()]), dtype, False, 0)

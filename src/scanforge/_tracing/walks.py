@@ -123,6 +123,8 @@ class _Splitter:
         self._places |= {n: _Place((), 0) for n in (loop.firsts, loop.lasts) if n is not None}
         self._places[loop.anchor] = _Place(())
 
+        for number in range(len(states)):  # the usual way past the limit, before the slow part
+            self._check_size([number])
         self._in_lane = in_one_lane(classes)
         self._states = [self._whole(state, state) for state in states]
         self._starts = [self._start(*x) for x in enumerate(states)]
@@ -278,7 +280,11 @@ class _Splitter:
         return sorted(states), {node.attr for node in seen if node.op == "argument"}
 
     def _check_size(self, states: Sequence[int]) -> None:
-        sizes = {number: math.prod(self._states[number].shape) for number in states}
+        wholes = {number: self._loop.finals[number].value for number in states}
+        sizes = {
+            number: math.prod(whole.shape[dim] for dim in self._classes.core_dims(whole))
+            for number, whole in wholes.items()
+        }
         if (total := sum(sizes.values())) <= MOST_NUMBERS:
             return
         name, state, _ = self._loop.finals[max(sizes, key=sizes.__getitem__)]

@@ -42,7 +42,9 @@ class Reader:
             is_literal = isinstance(atom, core.Literal)
             return np.asarray(atom.val, atom.aval.dtype) if is_literal else values[atom]
 
-        for equation in _live(jaxpr):
+        live = _live(jaxpr)
+        self._trace.expect(_dependent(live, {x for x in values if isinstance(values[x], StandIn)}))
+        for equation in live:
             try:
                 results = self._results(equation, list(map(value, equation.invars)), depth)
             except TracingError as error:
@@ -155,6 +157,16 @@ def _live(jaxpr: Any) -> list[Any]:
             needed.update(atom for atom in equation.invars if isinstance(atom, core.Var))
             live.append(equation)
     return live[::-1]
+
+
+def _dependent(equations: Sequence[Any], traced: set[Any]) -> int:
+    """How many of them follow from these variables."""
+    count = 0
+    for equation in equations:
+        if any(isinstance(atom, core.Var) and atom in traced for atom in equation.invars):
+            traced.update(equation.outvars)
+            count += 1
+    return count
 
 
 def _library_function(closed: Any) -> Any:
