@@ -20,8 +20,10 @@ from scanforge._operators.logcumsumexp import log_sum_exp
 from scanforge._operators.scan_program import Scan
 
 CHECKS = """
+import types
 import numpy as np
 import scanforge as sf
+import walks
 from cpu_programs import Affine, check_affine
 from ordering import assert_ordered, tied_lines
 from scanforge._backends.cpu import instruction_set
@@ -55,6 +57,10 @@ assert np.array_equal(sf.nextafter(x, 0.0), np.nextafter(x, 0))
 x[-1] = np.nan
 assert np.array_equal(sf.isnan(x), np.isnan(x))
 assert sf.all_finite(x[:-1]) and not sf.all_finite(x)
+plain = types.SimpleNamespace(array=lambda x: x, numpy=lambda x: x)
+for sample in walks.SAMPLES["types"](), walks.LARGE_SAMPLES["large selective, back"]():
+    for lanes in (1, 1), (2, 77):
+        walks.check(plain, sample, walks.engine.Extent(37, lanes))
 print(instruction_set())
 """
 

@@ -7,7 +7,6 @@ import types
 import numpy as np
 import pytest
 import walks
-from fresh_interpreter import run_python
 from guard_pages import guarded_pages
 from targets import NumPyTarget
 
@@ -103,34 +102,6 @@ def test_code_does_not_grow_with_the_core():
         return str(passes.build(Frame(variant), target.AVX2)).count("\n")
 
     assert lines(256) <= lines(32) < 2500
-
-
-CHECKS = """
-import types
-import walks
-from scanforge._backends.cpu import instruction_set
-from scanforge._engine.walk import Extent
-
-plain = types.SimpleNamespace(array=lambda x: x, numpy=lambda x: x)
-for name in "types", "large selective, back":
-    for lanes in (1, 1), (2, 77):
-        walks.check(plain, (walks.SAMPLES | walks.LARGE_SAMPLES)[name](), Extent(37, lanes))
-print(instruction_set())
-"""
-
-
-@pytest.mark.parametrize("name", [one.name for one in target.available()[1:]])
-def test_older_instruction_sets(name):
-    assert run_python(CHECKS, SCANFORGE_CPU=name) == name
-
-
-@pytest.mark.skipif(target.available()[0] is not target.AVX2, reason="needs AVX2 and no more")
-def test_avx512_kernels_in_avx2_instructions():
-    stand_in = """
-from scanforge._backends.cpu import target
-target.host = lambda: target.AVX512._replace(processor=target.AVX2.processor)
-"""
-    assert run_python(stand_in + CHECKS) == "avx512"
 
 
 @pytest.mark.parametrize("host", [target.AVX512, target.NEON], ids=lambda host: host.name)

@@ -21,7 +21,9 @@ from scanforge._dtypes import INT64, DType
 from scanforge._expr.graph import Value, const
 from scanforge._layout import Shape, resized, without_item
 
-REDUCTIONS = frozenset({"sum", "max", "min", "argmax"})
+# Each reduction, and the function that folds its terms.
+FOLDS = {"sum": "add", "max": "maximum", "min": "minimum", "argmax": "maximum"}
+REDUCTIONS = frozenset(FOLDS)
 MOVES = frozenset({"expand", "slice", "pad", "concatenate"})
 
 

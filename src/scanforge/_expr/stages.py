@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from scanforge._dtypes import INT32, INT64
 from scanforge._expr import numbers
-from scanforge._expr.core import REDUCTIONS
+from scanforge._expr.core import FOLDS, REDUCTIONS
 from scanforge._expr.graph import Value, const, ordered, where
 from scanforge._expr.lowering import lower
 from scanforge._expr.numbers import Number
@@ -32,7 +32,6 @@ _Needs = dict[Value, list[tuple[Value, bool]]]
 
 JOINS = frozenset({"concatenate", "pad"})
 _VIEWS = frozenset({"expand", "slice"})
-_FOLDS = {"sum": "add", "max": "maximum", "min": "minimum", "argmax": "maximum"}
 
 
 class Stage(NamedTuple):
@@ -246,7 +245,7 @@ def identity(node: Value) -> Number:
 
 def joined(node: Value, a: Number, b: Number) -> Number:
     """Two totals as one. Not for those of `argmax`."""
-    return lower(_FOLDS[node.op], node.args[0].type, (a, b))
+    return lower(FOLDS[node.op], node.args[0].type, (a, b))
 
 
 def finished(node: Value, total: Number) -> Number:

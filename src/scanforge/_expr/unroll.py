@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from scanforge._dtypes import INT64
 from scanforge._expr import numbers
+from scanforge._expr.core import FOLDS
 from scanforge._expr.graph import Value, const, isnan, where
 from scanforge._expr.lowering import lower
 from scanforge._expr.numbers import Number
@@ -69,7 +70,7 @@ def needs(node: Value, index: Index) -> list[_Entry]:
             if position < x.shape[node.attr]:
                 return [(x, _moved(index, node.attr, position))]
             position -= x.shape[node.attr]
-    if node.op in _FOLDS:
+    if node.op in FOLDS:
         (x,) = node.args
         terms = [(x, with_item(index, node.attr, i)) for i in range(x.shape[node.attr])]
         return [need for term in terms for need in needs(*term)] if is_dot(node) else terms
@@ -98,12 +99,9 @@ def number_of(node: Value, index: Index, args: Sequence[Number]) -> Number:
         for a, b in zip(args[2::2], args[3::2], strict=True):
             total = numbers.multiply_add(a, b, total)
         return total
-    if node.op in _FOLDS:
+    if node.op in FOLDS:
         return _folded(node, args)
     return lower(node.op, node.type, args)
-
-
-_FOLDS = {"sum": "add", "max": "maximum", "min": "minimum", "argmax": "maximum"}
 
 
 def _folded(node: Value, terms: Sequence[Number]) -> Number:
@@ -111,7 +109,7 @@ def _folded(node: Value, terms: Sequence[Number]) -> Number:
     for position, term in enumerate(terms[1:], 1):
         if node.op == "argmax":
             place = where(beats(term[0], total[0]), position, place)
-        total = lower(_FOLDS[node.op], node.args[0].type, (total, term))
+        total = lower(FOLDS[node.op], node.args[0].type, (total, term))
     return (place,) if node.op == "argmax" else total
 
 

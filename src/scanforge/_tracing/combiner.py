@@ -10,14 +10,13 @@ from typing import TypeVar
 from scanforge._dtypes import BOOL, INT64, DType
 from scanforge._engine.arrays import CACHE_SIZE
 from scanforge._expr import core
+from scanforge._expr.core import FOLDS
 from scanforge._expr.graph import Value, const, ordered, where
 from scanforge._expr.unroll import Index, indices, needs
 from scanforge._expr.walk import argument
 from scanforge._operators.combine import Combine
 
 T = TypeVar("T")
-
-_FOLDS = {"sum": "add", "max": "maximum", "min": "minimum", "argmax": "maximum"}
 
 
 class Combiner:
@@ -97,5 +96,5 @@ def _entry(node: Value, index: Index, args: list[Value]) -> Value:
         if node.op == "argmax":
             is_nan = [Value("isnan", BOOL, (x,)) for x in (total, term)]
             place = where((total < term) | (is_nan[0] < is_nan[1]), position, place)
-        total = Value(_FOLDS[node.op], total.type, (total, term))
+        total = Value(FOLDS[node.op], total.type, (total, term))
     return place if node.op == "argmax" else total
