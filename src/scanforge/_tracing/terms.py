@@ -81,7 +81,8 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
 def aligned(*values: Value) -> tuple[Value, ...]:
     """As the arguments of an elementwise node."""
     shapes = [value.shape for value in values if value.shape]
-    if not shapes or shapes.count(shapes[0]) == len(shapes):
+    # Tuples of unequal lengths would compare their sizes too, which fixes symbolic ones.
+    if all(len(shape) == len(shapes[0]) and shape == shapes[0] for shape in shapes[1:]):
         return values
     shape = common_shape(shapes)
     return tuple([core.broadcast(value, shape) if value.shape else value for value in values])
