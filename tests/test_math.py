@@ -16,7 +16,11 @@ import scanforge as sf
 COUNT = 1024
 FLOATS = [emulated("float32"), emulated("float64")]
 COMPLEXES = [emulated("complex64"), "complex128"]
-NAMES = "where maximum minimum abs sqrt exp log log1p sin cos atan2 isnan"
+NAMES = (
+    "where maximum minimum abs sqrt exp log log1p sin cos atan2 isnan tanh sigmoid softplus silu "
+    "expm1 logaddexp rsqrt clip sign floor astype stop_gradient stack concatenate matrix_transpose "
+    "sum max min argmax logsumexp matmul"
+)
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
 

@@ -1,5 +1,6 @@
 """`associative_scan` in `torch.compile` and `torch.export`."""
 
+import itertools
 from collections import namedtuple
 from math import inf, nan
 
@@ -85,6 +86,22 @@ def test_compile_takes_every_operation():
 
     x = torch.tensor([0.5, 1.5, 0.25])
     assert_close(compiled(call)(x), call(x), rtol=0, atol=0, equal_nan=True)
+
+
+def of_numbers(p, q):
+    (x, z), (y, w) = p, q
+    whole, rest = divmod(x + 7, y)
+    rest += sf.math.where(x > y, whole, divmod(3, y)[1]) + x.imag + sf.math.maximum(0, 2 - x) ** 2
+    return rest, z.conjugate() * w + z.real
+
+
+def test_compile_takes_what_only_numbers_have():
+    def call(x):
+        return sf.associative_scan(of_numbers, (x, x + 1j), identity=(0, 0))
+
+    x = torch.tensor([0.5, 1.5, 0.25])
+    expected = itertools.accumulate([(v, v + 1j) for v in x.tolist()], of_numbers)
+    assert [y.tolist() for y in compiled(call)(x)] == list(map(list, zip(*expected, strict=True)))
 
 
 @pytest.mark.parametrize("number", [False, -(2**70), -0.0, 1e300, -inf, nan, complex(-0.0, inf)])

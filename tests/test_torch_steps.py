@@ -119,6 +119,25 @@ def test_options(call):
     agree(compiled(call), call, inputs(2, 5))
 
 
+@pytest.mark.parametrize("record", [compiled, make_fx])
+def test_a_number_takes_the_type_that_it_takes_in_an_eager_call(record):
+    def step(state, x):
+        small, count, total, clock = state
+        clock = clock + 0.5
+        total = total + x[1] * clock
+        return (small + x[0], count + 1, total, clock), (clock * x[2], clock, count * x[3], 1.5)
+
+    def call(x):
+        xs = x.to(torch.int8), x.double(), x.half(), x.int()
+        return sf.scan(step, (0, 0, 0.0, 0.0), xs)
+
+    x = torch.full((3,), 100.0)
+    graph = record(call) if record is compiled else record(call)(x)
+    assert_close(graph(x), call(x), rtol=0, atol=0)
+    types = [torch.int8, torch.int64, torch.float64, torch.float32]
+    assert [leaf.dtype for leaf in graph(x)[0]] == types
+
+
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_a_changed_number_takes_effect(backend):
     graph = compiled(lambda x, gate: sf.scan(lambda h, u: (h * gate + u, None), 0.0, x)[0], backend)

@@ -78,7 +78,8 @@ def _on_arrays(
 ) -> _Value:
     torch = _sys.modules.get("torch")
     for operand in operands:
-        if torch and isinstance(operand, torch.Tensor):  # `torch.compile` cannot find an adapter
+        # `torch.compile` cannot find an adapter.
+        if torch and (isinstance(operand, torch.Tensor) or hasattr(operand, "__torch_function__")):
             from scanforge._libraries.torch import tensor_math
 
             return tensor_math.compute(name, *arguments)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch._dynamo.utils import get_current_node
 from torch.fx.experimental.symbolic_shapes import guard_scalar
+from torch.fx.node import Node, map_arg
 
 from scanforge._dtypes import INT64, DType
 from scanforge._engine.arrays import CPU, Device
@@ -21,12 +22,13 @@ from scanforge._libraries.torch.adapter import TORCH
 from scanforge._libraries.torch.traced_scan import Writer
 from scanforge._libraries.torch.tracing import TensorTrace
 from scanforge._tracing.dialect import Dialect
+from scanforge._tracing.errors import explained
 from scanforge._tracing.terms import Term
 from scanforge._tracing.text import Program
 from scanforge._tracing.tracer import Leaf
 
-# Of a function's argument: its shape, its type, and whether it requires a gradient.
-Model = tuple[Sequence[int], torch.dtype, bool]
+# Of a function's argument: its shape, its type, whether it requires a gradient, and if it is weak.
+Model = tuple[Sequence[int], torch.dtype, bool, bool]
 _F = TypeVar("_F")
 _allow_in_graph: Callable[[_F], _F] = torch.compiler.allow_in_graph
 
@@ -84,14 +86,57 @@ class _Recording(TensorTrace):
 @_allow_in_graph
 def enter(models: Sequence[Model], device: torch.device, is_combine: bool) -> list[Any]:
     """The arguments for the user's function."""
-    if get_current_node() is not None:
-        made = (torch.empty(x, dtype=t, device=device, requires_grad=g) for x, t, g in models)
-        return [tensor.clone() for tensor in made]  # a leaf could not be written to
+    if get_current_node() is None:
+        return _stand_ins(models, device, is_combine)
+    # Some functions, such as `lerp`, want a number's tensor in the type of the others.
+    floats = [t for x, t, _, is_weak in models if t.is_floating_point and not (x or is_weak)]
+    made = []
+    for shape, dtype, has_gradient, is_weak in models:
+        dtype = floats[0] if is_weak and dtype.is_floating_point and floats else dtype
+        made.append(torch.empty(shape, dtype=dtype, device=device, requires_grad=has_gradient))
+    return [tensor.clone() for tensor in made]  # a leaf could not be written to
+
+
+def _stand_ins(models: Sequence[Model], device: torch.device, is_combine: bool) -> list[Any]:
     dialect = TORCH.dialect()
     trace = _Recording(dialect.of_combines if is_combine else dialect, device)
-    inputs = trace.inputs([Leaf(tuple(x), _type(dtype)) for x, dtype, _ in models])
+    inputs = trace.inputs([Leaf(tuple(x), _type(t), is_weak) for x, t, _, is_weak in models])
     # When the text is run, a state begins as `initial`, which may be smaller.
     return [x if is_combine else trace.apply("broadcast_to", (x,), x._term.shape) for x in inputs]
+
+
+@_allow_in_graph
+def typed(first: Any, returns: Sequence[Any]) -> list[torch.Tensor]:
+    """For each, a tensor of the type that it has in an eager call: 0-d if that is weak."""
+    if (node := get_current_node()) is not None:
+        first, returns = explained("step", _replayed, node)
+    trace = first._trace
+    terms = [trace.term(x) for x in returns]
+    types = (trace.dialect.promotion.settled(x.dtype) if x.weak else x.dtype for x in terms)
+    return [
+        torch.empty(() if term.weak else (0,), dtype=trace.dialect.from_dtype(dtype))
+        for term, dtype in zip(terms, types, strict=True)
+    ]
+
+
+def _replayed(last: Node) -> Any:
+    """The arguments of that node, from a run on stand-ins of all that follows from `enter`."""
+    node = last.all_input_nodes[0].all_input_nodes[0]
+    values: dict[Node, Any] = {}
+
+    def arguments() -> Any:
+        given: Any = node.args, node.kwargs
+        return map_arg(given, lambda x: values[x] if x in values else x.meta["example_value"])
+
+    values[node] = _stand_ins(*arguments()[0])
+    while (node := node.next) is not last:
+        if any(x in values for x in node.all_input_nodes):
+            args, kwargs = arguments()
+            function: Any = node.target
+            if node.op == "call_method":
+                function, args = getattr(args[0], function), args[1:]
+            values[node] = function(*args, **kwargs)
+    return arguments()[0]
 
 
 def _type(dtype: torch.dtype) -> DType:

@@ -6,12 +6,16 @@ from typing import Any
 
 import torch
 
+from scanforge._libraries.torch.elements import Element, unwrapped
+
 # These take no Python numbers.
 _PAIRS = ("maximum", "minimum", "arctan2", "logaddexp")
 _REDUCTIONS = {"sum": "sum", "max": "amax", "min": "amin", "logsumexp": "logsumexp"}
 
 
 def compute(name: str, *arguments: Any) -> Any:
+    if any(isinstance(x, Element) for x in arguments):
+        return Element(compute(name, *unwrapped(arguments)))
     x = arguments[0]
     if name in _PAIRS:
         a, b = _tensors(arguments)

@@ -10,7 +10,8 @@ import torch
 from scanforge._calls import trees
 from scanforge._calls.loop.state import check_pair
 from scanforge._expr.walk import INTERVAL
-from scanforge._libraries.torch.recording import Model, enter, leave
+from scanforge._libraries.torch.elements import Element, unwrapped
+from scanforge._libraries.torch.recording import Model, enter, leave, typed
 from scanforge._libraries.torch.traced_scan import custom_results
 from scanforge._tracing.errors import explained
 from scanforge._tracing.recording import unpack
@@ -31,14 +32,25 @@ def custom_scan(
     xs, results = arguments["xs"], custom_results(arguments)
     ranks = arguments.get("core_ndim", [0] * len(xs))
     models = [
-        (x.shape[x.ndim - rank :], _carried(result.dtype), _has_gradient(x, result.dtype))
+        (x.shape[x.ndim - rank :], _carried(result.dtype), _has_gradient(x, result.dtype), False)
         for x, rank, result in zip(xs, ranks, results, strict=False)
     ]
-    inputs = enter([*models, *models], xs[0].device, True)
-    earlier, later = pack(inputs[: len(xs)]), pack(inputs[len(xs) :])
-    returns = unpack(_called("combine", combine, earlier, later), len(xs), isinstance(later, tuple))
-    stored = [list(result) for result in results]
-    return leave("associative_scan", inputs[0], list(returns), arguments, stored)
+
+    def combined(as_numbers: bool) -> tuple[Any, Any]:
+        inputs = enter([*models, *models], xs[0].device, True)
+        given = [Element(x) for x in inputs] if as_numbers else inputs
+        earlier, later = pack(given[: len(xs)]), pack(given[len(xs) :])
+        returned = _called("combine", combine, earlier, later)
+        return inputs[0], unwrapped(unpack(returned, len(xs), isinstance(later, tuple)))
+
+    try:
+        first, returns = combined(False)
+    except (AttributeError, TypeError):
+        if not torch.compiler.is_dynamo_compiling():
+            raise
+        # Tensors lack `.conjugate()` and `divmod`, but `~` can be traced on nothing else.
+        first, returns = combined(True)
+    return leave("associative_scan", first, returns, arguments, [list(x) for x in results])
 
 
 def loop(
@@ -53,17 +65,18 @@ def loop(
     if not all(-x.ndim <= axis < x.ndim for x in timed):
         return None
     xs = [_model(x, axis) for x in arguments["xs"]]
-    state = [_start(x, None if offsets is None else axis, xs) for x in initial]
+    state = [_model(x, None if offsets is None else axis) for x in initial]
     for _ in range(len(state) + _SPARE_ROUNDS):
         inputs = enter([*state, *xs], device, False)
         rest = iter(inputs)
         pair = _called("step", step, trees.build(state_tree, rest), trees.build(xs_tree, rest))
         check_pair(pair)
         returns = trees.leaves_like(state_tree, pair[0], "initial")
-        grown = [_joined(old, new) for old, new in zip(state, returns, strict=True)]
+        y_tree = trees.flatten(pair[1], returns)
+        models = _typed(inputs, returns, state)
+        grown = [_joined(old, new) for old, new in zip(state, models, strict=False)]
         if grown == state:
-            y_tree = trees.flatten(pair[1], returns)
-            results = _results(state, [_model(y) for y in returns[len(state) :]], arguments)
+            results = _results(state, models[len(state) :], arguments)
             slots = [_saved_bytes(model, arguments) for model in state]
             outputs = iter(
                 leave("scan", inputs[0], returns, {**arguments, "slots": slots}, results)
@@ -92,9 +105,9 @@ def _carried(dtype: torch.dtype) -> torch.dtype:
 def _model(x: Any, axis: int | None = None) -> Model:
     """Without the axis."""
     if not hasattr(x, "shape"):
-        return [], _default_type(x), False
+        return [], _default_type(x), False, True
     shape = [size for dim, size in enumerate(x.shape) if axis is None or dim != axis % x.ndim]
-    return shape, x.dtype, _has_gradient(x, x.dtype)
+    return shape, x.dtype, _has_gradient(x, x.dtype), False
 
 
 def _default_type(number: Any) -> torch.dtype:
@@ -106,29 +119,26 @@ def _default_type(number: Any) -> torch.dtype:
     return dtype
 
 
-def _start(x: Any, axis: int | None, xs: Sequence[Model]) -> Model:
-    """A 0-d tensor stands for a number. Beside others it would not yield, so it has their type."""
-    model = _model(x, axis)
-    if not isinstance(x, torch.Tensor):
-        for shape, dtype, _ in xs:
-            if (
-                not shape
-                and _kind(dtype) == _kind(model[1])
-                and (dtype.itemsize >= 4 or _kind(dtype) > 1)
-            ):
-                return [], dtype, False
-    return model
+def _typed(inputs: list[Any], returns: list[Any], state: Sequence[Model]) -> list[Model]:
+    """A 0-d tensor stands for a number, but does not yield to others as one does."""
+    models = [_model(x) for x in returns]
+    if not any(is_weak for _, _, _, is_weak in state):
+        return models
+    return [
+        (shape, sample.dtype, has_gradient, sample.ndim == 0)
+        for (shape, _, has_gradient, _), sample in zip(
+            models, typed(inputs[0], returns), strict=True
+        )
+    ]
 
 
-def _joined(old: Model, value: Any) -> Model:
-    new = _model(value)
-    ranks = [(_kind(x[1]), 2 if x[0] else 1) for x in (old, new)]
-    if not hasattr(value, "shape"):
-        ranks[1] = ranks[1][0], 0
+def _joined(old: Model, new: Model) -> Model:
+    ranks = [(_kind(x[1]), 0 if x[3] else 2 if x[0] else 1) for x in (old, new)]
     dtype = (old if ranks[0] > ranks[1] else new)[1]
     if ranks[0] == ranks[1] and old[1] != new[1]:
         dtype = torch.promote_types(old[1], new[1])
-    return list(torch.broadcast_shapes(old[0], new[0])), dtype, old[2] or new[2]  # type: ignore[no-untyped-call]
+    shape = list(torch.broadcast_shapes(old[0], new[0]))  # type: ignore[no-untyped-call]
+    return shape, dtype, old[2] or new[2], old[3] and new[3]
 
 
 def _length(arguments: dict[str, Any]) -> Any:
@@ -156,9 +166,9 @@ def _results(state: Sequence[Model], ys: Sequence[Model], arguments: dict[str, A
     segments = None if offsets is None else offsets.numel() - 1
     finals = [
         [x.dtype if isinstance(x, torch.Tensor) else _carried(dtype), shaped(shape, segments)]
-        for x, (shape, dtype, _) in zip(arguments["initial"], state, strict=True)
+        for x, (shape, dtype, _, _) in zip(arguments["initial"], state, strict=True)
     ]
-    return [*finals, *[[dtype, shaped(shape, length)] for shape, dtype, _ in ys]]
+    return [*finals, *[[dtype, shaped(shape, length)] for shape, dtype, _, _ in ys]]
 
 
 def _with_batch(shape: list[int], batch: list[int]) -> list[int]:
