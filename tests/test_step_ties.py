@@ -25,6 +25,34 @@ def torch_kinks(x):
     return torch.cat([*entries, torch.stack(reduced)])
 
 
+@pytest.mark.parametrize(
+    ("function", "point", "hessian"),
+    [
+        (sf.math.logaddexp, [3.0, 3], [[0.25, -0.25], [-0.25, 0.25]]),
+        (torch.pow, [2.0, 0], [[0, 0.5], [0.5, np.log(2) ** 2]]),
+        (torch.atan2, [0.0, 0], [[0, 0], [0, 0]]),
+    ],
+)
+def test_second_derivatives_at_guarded_points(torch_target, function, point, hessian):
+    def value(x):
+        return sf.scan(lambda h, u: (function(h, u), None), x[0], x[1:])[0]
+
+    x = torch.tensor(point, dtype=torch.float64, device=torch_target.device)
+    np.testing.assert_allclose(torch.autograd.functional.hessian(value, x).cpu(), hessian)
+
+
+def test_each_library_keeps_its_special_values():
+    x = np.array([np.nan, np.inf, -np.inf, 3e9, -3e9, 300, -1.5, 127.5, 255], "float32")
+    signs = sf.scan(lambda h, u: (h, u.sign()), 0, torch.tensor(x))[1]
+    assert signs.tolist() == torch.tensor(x).sign().tolist()
+
+    def casts(u):
+        return [u.astype(dtype) for dtype in ("int8", "uint8", "int32", "uint32")]
+
+    found = sf.scan(lambda h, u: (h, casts(u)), 0, jnp.asarray(x))[1]
+    assert [y.tolist() for y in found] == [y.tolist() for y in casts(jnp.asarray(x))]
+
+
 def test_pytorch():
     def gradient(function):
         xs = torch.tensor(XS, requires_grad=True)

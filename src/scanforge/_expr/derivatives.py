@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -39,20 +40,22 @@ def _of_extreme(a: Value, b: Value, loses: Value) -> _Scaling:
 
 
 def _of_power(y: Value, a: Value, b: Value) -> Sequence[_Scaling]:
-    by_base = where(b.equals(0), 0, b * _call("power", a, b - 1))
+    lower = _call("power", a, b - 1)
+    # A constant has no derivative, so it stands in only where the product would be NaN.
+    by_base = where(b.equals(0) & ~(abs(lower) < math.inf), 0, b * lower)
     return _by(by_base), _by(y * _call("log", where(a.equals(0), 1, a)))
 
 
 def _of_logaddexp(y: Value, a: Value, b: Value) -> Sequence[_Scaling]:
-    gap = where(a.equals(b), 0, a - b)  # equal infinities tie too
+    gap = where(a.equals(b) & abs(a).equals(math.inf), 0, a - b)  # equal infinities tie too
     return _by(_call("sigmoid", gap)), _by(_call("sigmoid", -gap))
 
 
 def _of_arctan2(y: Value, a: Value, b: Value) -> Sequence[_Scaling]:
     size = _call("maximum", abs(a), abs(b))  # or the squares could overflow
     u, v = a / size, b / size
-    scale = fma(u, a, v * b)
-    return _by(v / scale), _by(-u / scale)
+    scale, at_origin = fma(u, a, v * b), size.equals(0)
+    return _by(where(at_origin, 0, v / scale)), _by(where(at_origin, 0, -u / scale))
 
 
 # From a node and its arguments to what it does to the derivative of each.

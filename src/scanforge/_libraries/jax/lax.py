@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scanforge._dtypes import BY_NAME
+from scanforge._dtypes import BY_NAME, at_least_float32
 from scanforge._tracing import errors, functions
 from scanforge._tracing.functions import Operand, operation
 from scanforge._tracing.stand_in import FUNCTIONS, Function
@@ -24,6 +24,16 @@ def _absolute(x: Operand) -> Operand:
     if x._term.dtype.kind != "float":
         return abs(x)
     return apply("with_slopes", abs(x), x, 1 - 2 * (x < 0).astype(x.dtype))
+
+
+def _convert(x: Operand, new_dtype: Any, **params: Any) -> Operand:
+    """A float saturates in an integer type, and NaN becomes 0."""
+    if x._term.dtype.kind != "float" or new_dtype.kind not in "iu":
+        return x
+    low, high = (new_dtype.type(end) for end in BY_NAME[new_dtype.name].bounds)
+    x = functions.cast(x, at_least_float32(x._term.dtype))
+    inside = apply("where", apply("isnan", x), 0, apply("maximum", x, float(low)))
+    return apply("where", x >= float(high), high, functions.cast(inside, BY_NAME[new_dtype.name]))
 
 
 def _remainder(a: Operand, b: Operand) -> Operand:
@@ -196,7 +206,7 @@ _ELEMENTWISE: dict[str, Function] = {
     **{name: FUNCTIONS[ours] for name, ours in _NUMPY_NAMES.items()},
     **{name: operation(name) for name in ("rsqrt", "complex", "stop_gradient")},
     # The reader casts each result to its equation's type.
-    **dict.fromkeys(("convert_element_type", "name", "pvary"), lambda x: x),
+    **dict.fromkeys(("name", "pvary"), lambda x: x),
     "pow": lambda a, b: apply("power", a, b.astype(a.dtype)),
     "abs": _absolute,
     "div": _divide,
@@ -211,6 +221,7 @@ PRIMITIVES: dict[str, Function] = {
     **{name: _reduction(FUNCTIONS[name]) for name in ("argmax", "argmin")},
     "reduce_or": _reduction(_of_bools(functions.any)),
     "reduce_and": _reduction(_of_bools(functions.all)),
+    "convert_element_type": _convert,
     "integer_pow": _integer_power,
     "round": _round,
     "select_n": _select,

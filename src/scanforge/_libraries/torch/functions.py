@@ -205,7 +205,7 @@ def _pair(function: Function) -> Function:
 
 
 _UNARY = (
-    "absolute negative positive square sqrt exp exp2 expm1 log log1p log2 log10 sin cos tanh sign "
+    "absolute negative positive square sqrt exp exp2 expm1 log log1p log2 log10 sin cos tanh "
     "floor ceil isnan isinf isfinite logical_not real imag"
 )
 _BINARY = (
@@ -236,6 +236,7 @@ FUNCTIONS: dict[str, Function] = {
     "bitwise_right_shift": _pair(_NUMPY["right_shift"]),
     "conj": _only(_NUMPY["conjugate"]),
     "complex": lambda real, imag: apply("complex", real, imag),
+    "sign": lambda input: apply("where", apply("isnan", input), 0, apply("sign", input)),
     "reciprocal": lambda input: 1 / input,
     "round": lambda input, decimals=0: functions.round(input, decimals),
     "addcmul": lambda input, tensor1, tensor2, *, value=1: input + value * tensor1 * tensor2,
