@@ -16,7 +16,7 @@ from scanforge._backends.cpu.runtime import compiler
 
 windows_only = pytest.mark.skipif(sys.platform != "win32", reason="needs Windows")
 
-# Each kind of native code: maps, scans alone and on shared lines, walks, and plans of launches.
+# Each kind of native code: maps, scans, walks, plans, and XLA's handler with its writable table.
 KERNELS = """
 import numpy as np
 import scanforge as sf
@@ -39,6 +39,17 @@ final, ys = sf.scan(step, h, xs)
 for x, y in zip(xs, ys):
     h, _ = step(h, x)
     assert np.allclose(y, h, rtol=0, atol=1e-14)
+
+import ctypes
+from scanforge._backends.cpu import target
+from scanforge._backends.cpu.runtime import compiler, publishing
+from scanforge._libraries.jax import handler
+
+table = ctypes.CFUNCTYPE(ctypes.c_uint64)(compiler.load(handler.build(target.host()))["table"])()
+last = ctypes.c_uint64.from_address(handler.bucket_address(table, handler.BUCKETS - 1))
+assert last.value == 0
+publishing.publish(ctypes.addressof(last), 2**40)
+assert last.value == 2**40
 """
 
 # This machine's loader links another system's objects, and its processor runs them.

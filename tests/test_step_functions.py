@@ -1,5 +1,6 @@
 """The functions of gated layers, as the back ends write them, against mpmath."""
 
+import sys
 from dataclasses import dataclass
 from math import inf, nan
 
@@ -149,6 +150,8 @@ def test_complex_functions_are_within_a_few_ulp_of_the_magnitude(kernel_target, 
 @pytest.mark.parametrize("dtype", COMPLEXES)
 @pytest.mark.parametrize("name", ["sqrt", "tanh", "sin", "cos"])
 def test_complex_functions_have_the_special_values_of_numpy(kernel_target, dtype, name):
+    if name == "cos" and sys.platform == "win32":
+        pytest.skip("there NumPy's cos(1 + inf j) is inf + inf j, and should be inf - inf j")
     parts = [0.0, -0.0, 1, -2, inf, -inf, nan]
     z = np.array([complex(x, y) for x in parts for y in parts], dtype)
     if name != "sqrt":  # an angle that is not finite gives NaN

@@ -51,6 +51,8 @@ exec qemu-aarch64 -cpu cortex-a72 -L "$prefix/aarch64-conda-linux-gnu/sysroot" \
 SCRIPT
     chmod +x "$prefix/bin/emulated"
     emulated=("$prefix/bin/emulated")
+    # qemu 7.2 aborts if any program with threads forks, and its child starts one.
+    export PYTEST_ADDOPTS="--deselect tests/test_cpu_pool.py::test_a_forked_child_gets_its_own"
     ;;
 *)
     echo "usage: $0 windows|arm [pytest's arguments]" >&2
@@ -61,5 +63,5 @@ esac
 shift
 (($#)) || set -- tests/test_{platforms,threads,cpu_pool,steps,walks,predicates,nextafter}.py
 unset PYTHONDONTWRITEBYTECODE
-# Python under wine cannot start with its streams on some kinds of file, but it can on pipes.
+# Pipes, so that wine needs no console.
 true | "${emulated[@]}" -m pytest -p no:cacheprovider "$@" 2>&1 | cat
