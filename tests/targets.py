@@ -204,7 +204,7 @@ class TorchTarget(Target):
         assert isinstance(array, torch.Tensor)
         assert array.device.type == self.device
         plain = array.detach().resolve_conj().resolve_neg()
-        if not plain.is_complex():
+        if not plain.is_complex() or plain.dtype is torch.complex32:
             plain = plain.view(self.dtype(f"int{8 * plain.element_size()}"))
         return plain.cpu().numpy().view(str(array.dtype).removeprefix("torch."))
 

@@ -100,9 +100,9 @@ def test_parameters_and_lazy_signs(torch_target):
         (lambda x: x.to_sparse(), TypeError),
         (lambda x: x.to_sparse_csr(), TypeError),
         (lambda x: torch.nested.nested_tensor([x]), TypeError),
-        (lambda x: x.to(torch.complex32), TypeError),
+        (lambda x: x.view(torch.bits8), TypeError),
         (lambda x: x.numpy(), TypeError),
-        (lambda x: None, TypeError),
+        (lambda x: "text", TypeError),
         (lambda x: x.to("meta"), ValueError),
     ],
 )
@@ -151,3 +151,37 @@ def test_a_back_end_gets_each_type_once_however_the_list_changes(library, monkey
     finally:
         devices.forget_plans()
     assert len(plans) == 3  # one sets the verdict
+
+
+@pytest.mark.parametrize("last", [1, nan])
+def test_nested_gradients(library_target, last):
+    a, b = (library_target.array(np.array([0, value], "float32")) for value in (1, last))
+    nested = {"first": [a, None, ()], "second": {"bias": None, "weights": (a, [b])}}
+    for arrays in nested, nested.values(), iter([None, a, b]), (x for x in [a, {"b": b}]):
+        assert library_target.numpy(sf.all_finite(arrays)) == (last == 1)
+
+
+@pytest.mark.parametrize("last", [1, nan])
+def test_nested_arrays_that_are_lazy_or_compiled(last):
+    x = np.array([0, last], "float32")
+    lazy = pytest.importorskip("dask.array").from_array(x, 1)
+    assert sf.all_finite(iter([None, {"a": (x[:1], lazy)}])).compute() == (last == 1)
+
+    def check(x):
+        return sf.all_finite({"a": [None, x]}), sf.all_finite(y for y in (x, None))
+
+    verdicts = torch.compile(check, backend="eager", fullgraph=True)(torch.from_numpy(x))
+    assert list(map(bool, verdicts)) == [last == 1] * 2
+
+
+def test_nothing_but_none_is_finite():
+    assert sf.all_finite([None, {"a": None}])
+
+
+def test_an_error_names_a_nested_leaf():
+    with refused("arrays['a'][1]", "str"):
+        sf.all_finite({"a": [np.ones(2), "text"]})
+    endless = [np.ones(2)]
+    endless.append(endless)
+    with refused("arrays", "itself"):
+        sf.all_finite(endless)

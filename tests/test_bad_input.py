@@ -129,7 +129,7 @@ def test_a_floating_scan_into_integers(target, scan):
         target.run(getattr(sf, scan), *operands_for(scan, 3), dtype="int32")
 
 
-@pytest.mark.parametrize("scan", FAMILY)
+@pytest.mark.parametrize("scan", [scan for scan in FAMILY if scan not in EXTREMES])
 def test_a_scan_of_float8(target, scan):
     with refused("float8_e4m3fn"):
         target.run(getattr(sf, scan), *operands_for(scan, 3, "float8_e4m3fn"))
@@ -249,7 +249,7 @@ def test_bad_steps(target, steps):
         pytest.param(lambda: torch.empty(3, dtype=torch.bits8), "bits8", id="another torch type"),
         pytest.param(lambda: np.array([1.0, None]), "object", id="object"),
         pytest.param(lambda: np.ones(3, np.longdouble), "longdouble", id="longdouble"),
-        pytest.param(lambda: np.ones(3, "timedelta64[s]"), "timedelta64", id="timedelta"),
+        pytest.param(lambda: np.ones(3, "S2"), "bytes", id="bytes"),
     ],
 )
 def test_an_unsupported_array_is_refused_by_name(name, make, word):

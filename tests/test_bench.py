@@ -10,7 +10,7 @@ from scanforge._bench import filters, prefixes, tables, timing
 from scanforge._bench.cases import Case
 from scanforge._bench.contenders.ours import public_call
 from scanforge._bench.contenders.torch_peers import ScanforgeOnTensors
-from scanforge._bench.devices import open_device
+from scanforge._bench.devices import has_type, open_device
 from scanforge._bench.devices.cuda import Cuda
 from scanforge._bench.full_run import full_run
 from scanforge._bench.functions import FUNCTIONS
@@ -135,7 +135,9 @@ def device(request):
 
 def assert_notices_one_wrong_element(expectation, result, device):
     for array in result if isinstance(result, tuple) else [result]:
-        last_byte = array.reshape(-1).view(device.xp.uint8)[-1:]
+        # The phase of a complex32 is too small for one bit of its fraction to show.
+        place = -3 if "complex32" in str(array.dtype) else -1
+        last_byte = array.reshape(-1).view(device.xp.uint8)[place:][:1]
         last_byte ^= 1  # an exponent bit in most floats
         assert "1 of" in expectation.mismatch(result)
         last_byte ^= 1
@@ -143,6 +145,8 @@ def assert_notices_one_wrong_element(expectation, result, device):
 
 @pytest.mark.parametrize("case", CHECKED, ids=str)
 def test_the_check_accepts_the_result_and_notices_one_wrong_element(case, device):
+    if not has_type(device.name, case.dtype):
+        pytest.skip(f"no {case.dtype} here")
     function = FUNCTIONS[case.function]
     inputs = Inputs(device).of(case)
     expectation = function.reference(device, case, *inputs)

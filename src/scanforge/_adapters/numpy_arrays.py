@@ -14,7 +14,7 @@ from scanforge._adapters.base import Adapter
 from scanforge._derivatives.rule import ArrayOps, Arrays, Rule
 from scanforge._dtypes import BY_NAME, FLOAT64, INT64, UINT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
-from scanforge._engine.scalars import numpy_dtype
+from scanforge._engine.scalars import numpy_dtype, numpy_has
 from scanforge._expr.encoding import Encoding
 from scanforge._layout import Shape, Strides, resized
 from scanforge._tracing.dialect import Dialect
@@ -139,7 +139,7 @@ class NumPy(Adapter):
 
     def to_dtype(self, dtype: Any) -> DType | None:
         if isinstance(dtype, str) and dtype in BY_NAME:
-            return BY_NAME[dtype]
+            return BY_NAME[dtype] if numpy_has(BY_NAME[dtype]) else None
         try:
             theirs = np.dtype(dtype)
         except (TypeError, ValueError):

@@ -15,7 +15,7 @@ from pathlib import Path
 from scanforge._bench import environment, results, tables, workers
 from scanforge._bench.cases import Case
 from scanforge._bench.contenders import PEERS, installed_peers, is_installed
-from scanforge._bench.devices import DEFAULT_SIZES
+from scanforge._bench.devices import DEFAULT_SIZES, has_type
 from scanforge._bench.full_run import full_run
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.measure import Settings
@@ -176,6 +176,11 @@ def _choose_cases(arguments: argparse.Namespace, device: str) -> list[Case]:
     if unknown := [shape for shape in shapes if shape not in names]:
         known = ", ".join(map(shlex.quote, list(names)[:40]))
         raise UsageError(f"--shape: no case is called {unknown[0]!r}; choose from {known}")
+    absent = {case.dtype for case in cases if not has_type(device, case.dtype)}
+    if named := absent.intersection(dtypes):
+        library = "PyTorch, which makes the inputs on a GPU," if device == "cuda" else "ml_dtypes"
+        raise UsageError(f"--dtype: the installed {library} has no {', '.join(sorted(named))}")
+    cases = [case for case in cases if case.dtype not in absent]
     if not cases:
         raise UsageError(f"no case in {', '.join(suites)} has that function, type and shape")
     return cases

@@ -10,7 +10,8 @@ from scanforge._bench.cases import Case
 from scanforge._bench.suites import Selection, select
 from scanforge._dtypes import BY_NAME
 
-_EVERY_TYPE = tuple(BY_NAME)
+_FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+_MAIN_TYPES = (*(name for name, dtype in BY_NAME.items() if dtype.is_ordinary), *_FLOAT8)
 _WIDE_FLOATS = ("float32", "float64", "complex64", "complex128")
 _COMMON_TYPES = (*_WIDE_FLOATS, "float16", "bfloat16", "int32", "int64")
 _ELEMENTWISE = ("isnan", "isinf", "isfinite", "all_finite", "nextafter", "ulp_distance")
@@ -34,7 +35,7 @@ _STEPS = _Part(("steps", "filters", "first-steps"))
 # Where two parts hold the same case, the first counts.
 _PARTS = {
     "cuda": (
-        _Part(_GRID, ("cumsum", "logcumsumexp", *_ELEMENTWISE), _EVERY_TYPE),
+        _Part(_GRID, ("cumsum", "logcumsumexp", *_ELEMENTWISE), _MAIN_TYPES),
         _Part(_GRID, ("linear_recurrence", *_PRODUCTS_AND_EXTREMES)),
         _Part(_GRID, _PRODUCTS_AND_EXTREMES, _COMMON_TYPES, has_peers=False),
         _Part(("odd",), has_peers=False),

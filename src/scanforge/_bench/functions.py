@@ -10,7 +10,8 @@ from scanforge._bench.cases import Case, Contents
 from scanforge._bench.expectation import Check
 from scanforge._dtypes import BY_NAME
 
-_FLOAT8 = tuple(name for name, dtype in BY_NAME.items() if dtype.is_float8)
+_MINIFLOATS = tuple(name for name, dtype in BY_NAME.items() if dtype.is_minifloat)
+_NARROW = tuple(name for name, dtype in BY_NAME.items() if not dtype.is_ordinary)
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _INEXACT = (*_FLOATS, "complex64", "complex128")
 _EXACT = tuple(name for name, dtype in BY_NAME.items() if not dtype.is_inexact)
@@ -49,14 +50,14 @@ class Function:
 
 _PREDICATE = Function(
     references.predicate,
-    _INEXACT + _FLOAT8,
+    _INEXACT + _NARROW,
     result_bytes=lambda case: case.elements,
     # Without some NaN and inf in its input, a constant would pass for a predicate.
     operands=("special",),
 )
 _EXTREME = Function(
     references.extreme,
-    _FLOATS + _EXACT,
+    _FLOATS + _MINIFLOATS + _EXACT,
     result_bytes=_with_indices,
     is_scan=True,
     usual_suites=("startup",),
@@ -67,14 +68,14 @@ _TWO_ARRAYS: tuple[Contents, ...] = ("normal", "normal")
 FUNCTIONS = {
     "cumsum": Function(
         references.cumsum,
-        _INEXACT + _EXACT,
+        (*_INEXACT, "complex32", *_EXACT),
         result_bytes=_like_input_or_int64,
         is_scan=True,
         gradient_reference=references.cumsum_gradient,
     ),
     "logcumsumexp": Function(
         references.logcumsumexp,
-        _INEXACT,
+        (*_INEXACT, "complex32"),
         usual_dtypes=("float32", "complex64"),
         is_scan=True,
         gradient_reference=references.logcumsumexp_gradient,
@@ -103,7 +104,7 @@ FUNCTIONS = {
     ),
     "cumprod": Function(
         references.cumprod,
-        _INEXACT + _EXACT,
+        (*_INEXACT, "complex32", *_EXACT),
         result_bytes=_like_input_or_int64,
         is_scan=True,
         operands=("factors",),
@@ -114,11 +115,11 @@ FUNCTIONS = {
     "isnan": _PREDICATE,
     "isinf": _PREDICATE,
     "isfinite": _PREDICATE,
-    "all_finite": Function(references.all_finite, _INEXACT + _FLOAT8, result_bytes=lambda _: 1),
-    "nextafter": Function(references.nextafter, _FLOATS + _FLOAT8, operands=_TWO_ARRAYS),
+    "all_finite": Function(references.all_finite, _INEXACT + _NARROW, result_bytes=lambda _: 1),
+    "nextafter": Function(references.nextafter, _FLOATS + _MINIFLOATS, operands=_TWO_ARRAYS),
     "ulp_distance": Function(
         references.ulp_distance,
-        _FLOATS + _FLOAT8,
+        _FLOATS + _MINIFLOATS,
         result_bytes=lambda case: 8 * case.elements,
         operands=_TWO_ARRAYS,
     ),

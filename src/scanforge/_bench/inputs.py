@@ -130,6 +130,8 @@ class Inputs:
 
         if is_complex:
             values = values.view(xp.complex64)
+        elif dtype.is_minifloat and not dtype.format.is_signed:
+            values = abs(values) + dtype.format.ends[0]
         elif dtype.kind == "bool":
             values = values > (-3 if contents == "factors" else 0)
         elif dtype.is_integer:

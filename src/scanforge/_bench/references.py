@@ -184,7 +184,7 @@ def _range(case: Case) -> tuple[float, float]:
     if dtype.is_integer:
         limits = np.iinfo(case.dtype)
         return limits.min, -1 if case.dtype == "uint64" else limits.max
-    return (0, 1) if dtype.kind == "bool" else (-math.inf, math.inf)
+    return (0, 1) if dtype.kind == "bool" else dtype.format.ends
 
 
 def _precision(case: Case) -> tuple[int, float, float]:
@@ -196,7 +196,9 @@ def _precision(case: Case) -> tuple[int, float, float]:
 
 def _rank(device: Device, x: Array) -> Array:
     """Each float's signed position among all the values of its type."""
-    bits = 8 * x.itemsize
-    pattern = device.widen(x.view(getattr(device.xp, f"int{bits}")))
-    magnitude = pattern & (2 ** (bits - 1) - 1)
-    return device.wide_xp.where(pattern < 0, -magnitude, magnitude)
+    format = BY_NAME[str(x.dtype).removeprefix("torch.")].format
+    pattern = device.widen(x.view(getattr(device.xp, f"int{8 * x.itemsize}")))
+    magnitude = pattern & (2 ** (format.bits - format.is_signed) - 1)
+    if not format.is_signed:
+        return magnitude
+    return device.wide_xp.where(pattern == magnitude, magnitude, -magnitude)

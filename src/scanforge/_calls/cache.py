@@ -58,7 +58,7 @@ def function_of(
         if not library:
             if plain := _with_lists_read(definition, args, kwargs):
                 return scan(*plain[0], **plain[1])
-            return execute(bind(definition, named(*args, **kwargs)))
+            return definition.run(named(*args, **kwargs), lambda *call: execute(bind(*call)))
         entry = replay.entry(library.default_float(), *key)
         if entry.replay:
             return entry.replay(arrays)

@@ -54,6 +54,10 @@ class Definition(ABC):
     def read(self, placement: Placement, given: Given, axis: int | None) -> Call:
         """Checks the operands and chooses the types. `bind` then adds the common options."""
 
+    def run(self, given: Given, runner: Callable[[Definition, Given], Any]) -> Any:
+        """`runner` of this call, or of another one that it comes down to."""
+        return runner(self, given)
+
     def members(self, given: Given, name: str) -> dict[str, Any]:
         """The arrays or numbers in an operand, in `initial` or in `out`, by their names."""
         return {name: given[name]}

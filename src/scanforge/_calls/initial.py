@@ -43,7 +43,7 @@ def checked_initial(
     source = placement if is_placed else Placement(())
     array, spec = source.array(initial, name, exact=True, dims=dims)
     _refuse_complex(spec.dtype.kind == "complex", name, dtype)
-    if spec.dtype.is_float8:
+    if spec.dtype is not dtype and (spec.dtype.is_minifloat or dtype.is_minifloat):
         raise TypeError(f"{name} has dtype {spec.dtype}; cast it to {dtype}")
     if not broadcasts_to(spec.shape, shape):
         raise ValueError(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from scanforge._adapters import adapter_of
+from scanforge._calls import trees
 from scanforge._calls.arguments import PYTHON_NUMBERS, Placement
 from scanforge._derivatives.discrete import AllFiniteRule, Elementwise
 from scanforge._dtypes import BOOL
@@ -31,24 +32,22 @@ def isfinite(x: Any, /, *, out: Any = None) -> Any:
 
 
 def all_finite(arrays: Any, /) -> Any:
-    """Whether every element of an array, or of a list or tuple of arrays, is finite.
+    """Whether every element of an array, or of several, is finite.
 
+    They may come in any nesting of tuples, lists and dicts, or from an iterator; None is skipped.
     The answer is a 0-d bool array on the arrays' device, so the call never waits for a GPU.
     """
     adapter = adapter_of(arrays)
     if adapter and not adapter.ops.traces(arrays):
         spec = adapter.describe(arrays, "arrays")
         return elementwise.holds_everywhere(AllFinite, ((arrays, spec),), adapter, spec.device)
-    if (
-        isinstance(arrays, list | tuple)
-        and arrays
-        and (verdict := _of_plain_list(arrays)) is not None
-    ):
+    # A flat list, the usual case, need not be taken apart.
+    verdict = _of_plain_list(arrays) if isinstance(arrays, list | tuple) else None
+    if verdict is None:
+        verdict = _of_plain_list(leaves_of(arrays)[0])
+    if verdict is not None:
         return verdict
-    if isinstance(arrays, list | tuple) and not all(isinstance(a, PYTHON_NUMBERS) for a in arrays):
-        named = [(f"arrays[{index}]", array) for index, array in enumerate(arrays)]
-    else:
-        named = [("arrays", arrays)]
+    named = named_leaves(arrays)
     placement = Placement(named)
     checked = [placement.array(array, name, exact=True, dims=()) for name, array in named]
     ops = placement.adapter.ops
@@ -57,9 +56,27 @@ def all_finite(arrays: Any, /) -> Any:
     return elementwise.holds_everywhere(AllFinite, checked, placement.adapter, placement.device)
 
 
+def leaves_of(arrays: Any) -> tuple[list[Any], trees.Tree]:
+    """Those of `all_finite`'s argument. A list of numbers is one."""
+    leaves: list[Any] = []
+    try:
+        return leaves, trees.flatten(arrays, leaves, _holds_numbers)
+    except RecursionError:
+        raise ValueError("arrays holds itself, or is nested too deeply") from None
+
+
+def named_leaves(arrays: Any) -> list[tuple[str, Any]]:
+    leaves, tree = leaves_of(arrays)
+    return list(zip(trees.names(tree, "arrays"), leaves, strict=True))
+
+
+def _holds_numbers(values: Sequence[Any]) -> bool:
+    return len(values) > 0 and all(isinstance(x, PYTHON_NUMBERS) for x in values)
+
+
 def _of_plain_list(arrays: Sequence[Any]) -> Array | None:
     """None where the list needs a closer look, or an error that names one of its arrays."""
-    adapter = adapter_of(arrays[0])
+    adapter = adapter_of(arrays[0]) if arrays else None
     if not adapter or adapter.ops.traces(arrays[0]) or not (found := adapter.spans(arrays)):
         return None
     spans, others = found

@@ -9,7 +9,7 @@ import numpy as np
 
 from scanforge._adapters.base import Adapter
 from scanforge._calls.arguments import integer
-from scanforge._dtypes import BY_NAME, DType, Kind
+from scanforge._dtypes import BY_NAME, DType, Kind, at_least_float32
 from scanforge._layout import Shape
 
 EVERY_KIND: Collection[Kind] = ("bool", "int", "uint", "float", "complex")
@@ -76,22 +76,41 @@ def named_type(function: str, adapter: Adapter, dtype: object) -> DType:
 
 
 def check_types(
-    function: str, kinds: Collection[Kind], name: str, source: DType, result: DType
+    function: str,
+    kinds: Collection[Kind],
+    name: str,
+    source: DType,
+    result: DType,
+    narrow_kind: Kind | None = None,
 ) -> None:
-    """That the input called `name` can be cast to `result`, and that `function` has that type."""
-    if source.is_float8:
+    """That the input called `name` can be cast to `result`, and that `function` has that type.
+
+    With a `narrow_kind` it reads every type, and has results in all the types of that kind.
+    """
+
+    def gives(dtype: DType) -> bool:
+        # Libraries disagree on how to round to a minifloat.
+        is_castable = dtype is source or not dtype.is_minifloat
+        is_narrow = dtype.kind == narrow_kind and is_castable
+        return dtype.kind in kinds and (dtype.is_ordinary or is_narrow)
+
+    wide = at_least_float32(source)
+    if not (source.is_ordinary or narrow_kind):
         raise TypeError(
-            f"{name} has dtype {source}, which {function} does not take; cast it to float32"
+            f"{name} has dtype {source}, which {function} does not take; cast it to {wide}"
         )
     if source.kind == "complex" and "complex" not in kinds:
         raise TypeError(
             f"{name} has dtype {source}, but {function} needs numbers that have an order; "
             f"pass {name}.real or abs({name})"
         )
-    if result.is_float8 or result.kind not in kinds:
-        allowed = [
-            key for key, type in BY_NAME.items() if type.kind in kinds and not type.is_float8
-        ]
+    if result is source and source.is_minifloat and not gives(result):
+        raise TypeError(
+            f"{name} has dtype {source}, which is too narrow for the results of {function}; "
+            f"pass a wider dtype, such as dtype='{wide}'"
+        )
+    if not gives(result):
+        allowed = [key for key, type in BY_NAME.items() if gives(type)]
         raise TypeError(f"dtype is {result}, but {function} gives one of {', '.join(allowed)}")
     if source.kind == "complex" and result.kind != "complex":
         raise TypeError(

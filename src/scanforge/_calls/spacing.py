@@ -125,8 +125,8 @@ def _common(adapter: Adapter, *arrays: tuple[str, Spec]) -> tuple[DType, Shape]:
     types = " and ".join(f"{name} has dtype {spec.dtype}" for name, spec in arrays)
     dtype: DType | None = first.dtype
     if first.dtype is not last.dtype:
-        if first.dtype.is_float8 or last.dtype.is_float8:
-            raise TypeError(f"{types}; float8 types must match, so cast one of them")
+        if first.dtype.is_minifloat or last.dtype.is_minifloat:
+            raise TypeError(f"{types}; floats of 8 bits or fewer must match, so cast one of them")
         dtype = adapter.promote(first, last)
     if dtype is None or dtype.kind != "float":
         raise TypeError(f"{types}, but real floats are needed; cast to one such as float32")

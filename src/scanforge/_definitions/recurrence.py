@@ -90,8 +90,8 @@ def _result_type(
 @functools.lru_cache(CACHE_SIZE)
 def _promoted(adapter: Adapter, *specs: Spec) -> DType:
     a, b = specs[0], specs[-1]
-    if a.dtype is b.dtype or a.dtype.is_float8 or b.dtype.is_float8:
-        return a.dtype  # float8 is refused by name later
+    if a.dtype is b.dtype or not (a.dtype.is_ordinary and b.dtype.is_ordinary):
+        return a.dtype  # a narrow type is refused by name later
     common = adapter.promote(a, b) if a.dtype.is_inexact or b.dtype.is_inexact else a.dtype
     if common is None:
         raise TypeError(

@@ -35,6 +35,11 @@ class ExtremeRule(ScanRule):
         return (ops.where(~holds, dx, 0), *[None] * (len(self.shapes) - 2), initial)
 
     def _recurrence(self, core: ScanRequest) -> RecurrenceRule:
+        if not self._extreme.dtype.format.is_signed:
+            raise TypeError(
+                f"x has dtype {self._extreme.dtype}, which has no sign and so cannot hold a "
+                "derivative; cast it to float32"
+            )
         wide = at_least_float32(self._extreme.dtype)
         request = core._replace(operator=Recurrence(wide, wide), finals=(wide,) * len(core.finals))
         return RecurrenceRule(request, (None, self.shapes[0], self.shapes[-1]))

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
 from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
-from scanforge._dtypes import DType
+from scanforge._dtypes import FLOAT32, DType
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Argument, Array, Library
 from scanforge._engine.scan_plan import ScanRequest, result_shape
@@ -100,6 +100,8 @@ class ScanRule(Rule):
             before = (slice(None),) * self._axis
             end, rest = (0, slice(1, None)) if request.reverse else (-1, slice(None, -1))
             values, last = values[(*before, rest)], values[(*before, end)]
+            if final is not None and self.state_type.is_minifloat:  # which has no arithmetic
+                final, last = ops.cast(final, FLOAT32), ops.cast(last, FLOAT32)
             final = last if final is None else final + last
         gradients = self._masked(ops, at, self.pull(ops, self._core, at, Extended(values, final)))
         summed = (

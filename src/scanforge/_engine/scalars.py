@@ -28,6 +28,11 @@ def numpy_dtype(dtype: DType) -> np.dtype[np.generic]:
     return narrow
 
 
+def numpy_has(dtype: DType) -> bool:
+    """Older releases of ml_dtypes lack some of the types."""
+    return hasattr(np, dtype.name) or hasattr(_ml_dtypes(), dtype.name)
+
+
 @once
 def _ml_dtypes() -> object:
     import ml_dtypes
@@ -85,8 +90,12 @@ def _float_bits(number: float, dtype: DType) -> int:
     if dtype is FLOAT64 or (dtype is FLOAT32 and abs(number) < 1e38):
         return int.from_bytes(struct.pack("<d" if dtype is FLOAT64 else "<f", number), "little")
     type, bits = numpy_dtype(dtype), numpy_dtype(dtype.unsigned)
-    if not dtype.format.has_inf:
-        largest = float(np.array(dtype.format.largest_finite, bits).view(type))
-        number = math.copysign(largest, number) if abs(number) > largest else number
+    if not math.isnan(number):
+        low, high = dtype.format.ends
+        if number <= low and not dtype.format.is_signed:
+            return 0
+        number = min(max(number, low), high)
+    elif dtype.format.nan is None:
+        raise ValueError(f"a number is NaN, which {dtype} cannot hold; cast the array to float32")
     with np.errstate(all="ignore"):
         return int(np.array(number).astype(type).view(bits))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from scanforge._dtypes import BOOL, UINT8, DType
+from scanforge._expr import float_bits
 from scanforge._expr.conversions import convert, from_bits, swap_bytes, to_bits
 from scanforge._expr.graph import Value, scalar
 from scanforge._expr.numbers import Number
@@ -29,6 +30,8 @@ class Encoding(NamedTuple):
     def read_bits(self, element: Element) -> Number:
         """The bits of each part's true value."""
         bits = tuple(part.bitcast(part.type.unsigned) for part in element)
+        if self.dtype.is_minifloat and self.dtype.format.bits < 8:
+            bits = (float_bits.canonical(bits[0], self.dtype),)
         return self._apply_signs(tuple(map(swap_bytes, bits)) if self.swapped else bits)
 
     def write_bits(self, bits: Number) -> Element:

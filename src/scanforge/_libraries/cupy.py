@@ -35,28 +35,48 @@ def _spec(dtype: np.dtype[Any], number: int, shape: Shape, strides: Strides) -> 
     return Spec(ADAPTER, Device(_KIND, number), encoding, shape, strides)
 
 
-def _float8_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
+def _narrow_array(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """CuPy holds these types, but will not allocate them."""
-    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(math.prod(shape)))
+    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(math.prod(shape) * dtype.itemsize))
+
+
+def _viewed(array: Array, dtype: npt.DTypeLike) -> Array:
+    return cupy.ndarray(array.shape, dtype, array.data, array.strides)
+
+
+def _moved(move: Callable[..., Array], *arrays: Array) -> Array:
+    """`move` of arrays of one type, as their bits if CuPy has no kernels for it."""
+    dtype = arrays[0].dtype
+    with arrays[0].device:
+        if BY_NAME[dtype.name].is_ordinary:
+            return move(*arrays)
+        return _viewed(move(*(_viewed(x, f"u{dtype.itemsize}") for x in arrays)), dtype)
 
 
 class CuPyArrayOps(NumPyArrayOps):
     def reshape(self, array: Array, shape: Shape) -> Array:
-        return array.reshape(shape)
+        # Only a copy needs a kernel.
+        if array.flags.c_contiguous:
+            return array.reshape(shape)
+        return _moved(lambda x: x.reshape(shape), array)
+
+    def cast(self, array: Array, dtype: DType) -> Array:
+        is_same = array.dtype.name == dtype.name
+        return _moved(cupy.copy, array) if is_same else super().cast(array, dtype)
 
     def where(self, condition: Array, if_true: Array, if_false: Array | float) -> Array:
-        with if_true.device:
-            return cupy.where(condition, if_true, if_false)
+        return _moved(functools.partial(cupy.where, condition), if_true, if_false)
 
     def take(self, array: Array, indices: Array, axis: int) -> Array:
-        with array.device:
-            return array.take(indices, axis)
+        return _moved(lambda x: x.take(indices, axis), array)
 
     def place(self, array: Array, indices: Array, axis: int, length: int) -> Array:
-        with array.device:
-            placed = cupy.zeros(resized(array.shape, axis, length), array.dtype)
-            placed[(slice(None),) * axis + (indices,)] = array
-        return placed
+        def move(x: Array) -> Array:
+            placed = cupy.zeros(resized(x.shape, axis, length), x.dtype)
+            placed[(slice(None),) * axis + (indices,)] = x
+            return placed
+
+        return _moved(move, array)
 
 
 class CuPy(NumPy):
@@ -86,7 +106,7 @@ class CuPy(NumPy):
         self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
     ) -> Callable[[], Array]:
         stored = tuple(shape[d] for d in order)
-        construct = _float8_array if dtype.is_float8 else cupy.ndarray
+        construct = cupy.ndarray if dtype.is_ordinary else _narrow_array
         new = functools.partial(construct, stored, numpy_dtype(dtype))
         back = None if list(order) == sorted(order) else tuple(np.argsort(order).tolist())
 

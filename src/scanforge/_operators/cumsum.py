@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from scanforge._dtypes import BOOL, COMPLEX128, FLOAT32, FLOAT64, UINT8, DType
-from scanforge._expr.graph import Value, const
+from scanforge._dtypes import BOOL, COMPLEX128, FLOAT64, NAT, UINT8, DType, at_least_float32
+from scanforge._expr.graph import Value, const, where
 from scanforge._expr.numbers import Number
 from scanforge._expr.order import Moves
 from scanforge._expr.pairs import Pair
 from scanforge._expr.program import State
 from scanforge._operators.arithmetic import ArithmeticOperator
+from scanforge._operators.scan import ScanOperator
 
 
 class Sum(ArithmeticOperator):
@@ -26,11 +27,9 @@ class Sum(ArithmeticOperator):
 
     @property
     def state_type(self) -> DType:
-        if self.dtype.kind == "complex":
-            return COMPLEX128
-        if self.dtype.kind == "float":
-            return FLOAT64 if self.dtype.bits >= 32 else FLOAT32
-        return self.dtype
+        if self.dtype.is_inexact and self.dtype.part.bits >= 32:
+            return COMPLEX128 if self.dtype.kind == "complex" else FLOAT64
+        return at_least_float32(self.dtype)
 
     @property
     def _accumulator(self) -> DType:
@@ -62,6 +61,28 @@ class Sum(ArithmeticOperator):
     def moves(self, stretch: State, level: Value) -> Moves:
         ((total,),) = self.finish(stretch)
         return Moves(~(total <= 0), ~(total >= 0))
+
+
+class DurationSum(ScanOperator):
+    """Of ticks. The state is the total, and a second word that is NaT if any term is, or else 0."""
+
+    @property
+    def state_type(self) -> DType:
+        return self.dtype
+
+    def identity(self) -> State:
+        return (const(0, self.dtype),) * 2
+
+    def lift(self, *inputs: Number) -> State:
+        (ticks,) = inputs[0]
+        return ticks, where(ticks.equals(NAT), ticks, 0)
+
+    def combine(self, earlier: State, later: State) -> State:
+        return earlier[0] + later[0], earlier[1] | later[1]
+
+    def finish(self, state: State) -> tuple[Number, ...]:
+        total, missing = state
+        return ((where(missing.equals(0), total, missing),),)
 
 
 def _pairs(state: State) -> list[Pair]:

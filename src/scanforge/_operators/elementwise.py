@@ -33,7 +33,7 @@ class Function(ABC):
 class Cast(Function):
     def apply(self, output: Encoding, *inputs: Input) -> Element:
         ((encoding, element),) = inputs
-        if encoding.dtype is self.dtype:  # through the bits, which float8 has too
+        if encoding.dtype is self.dtype:  # through the bits, which keeps a NaN's
             return output.write_bits(encoding.read_bits(element))
         return output.write(encoding.read(element, self.dtype))
 

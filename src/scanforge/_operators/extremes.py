@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from scanforge._dtypes import BOOL, UINT8, DType, at_least_float32
 from scanforge._expr.graph import Value, const, isnan, where
@@ -15,6 +14,8 @@ from scanforge._operators.scan import ScanOperator
 @dataclass(frozen=True)
 class Extreme(ScanOperator):
     highest: bool
+    # Whether the integers are ticks, whose lowest value is NaT and stays as a NaN does.
+    has_nat: bool = field(default=False, kw_only=True)
 
     @property
     def state_type(self) -> DType:
@@ -23,16 +24,16 @@ class Extreme(ScanOperator):
     @property
     def weakest(self) -> float:
         """The value that every other one beats."""
-        if self.dtype.is_inexact:
-            return -math.inf if self.highest else math.inf
-        low, high = self.dtype.bounds
-        return low if self.highest else high
+        low, high = self.dtype.format.ends if self.dtype.is_inexact else self.dtype.bounds
+        return (low + 1 if self.has_nat else low) if self.highest else high
 
     @property
     def _held_type(self) -> DType:
         return UINT8 if self.dtype is BOOL else at_least_float32(self.dtype)
 
     def beats(self, later: Value, earlier: Value) -> Value:
+        if self.has_nat and self.highest:
+            return later - 1 >= earlier - 1  # NaT wraps to the top
         reaches = later >= earlier if self.highest else later <= earlier
         return reaches | isnan(later) if self.dtype.is_inexact else reaches
 

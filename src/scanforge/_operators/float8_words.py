@@ -1,4 +1,4 @@
-"""Functions of four float8 values in one word, for hardware with no arithmetic on bytes.
+"""Functions of four minifloats in one word, for hardware with no arithmetic on bytes.
 
 A condition is the top bit of each byte, and its other bits mean nothing. No sum here carries into
 the next byte.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scanforge._dtypes import UINT8, UINT32, DType
+from scanforge._dtypes import UINT8, UINT32, DType, FloatFormat
 from scanforge._expr.graph import Value, scalar
 from scanforge._expr.program import Element, MapProgram, Operands, Storage
 
@@ -36,16 +36,14 @@ class FourSteps(MapProgram):
             (scalar(next(words), UINT32) & 0xFF) * _EACH if by_value else next(arrays)[0]
             for by_value in self.by_value
         )
-        format, differences = self.dtype.format, x ^ toward
-        is_farther = (toward & _MAGNITUDES) + (~x & _MAGNITUDES)
-        grows = is_farther & ~differences | ~_exceeds(x, 0)
-        start = _select(_exceeds(x, 0), x, toward & _SIGNS)
-        moved = start + ((grows & _SIGNS) >> 6) - _EACH
-        if not format.has_negative_zero:
-            moved = moved & (_exceeds(moved, 0) | _MAGNITUDES)
-        moves = (differences | _exceeds(differences, 0)) & _exceeds(x | toward, 0)
-        is_nan = _is_nan(x, self.dtype) | _is_nan(toward, self.dtype)
-        return [(_select(is_nan, x.like(format.nan * _EACH), _select(moves, moved, toward)),)]
+        format = self.dtype.format
+        if format.nan is None:
+            x, toward = (_with_sign_on_top(word, format) for word in (x, toward))
+            moved = _signed_step(x, toward, format)
+            return [(moved & _MAGNITUDES | (moved & _SIGNS) >> 8 - format.bits,)]
+        moved = _signed_step(x, toward, format) if format.is_signed else _unsigned_step(x, toward)
+        is_nan = _is_nan(x, format) | _is_nan(toward, format)
+        return [(_select(is_nan, x.like(format.nan * _EACH), moved),)]
 
 
 @dataclass(frozen=True)
@@ -64,14 +62,44 @@ class FourFinite(MapProgram):
 
     def apply(self, inputs: Sequence[Element]) -> Sequence[Element]:
         ((word,),), format = inputs, self.dtype.format
-        special = (
-            _exceeds(word, format.largest_finite) if format.has_inf else _is_nan(word, self.dtype)
-        )
+        special = _exceeds(word, format.largest_finite) if format.has_inf else _is_nan(word, format)
         return [((special & _SIGNS).equals(0).cast(UINT8),)]
 
 
-def _is_nan(word: Value, dtype: DType) -> Value:
-    format = dtype.format
+def _signed_step(x: Value, toward: Value, format: FloatFormat) -> Value:
+    differences = x ^ toward
+    grows = _is_farther(toward, x) & ~differences | ~_exceeds(x, 0)
+    start = _select(_exceeds(x, 0), x, toward & _SIGNS)
+    moved = start + ((grows & _SIGNS) >> 6) - _EACH
+    if not format.has_negative_zero:
+        moved = moved & (_exceeds(moved, 0) | _MAGNITUDES)
+    moves = (differences | _exceeds(differences, 0)) & _exceeds(x | toward, 0)
+    return _select(moves, moved, toward)
+
+
+def _unsigned_step(x: Value, toward: Value) -> Value:
+    def one_if_above(a: Value, b: Value) -> Value:
+        return (a & ~b | _is_farther(a, b) & ~(a ^ b)) >> 7 & _EACH
+
+    return x + one_if_above(toward, x) - one_if_above(x, toward)
+
+
+def _with_sign_on_top(word: Value, format: FloatFormat) -> Value:
+    """Any bit above the magnitude counts as the sign, as in `float_bits.canonical`."""
+    is_negative = word | _exceeds(word, format.sign_bit - 1)
+    return word & (format.sign_bit - 1) * _EACH | is_negative & _SIGNS
+
+
+def _is_farther(a: Value, b: Value) -> Value:
+    """Whether the low seven bits of `a` exceed those of `b`."""
+    return (a & _MAGNITUDES) + (~b & _MAGNITUDES)
+
+
+def _is_nan(word: Value, format: FloatFormat) -> Value:
+    if format.nan is None:
+        return word.like(0)
+    if not format.is_signed:
+        return word & _exceeds(word, format.largest_finite & 0x7F)
     if not format.has_negative_zero:
         return word & ~_exceeds(word, 0)
     return _exceeds(word, format.largest_finite + format.has_inf)

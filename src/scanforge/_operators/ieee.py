@@ -10,37 +10,11 @@ from operator import or_
 from scanforge._dtypes import BOOL, INT64, UINT64, DType
 from scanforge._expr.conversions import on_bits, to_bits
 from scanforge._expr.encoding import Encoding, Source
+from scanforge._expr.float_bits import is_inf, is_nan, is_not_finite, magnitude
 from scanforge._expr.graph import Value, const, where
 from scanforge._expr.program import Element, MapProgram
 from scanforge._operators.elementwise import Function, Input
 from scanforge._operators.float8_words import FourFinite, FourSteps
-
-
-def _sign_bit(dtype: DType) -> int:
-    return 1 << dtype.bits - 1
-
-
-def _magnitude(bits: Value, dtype: DType) -> Value:
-    return bits & _sign_bit(dtype) - 1
-
-
-def _is_nan(bits: Value, dtype: DType) -> Value:
-    format = dtype.format
-    if not format.has_negative_zero:
-        return bits.equals(format.nan)
-    return _magnitude(bits, dtype) > format.largest_finite + format.has_inf
-
-
-def _is_inf(bits: Value, dtype: DType) -> Value:
-    if not dtype.format.has_inf:
-        return const(False, BOOL)
-    return _magnitude(bits, dtype).equals(dtype.format.largest_finite + 1)
-
-
-def _is_not_finite(bits: Value, dtype: DType) -> Value:
-    if not dtype.format.has_inf:
-        return _is_nan(bits, dtype)
-    return _magnitude(bits, dtype) > dtype.format.largest_finite
 
 
 class Predicate(Function):
@@ -60,24 +34,24 @@ def _any(conditions: list[Value]) -> Value:
 
 class IsNan(Predicate):
     def decide(self, parts: tuple[Value, ...]) -> Value:
-        return _any([_is_nan(bits, self.dtype.part) for bits in parts])
+        return _any([is_nan(bits, self.dtype.part) for bits in parts])
 
 
 class IsInf(Predicate):
     def decide(self, parts: tuple[Value, ...]) -> Value:
-        return _any([_is_inf(bits, self.dtype.part) for bits in parts])
+        return _any([is_inf(bits, self.dtype.part) for bits in parts])
 
 
 class IsFinite(Predicate):
     def decide(self, parts: tuple[Value, ...]) -> Value:
-        return ~_any([_is_not_finite(bits, self.dtype.part) for bits in parts])
+        return ~_any([is_not_finite(bits, self.dtype.part) for bits in parts])
 
 
 class AllFinite(IsFinite):
     reduces = True
 
     def fourfold(self, sources: Sequence[Source], output: Encoding) -> MapProgram | None:
-        is_plain = self.dtype.is_float8 and sources[0].encoding == Encoding(self.dtype)
+        is_plain = self.dtype.is_minifloat and sources[0].encoding == Encoding(self.dtype)
         return FourFinite(self.dtype) if is_plain else None
 
 
@@ -91,13 +65,13 @@ class FloatPair(Function):
         return to_bits(encoding.read(element, self.dtype)[0], self.dtype)
 
     def either_is_nan(self, a: Value, b: Value) -> Value:
-        return _is_nan(a, self.dtype) | _is_nan(b, self.dtype)
+        return is_nan(a, self.dtype) | is_nan(b, self.dtype)
 
 
 def _rank(bits: Value, dtype: DType) -> Value:
     """The float's place on the number line, with both zeros at the sign bit's value."""
-    zero = _sign_bit(dtype)
-    return where(bits >= zero, zero - _magnitude(bits, dtype), bits + zero)
+    zero = dtype.format.sign_bit
+    return where(bits >= zero, zero - magnitude(bits, dtype), bits + zero) if zero else bits
 
 
 def _distance(a: Value, b: Value) -> Value:
@@ -114,34 +88,38 @@ class NextAfter(FloatPair):
     def _moved(self, x: Value, toward: Value, steps: Value | None = None) -> Value:
         moved, arrived = self._step(x, toward) if steps is None else self._leap(x, toward, steps)
         format = self.dtype.format
-        if not format.has_negative_zero:
-            moved = where(moved.equals(_sign_bit(self.dtype)), 0, moved)
-        result = where(self.either_is_nan(x, toward), format.nan, where(arrived, toward, moved))
+        if format.nan == format.sign_bit:
+            moved = where(moved.equals(format.sign_bit), 0, moved)
+        result = where(arrived, toward, moved)
+        if format.nan is not None:
+            result = where(self.either_is_nan(x, toward), format.nan, result)
         return result if steps is None else where(steps.equals(0), x, result)
 
     def fourfold(self, sources: Sequence[Source], output: Encoding) -> MapProgram | None:
         encodings = {output, *(source.encoding for source in sources)}
-        if self.dtype.is_float8 and len(sources) == 2 and encodings == {Encoding(self.dtype)}:
+        if self.dtype.is_minifloat and len(sources) == 2 and encodings == {Encoding(self.dtype)}:
             return FourSteps(self.dtype, tuple(source.by_value for source in sources))
         return None
 
     def _step(self, x: Value, toward: Value) -> tuple[Value, Value]:
-        sign = _sign_bit(self.dtype)
+        sign = self.dtype.format.sign_bit
+        if not sign:
+            return where(toward > x, x + 1, x - 1), x.equals(toward)
         # With x's sign taken out, a `toward` on the other side of zero has its sign bit set.
         relative = toward ^ (x & sign)
-        grows = (relative > _magnitude(x, self.dtype)) & (relative < sign)
+        grows = (relative > magnitude(x, self.dtype)) & (relative < sign)
         moved = where(
-            _magnitude(x, self.dtype).equals(0), toward & sign | 1, where(grows, x + 1, x - 1)
+            magnitude(x, self.dtype).equals(0), toward & sign | 1, where(grows, x + 1, x - 1)
         )
-        return moved, x.equals(toward) | _magnitude(x | toward, self.dtype).equals(0)
+        return moved, x.equals(toward) | magnitude(x | toward, self.dtype).equals(0)
 
     def _leap(self, x: Value, toward: Value, steps: Value) -> tuple[Value, Value]:
-        zero = _sign_bit(self.dtype)
+        zero = self.dtype.format.sign_bit
         here, there = _rank(x, self.dtype), _rank(toward, self.dtype)
         rank = where(here < there, here + steps, here - steps)
         # Stepping onto zero keeps the sign of x; only a further call would return `toward`.
         moved = where(rank > zero, rank - zero, where(rank < zero, zero - rank | zero, x & zero))
-        return moved, steps > _distance(here, there)
+        return moved if zero else rank, steps > _distance(here, there)
 
 
 class UlpDistance(FloatPair):

@@ -62,7 +62,7 @@ def typed(result: Any) -> Any:
 
 def astype(x: Operand, dtype: Any, *, copy: bool = True) -> Operand:
     ours = x._trace.dialect.to_dtype(dtype)
-    if ours is None:
+    if ours is None or not ours.is_ordinary:
         raise UnsupportedError(f"cannot cast to {dtype}, which is not a supported type")
     return x if not copy and ours is x._term.dtype and not x._term.weak else cast(x, ours)
 

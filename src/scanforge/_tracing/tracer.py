@@ -302,13 +302,14 @@ class Trace:
                 raise errors.matrix()
             dtype = _numpy_type(operand.dtype)
             if dtype and (isinstance(operand, np.generic) or _is_plain_number(operand)):
+                dtype = dtype if dtype.is_ordinary else at_least_float32(dtype)
                 return self._number(python_number(np.asarray(operand)[()]), dtype, False, 0)
         elif isinstance(operand, (int, float, complex)):
             dtype = next(_PYTHON_TYPES[kind] for kind in _PYTHON_TYPES if isinstance(operand, kind))
             return self._number(operand, dtype, True, _extreme(operand))
         else:
             dtype = self.dialect.type_of(operand)
-        if dtype is None:
+        if dtype is None or not dtype.is_ordinary:
             raise errors.operand(operand, self.dialect.name)
         return self._array(operand, dtype)
 

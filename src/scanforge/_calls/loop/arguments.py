@@ -177,7 +177,7 @@ def _operand(given: Given, placement: Placement, place: int, name: str) -> tuple
 def _number(value: Any, library: Library) -> Leaf | None:
     if isinstance(value, np.generic):
         dtype = BY_NAME.get(value.dtype.name)
-        return Leaf((), library.available(dtype)) if dtype and not dtype.is_float8 else None
+        return Leaf((), library.available(dtype)) if dtype and dtype.is_ordinary else None
     types = (dtype for kind, dtype in _PYTHON_TYPES.items() if isinstance(value, kind))
     return next((Leaf((), dtype, True) for dtype in types), None)
 

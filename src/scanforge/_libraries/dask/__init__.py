@@ -31,7 +31,7 @@ def lazily(
             "write the result with dask.array.store(result, target)"
         )
     if name in DEFINITIONS:
-        return as_configured(scans.scan(DEFINITIONS[name], given))
+        return as_configured(DEFINITIONS[name].run(given, scans.scan))
     if name == "all_finite":
         return ieee.all_finite(given["arrays"])
     return as_configured(ieee.elementwise(function, given))

@@ -16,7 +16,7 @@ from scanforge._dtypes import BOOL
 from scanforge._engine.arrays import Array
 from scanforge._libraries.dask import arrays
 from scanforge._libraries.dask.arrays import Lazy, is_lazy
-from scanforge._libraries.dask.planning import as_configured
+from scanforge._libraries.dask.planning import as_configured, as_graphs
 
 
 def elementwise(function: Callable[..., Array], given: Mapping[str, Any]) -> Lazy:
@@ -57,9 +57,7 @@ def elementwise(function: Callable[..., Array], given: Mapping[str, Any]) -> Laz
 
 
 def all_finite(given: Any) -> Lazy:
-    named = {"arrays": given}
-    if not is_lazy(given):
-        named = {f"arrays[{index}]": array for index, array in enumerate(given)}
+    named = {name: as_graphs(value) for name, value in predicates.named_leaves(given)}
     models = {name: arrays.model(value, name) for name, value in named.items()}
     placement, verdicts = Placement(models.items()), []
     for name, value in named.items():

@@ -23,6 +23,7 @@ from scanforge._libraries.jax.tracing import JaxDialect
 from scanforge._tracing.dialect import Dialect
 
 _Tracer = jax.core.Tracer
+_NAMED = {name: dtype for name, dtype in BY_NAME.items() if hasattr(jnp, name)}
 
 
 class _WeakSpec(Spec):
@@ -36,7 +37,7 @@ def _spec(type: Any, sharding: Any, wide: bool) -> Spec | str:
         return f"is a {type}; pass an array"
     dtype = BY_NAME.get(type.dtype.name)
     if dtype is None:
-        return f"has dtype {type.dtype}, which is not supported; use one of {', '.join(BY_NAME)}"
+        return f"has dtype {type.dtype}, which is not supported; use one of {', '.join(_NAMED)}"
     if not all(isinstance(size, int) for size in type.shape):
         return f"has the symbolic shape {type.shape}; trace the call with fixed sizes"
     device = UNPLACED
@@ -85,7 +86,9 @@ class Jax(Adapter):
 
     def to_dtype(self, dtype: Any) -> DType | None:
         asked = NUMPY.to_dtype(dtype)
-        given = asked and self.available(asked)
+        if asked is None or asked.name not in _NAMED:
+            return None
+        given = self.available(asked)
         if given is not asked and not any(dtype is own for own in (int, float, complex)):
             warnings.warn(
                 f"dtype {asked} becomes {given}, since JAX's jax_enable_x64 is off", stacklevel=2

@@ -57,7 +57,7 @@ class Reader:
     def traced(self, x: Any, aval: Any) -> Operand:
         """As a stand-in of that type."""
         dtype = BY_NAME.get(str(aval.dtype))
-        if dtype is None:
+        if dtype is None or not dtype.is_ordinary:
             raise errors.UnsupportedError(f"cannot compute with the type {aval.dtype}")
         if isinstance(x, StandIn) and x._term.dtype is dtype and not x._term.weak:
             return x

@@ -60,14 +60,32 @@ class Step:
     def launch(self, platform: str, *arrays: Array) -> Arrays:
         """The custom call. XLA owns its working memory too, as further results."""
         plan = _prepared(self._call(arrays), platform)
-        types = [jax.ShapeDtypeStruct(shape, numpy_dtype(dtype)) for shape, dtype in plan.results]
+        dtypes = [numpy_dtype(dtype) for _, dtype in plan.results]
+        types = [
+            jax.ShapeDtypeStruct(shape, np.uint8 if _is_packed(dtype) else dtype)
+            for (shape, _), dtype in zip(plan.results, dtypes, strict=True)
+        ]
         types += [jax.ShapeDtypeStruct((size,), np.uint8) for size in plan.spares]
         key = np.uint64(self.key(arrays))
-        return tuple(jax.ffi.ffi_call(jax_ffi.TARGET, types)(*arrays, key=key)[: len(plan.results)])
+        results = jax.ffi.ffi_call(jax_ffi.TARGET, types)(*map(_unpacked, arrays), key=key)
+        return tuple(map(_packed, results, dtypes))
 
     def _call(self, arrays: Arrays) -> _Call:
         buffers = (Buffer(tuple(x.shape), BY_NAME[x.dtype.name]) for x in arrays)
         return _Call(self.rule, tuple(self.filled(buffers)), self.wide)
+
+
+def _is_packed(dtype: Any) -> bool:
+    """XLA may keep two of these in a byte, where a kernel expects one."""
+    return bool(dtype == jax.numpy.float4_e2m1fn)
+
+
+def _unpacked(array: Array) -> Array:
+    return array.view(jax.numpy.uint4).astype(np.uint8) if _is_packed(array.dtype) else array
+
+
+def _packed(array: Array, dtype: Any) -> Array:
+    return array.astype(jax.numpy.uint4).view(dtype) if _is_packed(dtype) else array
 
 
 @dataclass(frozen=True)

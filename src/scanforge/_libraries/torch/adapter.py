@@ -24,7 +24,8 @@ from scanforge._libraries.torch.autograd import TorchArrayOps, _is_transforming,
 from scanforge._libraries.torch.tracing import dialect
 from scanforge._tracing.dialect import Dialect
 
-_OURS: dict[object, DType] = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
+_NAMED = {name: dtype for name, dtype in BY_NAME.items() if hasattr(torch, name)}
+_OURS: dict[object, DType] = {getattr(torch, name): dtype for name, dtype in _NAMED.items()}
 _PYTHON_TYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 _NO_GPU = {"cpu": CPU, "meta": META}
 # The allocators of torch.compile's own code. They skip the dispatcher, which a small call feels.
@@ -53,7 +54,7 @@ def _spec(
     """A tensor's spec, or what is wrong with it."""
     ours = _OURS.get(dtype)
     if ours is None:
-        return f"has dtype {dtype}, which is not supported; use one of {', '.join(BY_NAME)}"
+        return f"has dtype {dtype}, which is not supported; use one of {', '.join(_NAMED)}"
     if device.type not in ("cuda", *_NO_GPU):
         return f"is on the {device.type} device; move it to cpu or cuda"
     place = _NO_GPU.get(device.type) or Device("hip" if torch.version.hip else "cuda", device.index)
@@ -160,7 +161,7 @@ class Torch(Adapter):
 
     def to_dtype(self, dtype: Any) -> DType | None:
         if isinstance(dtype, str | type):
-            return BY_NAME.get(dtype if isinstance(dtype, str) else _PYTHON_TYPES.get(dtype, ""))
+            return _NAMED.get(dtype if isinstance(dtype, str) else _PYTHON_TYPES.get(dtype, ""))
         return _OURS.get(dtype) if isinstance(dtype, torch.dtype) else None
 
     def default_float(self) -> DType:

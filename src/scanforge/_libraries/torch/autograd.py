@@ -108,10 +108,14 @@ def _has_tangent(tensor: torch.Tensor) -> bool:
 
 
 def _moved(move: Callable[..., Array], *arrays: Array) -> Array:
-    signed = _SIGNED.get(arrays[0].dtype)
-    if signed is None:
-        return move(*arrays)
-    return move(*(array.view(signed) for array in arrays)).view(arrays[0].dtype)
+    """`move` of operands of one type, for which PyTorch may have no kernel."""
+    dtype = arrays[0].dtype
+    if (signed := _SIGNED.get(dtype)) is not None:
+        return move(*(array.view(signed) for array in arrays)).view(dtype)
+    if dtype is torch.complex32 or (dtype.is_floating_point and dtype.itemsize == 1):
+        wide = torch.complex64 if dtype.is_complex else torch.float32
+        return move(*(x.to(wide) if isinstance(x, torch.Tensor) else x for x in arrays)).to(dtype)
+    return move(*arrays)
 
 
 class _Step:

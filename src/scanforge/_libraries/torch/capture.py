@@ -99,7 +99,8 @@ def _through_operator(name: str, args: Any, options: dict[str, Any]) -> Any:
         return None
     if name in ("isnan", "isinf", "isfinite") and isinstance(args[0], torch.Tensor):
         return [operators.predicate(name, args[0])]
-    tensors = list(args[0]) if isinstance(args[0], list | tuple) else [args[0]]
+    tensors: list[Any] = []
+    trees.flatten(args[0], tensors)
     if name == "all_finite" and tensors and all(isinstance(x, torch.Tensor) for x in tensors):
         return [operators.all_finite(tensors)]
     return None
@@ -128,7 +129,7 @@ def _scan(definition: Definition, args: Any, options: dict[str, Any]) -> Any:
 
 
 def _torch_dtype(dtype: Any) -> Any:
-    return getattr(torch, dtype) if isinstance(dtype, str) and dtype in BY_NAME else dtype
+    return getattr(torch, dtype, dtype) if isinstance(dtype, str) and dtype in BY_NAME else dtype
 
 
 def _limits_and_axis(axes: Any, options: dict[str, Any], like: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from scanforge._backends.cpu.codegen import functions
 from scanforge._backends.cpu.target import SSE2, Target
-from scanforge._dtypes import BFLOAT16, FLOAT32, UINT16, UINT32
+from scanforge._dtypes import FLOAT32, UINT16, UINT32
 from scanforge._expr import activations, conversions
 from scanforge._expr.composite import Instructions
 from scanforge._expr.graph import Value, intrinsic, isnan, where
@@ -38,7 +38,7 @@ def _floor(x: Value) -> Value:
 
 def _to_bfloat16(x: Value) -> Value:
     """NaN is replaced before rounding, or LLVM would narrow its mask too: slow on AVX2."""
-    bits = where(isnan(x), BFLOAT16.format.nan << 16, x.bitcast(UINT32))
+    bits = where(isnan(x), conversions.NAN32, x.bitcast(UINT32))
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).cast(UINT16)
 
 
