@@ -118,13 +118,13 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     arguments = parser.parse_args()
     devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-    torch.backends.cudnn.allow_tf32 = False  # its rounding would hide a difference
 
     for device in [arguments.device] if arguments.device else devices:
         stock, patched = models = [model.to(device) for model in stock_and_patched(arguments)]
         tokens = torch.randint(stock.config.vocab_size, (arguments.batch, arguments.length))
         tokens = tokens.to(device)
-        logits, gradients = largest_difference(models, tokens)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # it would hide a fault
+            logits, gradients = largest_difference(models, tokens)
         print(f"Mamba on {arguments.batch} x {arguments.length} tokens, on {device}")
         print(f"  logits differ from the stock model's by {logits:.1e}", end=", ")
         print(f"gradients by {gradients:.1e}")

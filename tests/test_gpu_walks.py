@@ -54,9 +54,12 @@ def test_a_team(kernel_target, name):
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("name", ["gated, reversed, time last", "types", "unsaved part"])
-def test_a_thread_for_each_lane(kernel_target, name):
+def test_a_thread_for_each_lane(kernel_target, tuned, name):
+    """Without a warp that moves the tiles, and with one."""
+    with tuned(blocks_with_movers=0, few_blocks=0):
+        walks.check(kernel_target, walks.SAMPLES[name](), RAGGED._replace(length=150))
     for length in 150, 0:
-        walks.check(kernel_target, walks.SAMPLES[name](), Extent(length, (9, 128 + length)))
+        walks.check(kernel_target, walks.SAMPLES[name](), RAGGED._replace(length=length))
 
 
 CHEAP = "selective, reversed, time last, back", "markov", "all-pole", "entries, reversed"

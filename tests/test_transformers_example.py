@@ -23,8 +23,7 @@ def run(example, monkeypatch):
     def run(*arguments):
         sizes = [f"--{name}={size}" for name, size in SIZES.items()]
         monkeypatch.setattr(sys, "argv", ["transformers_mamba.py", *sizes, *arguments])
-        with torch.backends.cudnn.flags(enabled=True):  # restores what the example sets
-            example["main"]()
+        example["main"]()
 
     return run
 

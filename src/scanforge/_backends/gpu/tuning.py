@@ -119,6 +119,8 @@ class WalkSetting(NamedTuple):
     shared_threads: int = 128
     # With no more blocks than this, each takes a quarter of the lanes, and so less to move.
     few_blocks: int = 33
+    # With no more than this, a block of one warp gets another that moves its tiles.
+    blocks_with_movers: int = 1056
     # A team splits a core dimension of at least this size, unless that multiplies the work.
     least_split: int = 8
     most_waste: int = 3

@@ -2,6 +2,9 @@
 //
 // Time goes by in tiles of STEPS. While one is walked, STAGES - 1 more are on their way to shared
 // memory. The operator does GROUP steps at once, and `first` counts them from the tile's start.
+//
+// Where few warps walk, each must be quick. A block then HAS_MOVER: a further warp that does all the
+// moving, and sends one side of the outputs' images while the other is filled.
 
 struct Tile {
   // Of the arrays that have an entry for each step, and of the saves.
@@ -53,44 +56,54 @@ template <class Op> DEVICE void walk_tile(Op& op, int stage, int count) {
 struct Walker {
   Place place;
   const Arguments& args;
-  int member, lane;
-  bool has_lane;
+  int member, lane, side = 0;
+  bool is_mover, has_lane;
 
   DEVICE Walker(const Arguments& args) : place(args, blockIdx.x), args(args) {
     int thread = threadIdx.x % THREADS;
     member = thread % TEAM;
-    has_lane = thread / TEAM < place.lanes;
+    is_mover = HAS_MOVER && threadIdx.x >= THREADS;
+    has_lane = !is_mover && thread / TEAM < place.lanes;
     lane = has_lane ? thread / TEAM : 0;
   }
 };
+
+template <class Op> DEVICE void send(Op& op, const Tile& tile, int side) {
+  Op::Outputs::template move<true>(op.place, side, tile.steps);
+  Op::Saves::template move<true>(op.place, side, tile.saves);
+  op.write_sums(tile.steps);
+}
 
 template <class Op> DEVICE void walk(const Arguments& args) {
   Op op{{args}};
   if (!op.is_wanted()) return;
   op.begin();
-  const Place& place = op.place;
   i64 tiles = (args.length + STEPS - 1) / STEPS;
+  auto tile_at = [&](i64 turn) INLINED { return Tile(op.place, BACK ? tiles - 1 - turn : turn); };
   int stage = 0;
 #pragma unroll 1
-  for (i64 turn = 1 - STAGES; turn < tiles; turn++) {
+  for (i64 turn = 1 - STAGES; turn < tiles + HAS_MOVER; turn++) {
     await_copies_but<STAGES - 2>();
     __syncthreads();
-    if (i64 ahead = turn + STAGES - 1; ahead < tiles) {
-      Tile tile(place, BACK ? tiles - 1 - ahead : ahead);
+    if (i64 ahead = turn + STAGES - 1; ahead < tiles && op.is_mover == HAS_MOVER) {
+      Tile tile = tile_at(ahead);
       int free = (stage ? stage : STAGES * STAGE_BYTES) - STAGE_BYTES;
-      Op::Inputs::template move<false>(place, free, tile.steps);
-      Op::Restored::template move<false>(place, free, tile.saves);
+      Op::Inputs::template move<false>(op.place, free, tile.steps);
+      Op::Restored::template move<false>(op.place, free, tile.saves);
     }
     end_group_of_copies();
-    if (turn >= 0) {
-      Tile tile(place, BACK ? tiles - 1 - turn : turn);
+    if (op.is_mover) {
+      if (turn > 0) send(op, tile_at(turn - 1), SIDE_BYTES - op.side);
+    } else if (turn >= 0 && turn < tiles) {
+      Tile tile = tile_at(turn);
       op.decode(stage);
       walk_tile(op, stage, tile.count);
-      __syncthreads();
-      Op::Outputs::template move<true>(place, 0, tile.steps);
-      Op::Saves::template move<true>(place, 0, tile.saves);
-      op.write_sums(tile.steps);
+      if constexpr (!HAS_MOVER) {
+        __syncthreads();
+        send(op, tile, 0);
+      }
     }
+    if constexpr (HAS_MOVER) op.side = SIDE_BYTES - op.side;
     stage = stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES;
   }
   op.end();

@@ -33,7 +33,7 @@ def plan_walk(runtime: Runtime, program: WalkProgram, layout: WalkLayout) -> Lau
     )
     grid, sums = partials.redirected(program, layout, tiling.lanes if tiling else 1)
     if work and tiling:
-        sizes = grid.places, tiling.threads, tiling.shared_bytes, arrays.words
+        sizes = grid.places, tiling.all_threads, tiling.shared_bytes, arrays.words
         launch = Launch(grid.bind(runtime, walk_kernel(inner, work, tiling), *sizes))
     else:
         kernel, threads, shared, spilled = looped_kernel(inner, outer)

@@ -48,6 +48,8 @@ def walk_kernel(program: WalkProgram, work: Work, tiles: Tiles) -> Kernel:
         "STEPS": tiles.steps,
         "STAGES": tiles.stages,
         "STAGE_BYTES": tiles.stage_bytes,
+        "HAS_MOVER": tiles.has_mover,
+        "SIDE_BYTES": tiles.side_bytes,
         "GROUP": group,
         "INTERVAL": INTERVAL,
         "UNROLLS": setting.unrolls(work.cost, work.saved, work.team.size),
@@ -57,7 +59,7 @@ def walk_kernel(program: WalkProgram, work: Work, tiles: Tiles) -> Kernel:
     operator = _Operator(program, work, tiles, group).text()
     blocks = setting.blocks_for(tiles.threads, work.team.size, walk.back is not None)
     templates = "place", "walk_movers", "walk"
-    return source.assemble(templates, constants, [operator], "walk<Op>", tiles.threads, blocks)
+    return source.assemble(templates, constants, [operator], "walk<Op>", tiles.all_threads, blocks)
 
 
 class _Operator:
@@ -112,7 +114,7 @@ class _Operator:
             for index in () if number in self._walk.restored else self._team.indices(array.core):
                 element = array.encoding.write(self._field("now", number, index))
                 at = self._images[array.number].at("block", self._texts(index))
-                saves += stored(element, f"shared_at({at})", self._writes(array.core))
+                saves += stored(element, f"shared_at(side + {at})", self._writes(array.core))
         return _method("void save(int block)", saves)
 
     def _backward(self) -> Iterable[str]:
@@ -232,7 +234,7 @@ class _Operator:
             address = array.address(None, "lane", texts)
             return stored_entry(array, element, address, entry, exists & leaf(condition, BOOL))
         at = self._images[array.number].at(self._slot(steps.text(step)), texts)
-        return stored(element, f"shared_at({at})", condition)
+        return stored(element, f"shared_at(side + {at})", condition)
 
     def _sums(self, steps: Steps, node: Value, buffer: Buffer) -> list[Statement]:
         team, shape = self._team, node.shape

@@ -49,7 +49,14 @@ class Tiles(NamedTuple):
     # For the outputs that are summed over a block's lanes, each warp's sums.
     sums: tuple[Buffer, ...]
     stage_bytes: int
+    # Of one set of the images that are written.
+    side_bytes: int
     shared_bytes: int
+    has_mover: bool
+
+    @property
+    def all_threads(self) -> int:
+        return self.threads + WARP * self.has_mover
 
 
 def tiles_for(
@@ -102,6 +109,7 @@ def _laid_out(
     kept = {part: x.number for part, x in arrays.saves.items()}
     restored = images([kept.pop(part) for part in walk.restored], steps // INTERVAL)
     stage_bytes, end = end, end * stages
+    first_written = end
     saves = images(list(kept.values()), steps // INTERVAL)
     summed = {x.number for x in arrays.outputs if grid.block_strides[x.number] is not None}
     outputs = images([x.number for x in arrays.outputs if x.number in tiled - summed], steps)
@@ -121,7 +129,13 @@ def _laid_out(
     )
     is_full = last.size % grid.lanes == 0 and grid.lanes * team == threads
     sizes = len(outer), grid.lanes, threads, steps, stages, is_full or not sums
-    return Tiles(*sizes, inputs, restored, saves, outputs, buffers, sums, stage_bytes, end)
+    is_alone = threads == WARP and not (buffers or sums)
+    has_mover, side = (
+        is_alone and grid.places <= tuning.WALK.blocks_with_movers,
+        end - first_written,
+    )
+    memory = stage_bytes, side * has_mover, end + side * has_mover
+    return Tiles(*sizes, inputs, restored, saves, outputs, buffers, sums, *memory, has_mover)
 
 
 def _is_worth_decoding(node: Value, image: Image) -> bool:
