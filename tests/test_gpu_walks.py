@@ -24,6 +24,7 @@ TEAMS = {
     ),
     "complex": (functools.partial(walks.selective, 12, True, walks.COMPLEX64), 4),
     "every entry from every other": (functools.partial(walks.markov, 8), 8),
+    "an odd size, redone twice": (functools.partial(walks.selective, 9, True, reverse=True), 1),
     "dense": (functools.partial(walks.dense, 32), 32),
     "steps": (walks.costly, 4),
     "a shift, which no team helps": (functools.partial(walks.all_pole, 16), 1),

@@ -143,6 +143,8 @@ class WalkSetting(NamedTuple):
     # The most that is unrolled at once, and in a block of steps between two saves.
     group_cost: int = 1600
     unrolled_cost: int = 4000
+    # The registers of a state of which a thread can hold all copies between two saves.
+    most_saved: int = 8
     # A limit for each thread of a team.
     forward_registers: int = 80
     back_registers: int = 128
@@ -159,20 +161,24 @@ class WalkSetting(NamedTuple):
         """How many entries of the step's largest value a member should have."""
         return 4 if split < 64 else 8
 
-    def pipelines(self, cost: int) -> tuple[tuple[int, int], ...]:
-        """The steps in a tile and the stages, best first."""
-        return ((32, 4), (32, 3), (32, 2), (16, 2)) if cost <= self.light else ((32, 2), (16, 2))
+    def pipelines(self, cost: int, is_along_time: bool) -> list[tuple[int, int]]:
+        """The steps in a tile and the stages, best first. Rows along the time should be long."""
+        deep = [(32, 4), (32, 3)] if cost <= self.light else []
+        return [(64, 2)] * is_along_time + [*deep, (32, 2), (16, 2)]
 
     def bytes_for(self, cost: int, threads: int, blocks: int) -> int:
         each = self.light_bytes if cost <= self.light and threads <= 64 else self.heavy_bytes
         return min(max(each * threads // 32, self.all_bytes // blocks), self.block_bytes)
 
-    def group_for(self, cost: int) -> int:
-        return next(n for n in (16, 8, 4, 2, 1) if n * cost <= self.group_cost or n == 1)
+    def group_for(self, cost: int, saved: int) -> int:
+        most = 16 if saved <= self.most_saved else 4 if saved <= 3 * self.most_saved else 1
+        return max(
+            n for n in (16, 8, 4, 2, 1) if n <= min(most, max(self.group_cost // (cost + 1), 1))
+        )
 
     def unrolls(self, cost: int, saved: int, team: int) -> bool:
         """If the states between two saves crowd the registers, unrolling gains nothing."""
-        return 16 * cost <= self.unrolled_cost and saved <= (8 if team == 1 else 2)
+        return 16 * cost <= self.unrolled_cost and saved <= (self.most_saved if team == 1 else 2)
 
     def blocks_for(self, threads: int, team: int, is_back: bool) -> int:
         registers = self.back_registers if is_back else self.forward_registers

@@ -40,6 +40,25 @@ template <bool WHOLE, class Op> DEVICE void backward(Op& op, int stage, int star
     if (WHOLE || start + step < count) op.template retreat<WHOLE>(before + step, stage, start + step, count);
 }
 
+// For a state so large that INTERVAL of them would lie in memory: it keeps one for each group.
+template <class Op> DEVICE void backward_sparingly(Op& op, int stage, int start, int count) {
+  typename Op::Forward firsts[INTERVAL / GROUP], before[GROUP + 1];
+  op.restore(before[0], stage, start / INTERVAL);
+  int step = 0;
+#pragma unroll 1
+  for (; step + GROUP < least(INTERVAL, count - start); step += GROUP) {
+    firsts[step / GROUP] = before[0];
+    op.template redo<true>(before, stage, start + step, count);
+    before[0] = before[GROUP];
+  }
+#pragma unroll 1
+  for (;; before[0] = firsts[step / GROUP]) {
+    op.template redo<false>(before, stage, start + step, count);
+    op.template retreat<false>(before, stage, start + step, count);
+    if ((step -= GROUP) < 0) break;
+  }
+}
+
 template <class Op> DEVICE void walk_tile(Op& op, int stage, int count) {
   int blocks = (count + INTERVAL - 1) / INTERVAL;
 #pragma unroll 1
@@ -47,7 +66,8 @@ template <class Op> DEVICE void walk_tile(Op& op, int stage, int count) {
     int start = INTERVAL * (BACK ? blocks - 1 - block : block);
     op.save(start / INTERVAL);
     bool is_whole = UNROLLS && start + INTERVAL <= count;
-    if constexpr (BACK) is_whole ? backward<true>(op, stage, start, count) : backward<false>(op, stage, start, count);
+    if constexpr (IS_SPARING) backward_sparingly(op, stage, start, count);
+    else if constexpr (BACK) is_whole ? backward<true>(op, stage, start, count) : backward<false>(op, stage, start, count);
     else is_whole ? forward<true>(op, stage, start, count) : forward<false>(op, stage, start, count);
   }
 }

@@ -40,7 +40,7 @@ _STEPS = "int stage, int first, int count"
 @functools.lru_cache(256)
 def walk_kernel(program: WalkProgram, work: Work, tiles: Tiles) -> Kernel:
     walk, setting = program.walk, tuning.WALK
-    group = work.team.steps if work.team.size > 1 else setting.group_for(work.cost)
+    group = work.team.steps if work.team.size > 1 else setting.group_for(work.cost, work.saved)
     constants = arrays_of(program, tiles.outer).constants | {
         "LANES": tiles.lanes,
         "TEAM": work.team.size,
@@ -53,6 +53,7 @@ def walk_kernel(program: WalkProgram, work: Work, tiles: Tiles) -> Kernel:
         "GROUP": group,
         "INTERVAL": INTERVAL,
         "UNROLLS": setting.unrolls(work.cost, work.saved, work.team.size),
+        "IS_SPARING": work.team.size == 1 and work.saved > setting.most_saved and group > 2,
         "REVERSE": walk.reverse,
         "BACK": walk.back is not None,
     }

@@ -70,9 +70,11 @@ def tiles_for(
     lanes = min(threads // team, max(WARP // team, 1 << (size - 1).bit_length())) if size > 1 else 1
     if threads == lanes == WARP and grid_of(lanes).places <= setting.few_blocks:
         lanes //= 4
+    steps_apart = ((layout.time.strides[x.number], x.encoding.storage.itemsize) for x in arrays.all)
+    is_along_time = team == 1 and any(stride == size for stride, size in steps_apart)
     while lanes:
         grid = grid_of(lanes)
-        for steps, stages in setting.pipelines(work.cost):
+        for steps, stages in setting.pipelines(work.cost, is_along_time):
             tiles = _laid_out(program, arrays, grid, team, steps, stages)
             if tiles.shared_bytes <= setting.bytes_for(work.cost, tiles.threads, grid.places):
                 return tiles
