@@ -74,9 +74,8 @@ class Target:
         """Rather than PyTorch, in how types widen."""
         return self.name.partition("-")[0] in ("numpy", "jax", "cupy")
 
-    @property
-    def scanned_scalar_shape(self):
-        return (1,) if self.follows_numpy or self.name == "paddle" else ()
+    def scanned_scalar_shape(self, axis=None):
+        return (1,) if self.follows_numpy or (self.name == "paddle" and axis is None) else ()
 
     def promoted(self, a, b, in_numpy, in_torch):
         """The common type of two arrays of the types `a` and `b`."""

@@ -85,7 +85,7 @@ def test_empty_arrays(here, shape):
 
 def test_a_0d_array_is_a_line_of_one(here):
     result = here.run(sf.cumsum, np.array(-2.5, "float32"))
-    assert result.shape == here.scanned_scalar_shape
+    assert result.shape == here.scanned_scalar_shape()
     assert result.item() == -2.5
 
 

@@ -193,13 +193,12 @@ def test_the_array_api_tells_uint16_from_bfloat16(dtype, expected):
     assert_identical(result, np.array([1, 2], expected))
 
 
-def test_a_static_program_is_refused():
+def test_a_static_program_refuses_a_dynamic_tensor():
     outside = paddle.ones([2])
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):
-        for x in (paddle.static.data("x", [-1]), outside):
-            for function in (sf.cumsum, sf.isnan, sf.all_finite, lambda x: sf.nextafter(x, 0)):
-                with refused("static", "full_graph=False"):
-                    function(x)
+        for function in (sf.cumsum, sf.isnan, sf.all_finite, lambda x: sf.nextafter(x, 0)):
+            with refused("static", "full_graph=False"):
+                function(outside)
 
 
 def test_to_static_runs_a_call_behind_a_graph_break():
@@ -224,6 +223,10 @@ def test_to_static_refuses_out_since_its_views_are_copies():
         sf.cumsum(x, out=table[:, 1])
         return table
 
+    # After some calls, Paddle stops looking at our code.
+    without_out = paddle.jit.to_static(lambda x: sf.cumsum(2 * x), full_graph=False)
+    for _ in range(20):
+        without_out(paddle.ones([3]))
     with pytest.raises(ValueError, match=r"out cannot be used under paddle\.jit\.to_static"):
         paddle.jit.to_static(layer, full_graph=False)(paddle.ones([3]))
     assert layer(paddle.ones([3]))[:, 1].tolist() == [1, 2, 3]
@@ -267,13 +270,12 @@ def test_to_static_translates_none_of_our_code(monkeypatch):
     ],
     ids=lambda function: getattr(function, "func", function).__name__,
 )
-def test_to_static_of_a_whole_graph_says_what_to_do(function):
+def test_to_static_of_a_whole_graph(function):
     def layer(x):
         return function(2 * x)
 
-    # Paddle quotes the source around an error, so the words alone would prove nothing.
-    with pytest.raises(TypeError, match=r"TypeError: \S+ is part of a static Paddle program"):
-        paddle.jit.to_static(layer, full_graph=True)(paddle.ones([2]))
+    x = paddle.to_tensor([1.0, 3.0])
+    assert paddle.jit.to_static(layer, full_graph=True)(x).tolist() == layer(x).tolist()
 
 
 @pytest.mark.slow

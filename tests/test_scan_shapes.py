@@ -88,7 +88,7 @@ def test_no_lines_give_no_final_values(target):
 @pytest.mark.parametrize("axis", [0, -1, None])
 def test_a_0d_array_is_a_line_of_one_in_the_shape_that_its_library_gives(target, scan, axis):
     result = target.run(getattr(sf, scan), np.array(-2.5, "float32"), axis)
-    assert_identical(result, np.full(target.scanned_scalar_shape, -2.5, "float32"))
+    assert_identical(result, np.full(target.scanned_scalar_shape(axis), -2.5, "float32"))
 
 
 @pytest.mark.cpu_only
@@ -116,10 +116,11 @@ def test_an_empty_line_of_any_scan_ends_at_the_identity(target, scan):
 
 @pytest.mark.cpu_only
 def test_0d_arrays_in_the_rest_of_the_family(target):
-    x, shape = np.array(-2.5, "float32"), target.scanned_scalar_shape
+    x, shape = np.array(-2.5, "float32"), target.scanned_scalar_shape(0)
     values, indices = target.run(sf.cummax, x, 0, return_indices=True)
     assert_identical(values, np.full(shape, x))
     assert_identical(indices, np.zeros(shape, "int64"))
+    shape = target.scanned_scalar_shape()
     assert_identical(target.run(sf.cumprod, x, where=False), np.ones(shape, "float32"))
     result = target.run(sf.linear_recurrence, x, x, initial=2, offsets=[0, 1])
     assert_identical(result, np.full(shape, -7.5, "float32"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from scanforge._tracing.dialect import Dialect
 
 class Adapter(Library):
     ops: ArrayOps
+    # Whether the scan of a 0-d array is 0-d if it names an axis, whatever it is without one.
+    axis_keeps_scalar = False
 
     def key(self, array: Array) -> Hashable:
         """All that a call's checks and launches depend on. None if the call cannot be cached."""
@@ -51,6 +54,10 @@ class Adapter(Library):
         It may ignore signs. None unless all are valid arrays of this library on one device.
         """
         return None
+
+    def index(self, array: Array) -> int:
+        """The integer that an array stands for, as an axis or a count."""
+        return operator.index(array)
 
     def is_on_host(self, array: Array, name: str) -> bool:
         """Whether its values can be read now, without waiting for a GPU."""

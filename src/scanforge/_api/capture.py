@@ -52,7 +52,7 @@ def capturable(function: Callable[P, R]) -> Callable[P, R]:
             result = lazily(name, function, args, kwargs)
             return result
         if sys.modules.get(paddle_static.CORE):
-            return paddle_static.untraced(function, *args, **kwargs)
+            return paddle_static.untraced(paddle_static.in_any_mode, function, *args, **kwargs)
         return function(*args, **kwargs)
 
     call.__module__ = "scanforge"  # where pickle finds it

@@ -162,7 +162,8 @@ def integer(value: Any, name: str) -> int:
         return value
     if not (isinstance(value, bool | np.bool_) or _is_inexact_array(value, name)):
         try:
-            return operator.index(value)
+            adapter = adapter_of(value)
+            return adapter.index(value) if adapter else operator.index(value)
         except (TypeError, AssertionError):  # the second is Paddle's
             pass
     raise TypeError(f"{name} must be an integer, not {type_name(value)} {value!r}")

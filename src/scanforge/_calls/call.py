@@ -179,11 +179,15 @@ def bind(
     limits = ("where", where), ("segments", segments)
     placement = Placement((*operands, *initial.items(), *outs.items(), *limits), stand_ins)
     call = definition.read(placement, given, axis)
+    keeps_scalar = axis is not None and placement.adapter.axis_keeps_scalar
     operator, shape, axis, _, _, outputs, *_ = call.request
     finals = operator.initial_types if return_final else ()
     call.request = ScanRequest(
         operator, shape, axis, reverse, exclusive, outputs, finals, include_initial
     )
+
+    if keeps_scalar and not shape:
+        call.request = call.request._replace(keeps_scalar=True)
 
     call.mask = restrictions.checked_mask(placement, where, shape, axis)
     restrictions.check_missing(placement, call.mask, call.inputs, call.request)

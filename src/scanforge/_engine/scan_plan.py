@@ -51,6 +51,8 @@ class ScanRequest(NamedTuple):
     include_initial: bool = False
     segmented: bool = False
     interval: int = 0
+    # Whether the result is 0-d if the input is, in any library.
+    keeps_scalar: bool = False
 
 
 class ScanPlan(NamedTuple):
@@ -70,7 +72,9 @@ def result_shape(request: ScanRequest, library: Library) -> Shape:
     shape, axis, extra = request.shape, request.axis, request.include_initial
     if axis is not None:
         return resized(shape, axis, shape[axis] + extra)
-    return (math.prod(shape) + extra,) if shape or extra else library.scanned_scalar_shape
+    if shape or extra:
+        return (math.prod(shape) + extra,)
+    return () if request.keeps_scalar else library.scanned_scalar_shape
 
 
 @devices.plan_cache

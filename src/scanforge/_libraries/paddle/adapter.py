@@ -48,6 +48,7 @@ def _spec(dtype: Any, place: Any, shape: Shape, strides: Shape) -> Spec | str:
 class Paddle(Adapter):
     name = "Paddle"
     scanned_scalar_shape = (1,)
+    axis_keeps_scalar = True
 
     def __init__(self) -> None:
         self.ops = PaddleArrayOps(self)
@@ -58,8 +59,8 @@ class Paddle(Adapter):
     def describe(self, array: Array, name: str) -> Spec:
         if not (isinstance(array, paddle.Tensor) and paddle.in_dynamic_mode()):
             raise TypeError(
-                f"{name} is part of a static Paddle program, in which scanforge cannot run; call "
-                "it in dynamic mode, or under paddle.jit.to_static with full_graph=False"
+                f"{name} cannot be used here while a static Paddle program is built; make the "
+                "call in dynamic mode, or under paddle.jit.to_static with full_graph=False"
             )
         if not array.is_dense():
             kind = "distributed" if array.is_dist() else "sparse or cleared"
@@ -132,6 +133,10 @@ class Paddle(Adapter):
             return paddle.to_tensor(values, place=_place(device))
         bits = paddle.to_tensor(values.view(f"int{dtype.bits}"), place=_place(device))
         return reinterpreted(bits, THEIRS[dtype])
+
+    def index(self, array: Array) -> int:
+        """Paddle's own functions take one element of any rank."""
+        return super().index(array.reshape([]) if math.prod(array.shape) == 1 else array)
 
     def as_numpy(self, array: Array) -> npt.NDArray[Any]:
         values: npt.NDArray[Any] = array.numpy()

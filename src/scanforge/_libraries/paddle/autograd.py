@@ -35,7 +35,7 @@ def _without_autocast() -> Iterator[None]:
 class PaddleArrayOps(ArrayOps):
     def records(self, *values: object) -> bool:
         for value in values:
-            if isinstance(value, paddle.Tensor) and not value.stop_gradient and _is_inexact(value):
+            if isinstance(value, paddle.Tensor) and not value.stop_gradient and is_inexact(value):
                 return bool(paddle.is_grad_enabled())
         return False
 
@@ -47,7 +47,7 @@ class PaddleArrayOps(ArrayOps):
         # In one list: of separate inputs, `paddle.grad` would refuse a gradient that it did not
         # ask for, without telling which those are.
         outputs: Arrays = Scanforge.apply(step, [inputs[index] for index in recorded])
-        spent.guard(list(filter(_is_inexact, outputs)), step)
+        spent.guard(list(filter(is_inexact, outputs)), step)
         saves, step.saves = step.saves[: rule.saves], ()
         return [*(outputs if len(outputs) == 1 else map(_with_own_node, outputs)), *saves]
 
@@ -97,7 +97,7 @@ class PaddleArrayOps(ArrayOps):
         return _moved(lambda x: ArrayOps.part(self, x, axis, entries), array)
 
 
-def _is_inexact(tensor: Array) -> bool:
+def is_inexact(tensor: Array) -> bool:
     dtype = OURS.get(tensor.dtype)
     return dtype is not None and dtype.is_inexact
 
@@ -105,7 +105,7 @@ def _is_inexact(tensor: Array) -> bool:
 @_without_autocast()
 def _with_own_node(output: Array) -> Array:
     """`paddle.grad` confuses the outputs of one node, if they are its inputs or cotangents."""
-    return paddle._C_ops.reshape(output, list(output.shape)) if _is_inexact(output) else output
+    return paddle._C_ops.reshape(output, list(output.shape)) if is_inexact(output) else output
 
 
 def _dense(tensor: Array) -> Array:
@@ -148,7 +148,7 @@ class _Step:
         count = len(results) - self._rule.saves
         outputs, self.saves = results[:count], results[count:]
         ctx.save_for_backward(*(inputs[index] for index in self._saved), *self.saves)
-        ctx.mark_non_differentiable(*(y for y in outputs if not _is_inexact(y)))
+        ctx.mark_non_differentiable(*(y for y in outputs if not is_inexact(y)))
         return outputs
 
     @_without_autocast()

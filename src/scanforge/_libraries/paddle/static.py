@@ -23,7 +23,7 @@ def untraced(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> 
     set_tracer = sys.modules[CORE].set_eval_frame
     tracer = set_tracer(None)
     try:
-        if tracer is not None and kwargs.get("out") is not None:
+        if (out := kwargs.get("out")) is not None and _may_be_a_copy(out):
             raise ValueError(
                 "out cannot be used under paddle.jit.to_static, whose graphs return a copy in "
                 "place of a view, so that the write could be lost; use the result instead"
@@ -31,6 +31,25 @@ def untraced(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> 
         return function(*args, **kwargs)
     finally:
         set_tracer(tracer)
+
+
+def _may_be_a_copy(out: Any) -> bool:
+    """The tracer would not tell: Paddle turns it off in code where it has often found no graph."""
+    sot = sys.modules.get("paddle.jit.sot.utils")
+    if sot is None or sot.StepInfoManager().current_code is None:
+        return False
+    outs = out if isinstance(out, tuple | list) else (out,)
+    return any(isinstance(x, sys.modules["paddle"].Tensor) for x in outs)
+
+
+def in_any_mode(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """A public call, which becomes an operator if a static program is being built."""
+    if sys.modules["paddle"].in_dynamic_mode():
+        return function(*args, **kwargs)
+    from scanforge._libraries.paddle.programs import record
+
+    result: R = record(function, args, kwargs)
+    return result
 
 
 class _KeepSource:

@@ -1,0 +1,140 @@
+"""Calls in Paddle's static programs give what they give in dynamic mode, and so do gradients."""
+
+import numpy as np
+import pytest
+from reference import assert_identical, sample
+from refusals import refused
+
+import scanforge as sf
+
+paddle = pytest.importorskip("paddle_target").paddle
+Spec = paddle.static.InputSpec
+
+CALLS = {
+    "cumsum": lambda x: sf.cumsum(x, 1),
+    "flat": lambda x: sf.logcumsumexp(x, include_initial=True),
+    "final": lambda x: sf.cumprod(x, -1, initial=x[:, 0], where=x < 1, return_final=True),
+    "indices": lambda x: sf.cummax(x, dim=1, return_indices=True, reverse=True),
+    "offsets": lambda x: sf.cumsum(x, 1, offsets=[0, 2, 2, 5], return_final=True),
+    "tensor axis": lambda x: sf.cumsum(x, paddle.ones([1], "int64"), return_final=True),
+    "recurrence": lambda x: sf.linear_recurrence(x[0], x, 1, dtype="float64"),
+    "one array twice": lambda x: sf.linear_recurrence(x, x, 0),
+    "combine": lambda x: sf.associative_scan(
+        lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (x[0], x), 1, identity=(1, 0)
+    ),
+    "ieee": lambda x: (
+        sf.nextafter(x, x[0]),
+        sf.isnan(x.log()),
+        sf.ulp_distance(x, 0.0),
+        sf.all_finite({"a": [x, None], "b": x.log()}),
+    ),
+}
+
+
+def as_tuple(results):
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def loss_of(results):
+    return sum(y.astype("float64").square().sum() for y in results if y.is_floating_point())
+
+
+def with_gradient(function, values):
+    x = paddle.to_tensor(values, stop_gradient=False)
+    results = as_tuple(function(x))
+    loss_of(results).backward()
+    return [y.numpy() for y in results], x.grad.numpy()
+
+
+def assert_agree(actual, expected):
+    for ours, theirs in zip(actual[0], expected[0], strict=True):
+        assert_identical(ours, theirs)
+    np.testing.assert_allclose(actual[1], expected[1], 1e-6)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_whole_graph_with_an_unknown_batch(name):
+    def layer(x):
+        return CALLS[name](2 * x)
+
+    spec = Spec([None, 5], "float32", stop_gradient=False)
+    static = paddle.jit.to_static(layer, [spec], full_graph=True, backend=None)
+    for batch in 3, 2:
+        x = sample((batch, 5))
+        assert_agree(with_gradient(static, x), with_gradient(layer, x))
+
+
+@pytest.mark.parametrize("shape", [[3, 5], [-1, -1]], ids=str)
+@pytest.mark.parametrize("name", CALLS)
+def test_a_static_program(name, shape):
+    values = sample((3, 5))
+    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):
+        x = paddle.static.data("x", shape, "float32")
+        x.stop_gradient = False
+        results = as_tuple(CALLS[name](x))
+        floats = [y for y in results if y.dtype in (paddle.float32, paddle.float64)]
+        loss = paddle.add_n([y.astype("float64").square().sum() for y in floats])
+        (gradient,) = paddle.static.gradients(loss, x)
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        *arrays, pulled = executor.run(feed={"x": values}, fetch_list=[*results, gradient])
+        declared = [y.shape for y in results]
+    assert_agree((arrays, pulled), with_gradient(CALLS[name], values))
+    for sizes, array in zip(declared, arrays, strict=True):
+        assert all(size in (-1, own) for size, own in zip(sizes, array.shape, strict=True))
+        assert -1 not in sizes or -1 in shape or name == "tensor axis"
+
+
+def test_a_layer_s_parameter_gets_its_gradient():
+    class Decay(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            half = paddle.nn.initializer.Constant(0.5)
+            self.gate = self.create_parameter([1], default_initializer=half)
+
+        def forward(self, x):
+            return sf.linear_recurrence(self.gate, x)
+
+    layer = paddle.jit.to_static(Decay(), full_graph=True, backend=None)
+    y = layer(paddle.ones([3]))
+    y.sum().backward()
+    assert (y.tolist(), layer.gate.grad.tolist()) == ([1, 1.5, 1.75], [3])
+
+
+def test_what_a_program_refuses():
+    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):
+        x = paddle.static.data("x", [-1])
+        with refused("out", "static"):
+            sf.cumsum(x, out=x)
+        with refused("scan", "full_graph=False"):
+            sf.scan(lambda h, x: (h + x, None), 0.0, x)
+        with pytest.raises(np.exceptions.AxisError):
+            sf.cumsum(x, 1)
+
+
+def test_a_parameter_inside_combine_is_refused():
+    weight = paddle.to_tensor(2.0, stop_gradient=False)
+
+    def layer(x):
+        return sf.associative_scan(lambda p, q: p * q * weight, x, identity=0.5)
+
+    with pytest.raises(TypeError, match="TypeError: combine uses a parameter"):
+        paddle.jit.to_static(layer, full_graph=True, backend=None)(paddle.ones([3]))
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_a_0d_tensor_gives_the_shape_that_paddle_does(axis):
+    def layer(x):
+        return sf.cumsum(x, axis)
+
+    x = np.array(2, "float32")
+    expected = with_gradient(lambda x: paddle.cumsum(x, axis), x)
+    for function in layer, paddle.jit.to_static(layer, full_graph=True, backend=None):
+        assert_agree(with_gradient(function, x), expected)
+        assert function(paddle.to_tensor(x)).shape == list(expected[0][0].shape)
+
+
+def test_an_axis_of_one_element():
+    x = paddle.ones([2, 2])
+    assert sf.cumsum(x, paddle.to_tensor([1])).tolist() == [[1, 2], [1, 2]]
+    with refused("axis"):
+        sf.cumsum(x, paddle.to_tensor([0, 1]))
