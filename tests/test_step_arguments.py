@@ -181,3 +181,11 @@ def test_pandas():
     assert_trees(got, loop(leaky, X[0].mean(0), X[0], where=X[0, :, 0] > 0))
     with refused("initial", "columns"):
         sf.scan(leaky, frame.mean()[::-1], frame)
+
+
+def test_python_s_own_arithmetic_on_counters():
+    x = np.zeros(4)
+    with pytest.raises(TypeError, match=r"2\.0 \*\* n"):
+        sf.scan(lambda t, x: (t + 1, x + 2**-t), 0, x)
+    assert sf.scan(lambda t, x: (t + 1, x + 2.0**-t), 0, x)[1].tolist() == [1, 0.5, 0.25, 0.125]
+    assert sf.scan(lambda on, x: (on, x + (on + on)), True, x)[1].tolist() == [2] * 4

@@ -83,6 +83,8 @@ def _plain(name: str, op: str, arity: int, *checks: Callable[[str, DType], DType
     def rule(types: Promotion, *terms: Term) -> Term:
         assert len(terms) == arity
         dtype = types.common(terms)
+        if op == "add" and dtype is BOOL and all(term.weak for term in terms):
+            dtype = INT64  # Python's bools add as integers
         for check in checks:
             dtype = check(name, dtype)
         return _result(Value(op, at_least_float32(dtype), _operands(dtype, terms)), dtype, terms)
@@ -129,6 +131,15 @@ def _exactly_compared(common: DType, *terms: Term) -> list[DType]:
         return [both, both]
     a, b = (first_holder(numbers, INT64, UINT64) for numbers in ends)
     return [a, b] if a and b else [FLOAT64, FLOAT64]
+
+
+def _power(types: Promotion, base: Term, exponent: Term) -> Term:
+    if base.weak and exponent.weak and not types.common((base, exponent)).is_inexact:
+        raise UnsupportedError(
+            "takes a power of Python integers, whose type would depend on the exponent's sign; "
+            "write 2.0 ** n for a float, or 1 << n for an integer"
+        )
+    return _plain("power", "power", 2, _counted)(types, base, exponent)
 
 
 def _fixed_power(types: Promotion, base: Term, exponent: Term, power: float) -> Term:
@@ -275,7 +286,6 @@ RULES: dict[str, Rule] = {
             ("negative", "neg", 1, _no_bool),
             ("floor_divide", "floor_divide", 2, real_only, _counted),
             ("remainder", "remainder", 2, real_only, _counted),
-            ("power", "power", 2, _counted),
             ("maximum", "maximum", 2, real_only),
             ("minimum", "minimum", 2, real_only),
             ("bitwise_and", "and", 2, _bits_only),
@@ -296,6 +306,7 @@ RULES: dict[str, Rule] = {
     "at_least": _bound(is_lower=True),
     "at_most": _bound(is_lower=False),
     "divide": _divide,
+    "power": _power,
     "fixed_power": _fixed_power,
     "absolute": _absolute,
     "sign": _sign,

@@ -37,15 +37,15 @@ class Partial(NamedTuple):
     dims: Sequence[tuple[int, int]]
 
     @property
-    def count(self) -> int:
+    def items(self) -> int:
         return math.prod(size for size, _ in self.dims)
 
     @property
     def end(self) -> int:
-        return self.offset + rounded_up(self.copies * self.count * self.type.itemsize)
+        return self.offset + rounded_up(self.copies * self.items * self.type.itemsize)
 
     def bind(self, runtime: Runtime) -> Run:
-        copies, count = self.copies, self.count
+        copies, count = self.copies, self.items
         if _is_deep(copies, count):
             threads, columns, apart = _MOST_THREADS, 1, (1, copies)
         else:
@@ -69,7 +69,7 @@ def _is_deep(copies: int, count: int) -> bool:
 
 def with_sums(runtime: Runtime, walk: Launch, partials: Sequence[Partial]) -> Launch:
     """The walk's own scratch memory follows the partial sums."""
-    adders = [(partial, partial.bind(runtime)) for partial in partials if partial.count]
+    adders = [(partial, partial.bind(runtime)) for partial in partials if partial.items]
     end = partials[-1].end
 
     def run(words: Sequence[int], stream: int) -> None:

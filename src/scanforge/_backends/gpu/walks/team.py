@@ -207,6 +207,7 @@ class Steps:
     def _partial(self, node: Value, index: Index, step: int) -> _Work:
         """Over the member's own terms."""
         (x,), dim, share = node.args, node.attr, self._team.split // self._team.size
+        terms: list[tuple[Value, Index]]
         terms = [(x, (*index[:dim], Own(k), *index[dim:])) for k in range(share)]
         if unroll.is_dot(node):
             terms = [need for term in terms for need in unroll.needs(*term)]
