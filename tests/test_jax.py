@@ -327,13 +327,16 @@ def test_calls_work_under_jaxs_strict_settings(here):
         assert_equal(sf.cumsum(jnp.ones(3)), [1, 2, 3])
 
 
+def test_a_traced_identity():
+    scan = jax.jit(lambda x: sf.associative_scan(jnp.maximum, x, identity=x[2], exclusive=True))
+    assert_equal(scan(np.array([1.0, 3, -7])), [-7, 1, 3])
+
+
 def test_what_kernels_cannot_take_is_refused_by_name():
     with refused("x", "int4", error=TypeError):
         sf.cumsum(jnp.zeros(4, "int4"))
     with refused("x", "key<fry>", error=TypeError):
         sf.isnan(jax.random.key(0))
-    with refused("identity", "number", error=TypeError):
-        jax.jit(lambda x: sf.associative_scan(sf.math.maximum, x, identity=x[0]))(np.ones(3))
     with refused("tpu", "cuda", error=TypeError):
         jax.jit(sf.cumsum).trace(np.ones(3)).lower(lowering_platforms=("tpu",))
 
