@@ -170,10 +170,6 @@ class WalkSetting(NamedTuple):
         each = self.light_bytes if cost <= self.light and threads <= 64 else self.heavy_bytes
         return min(max(each * threads // 32, self.all_bytes // blocks), self.block_bytes)
 
-    def has_mover(self, cost: int, blocks: int) -> bool:
-        """A costly step gains only while each warp can have a scheduler to itself."""
-        return blocks * (1 if cost <= self.light else 4) <= self.blocks_with_movers
-
     def group_for(self, cost: int, saved: int) -> int:
         most = 16 if saved <= self.most_saved else 4 if saved <= 3 * self.most_saved else 1
         return max(

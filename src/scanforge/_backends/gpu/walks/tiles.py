@@ -75,7 +75,7 @@ def tiles_for(
     while lanes:
         grid = grid_of(lanes)
         for steps, stages in setting.pipelines(work.cost, is_along_time):
-            tiles = _laid_out(program, arrays, grid, work, steps, stages)
+            tiles = _laid_out(program, arrays, grid, team, steps, stages)
             if tiles.shared_bytes <= setting.bytes_for(work.cost, tiles.threads, grid.places):
                 return tiles
         if tiles.shared_bytes <= (setting.block_bytes if lanes > 1 else MOST_SHARED_BYTES):
@@ -85,10 +85,9 @@ def tiles_for(
 
 
 def _laid_out(
-    program: WalkProgram, arrays: Arrays, grid: Grid, work: Work, steps: int, stages: int
+    program: WalkProgram, arrays: Arrays, grid: Grid, team: int, steps: int, stages: int
 ) -> Tiles:
     walk, (*outer, last), end = program.walk, grid.layout.lanes, 0
-    team = work.team.size
     threads = max(grid.lanes * team, WARP)
 
     def images(numbers: Sequence[int], steps: int) -> tuple[Image, ...]:
@@ -134,7 +133,7 @@ def _laid_out(
     sizes = len(outer), grid.lanes, threads, steps, stages, is_full or not sums
     is_alone = threads == WARP and not (buffers or sums)
     has_mover, side = (
-        is_alone and tuning.WALK.has_mover(work.cost, grid.places),
+        is_alone and grid.places <= tuning.WALK.blocks_with_movers,
         end - first_written,
     )
     memory = stage_bytes, side * has_mover, end + side * has_mover
