@@ -111,6 +111,18 @@ kernel_target = _target_fixture("kernel_target", _present("numpy", GPU))
 
 
 @pytest.fixture
+def gpu():
+    """The GPU or else its emulator, with no need for the mark `emulated`."""
+    if HAS_GPU:
+        yield TorchTarget("cuda")
+    else:
+        import gpu_emulator
+
+        with gpu_emulator.emulating():
+            yield TorchTarget("emulator")
+
+
+@pytest.fixture
 def set_threads():
     """`sf.set_num_threads`, undone after the test."""
     before = sf.get_num_threads()

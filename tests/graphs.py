@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import special
+from walks import FUNCTIONS
 
 from scanforge._adapters import adapter_of
 from scanforge._engine.arrays import Scalar
@@ -10,22 +11,9 @@ from scanforge._expr.graph import ordered
 from scanforge._tracing.tracer import Leaf, trace
 
 ELEMENTWISE = {
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "select": np.where,
+    **FUNCTIONS,
     "sigmoid": special.expit,
-    "softplus": lambda x: np.logaddexp(x, 0),
     "rsqrt": lambda x: x**-0.5,
-    "complex": lambda x, y: x + 1j * y,
     **dict.fromkeys(("cast", "stop_gradient", "with_slopes"), lambda x, *_: x),
 }
 

@@ -8,22 +8,12 @@ import numpy as np
 import pytest
 import torch
 from small_tiles import shrunk
-from targets import TorchTarget
 from torch.autograd import forward_ad
 from torch.autograd.graph import saved_tensors_hooks
 
 import scanforge as sf
 from scanforge._engine import devices
 from scanforge._libraries.torch.autograd import skipping_scans
-
-
-@pytest.fixture
-def gpu():
-    if torch.cuda.is_available():
-        yield TorchTarget("cuda")
-    else:
-        with gpu_emulator.emulating():
-            yield TorchTarget("emulator")
 
 
 def operands(shape, dtype):

@@ -1,25 +1,15 @@
 """The GPU's schedules at their seams: runs, warps, tiles and spans of tiles."""
 
-import gpu_emulator
 import numpy as np
 import pytest
 import reference
 import torch
 from small_tiles import CHAINS, shrunk
-from targets import TorchTarget, describe
+from targets import describe
 
 import scanforge as sf
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@pytest.fixture
-def gpu():
-    if torch.cuda.is_available():
-        yield TorchTarget("cuda")
-    else:
-        with gpu_emulator.emulating():
-            yield TorchTarget("emulator")
 
 
 @pytest.fixture(params=CHAINS)

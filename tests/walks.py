@@ -23,7 +23,7 @@ from scanforge._expr import core
 from scanforge._expr.graph import Value, const, ordered, where
 from scanforge._expr.walk import INTERVAL, Output, Pass, Port, Walk, argument, state
 
-_FUNCTIONS = {
+FUNCTIONS = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
@@ -74,7 +74,7 @@ def _apply(node, args, lanes):
         return getattr(np, node.op)(args[0], len(lanes) + node.attr)
     rank = len(lanes) + len(node.shape)
     args = [x.reshape(x.shape + (1,) * (rank - x.ndim)) for x in args]
-    return (_FUNCTIONS.get(node.op) or getattr(np, node.op))(*args)
+    return (FUNCTIONS.get(node.op) or getattr(np, node.op))(*args)
 
 
 def _by_role(array, port):

@@ -11,7 +11,7 @@ from scanforge._expr.core import FOLDS
 from scanforge._expr.graph import Value, const, isnan, where
 from scanforge._expr.lowering import lower
 from scanforge._expr.numbers import Number
-from scanforge._layout import Shape, with_item
+from scanforge._layout import Shape, resized, with_item
 
 Index = tuple[int, ...]
 # The number at an index of a node, or None if it is to be computed from the node's arguments.
@@ -57,28 +57,24 @@ def needs(node: Value, index: Index) -> list[_Entry]:
         return [(node.args[0], tuple(0 if place is None else index[place] for place in node.attr))]
     if node.op == "slice":
         dim, start, step = node.attr
-        return [(node.args[0], _moved(index, dim, start + step * index[dim]))]
+        return [(node.args[0], resized(index, dim, start + step * index[dim]))]
     if node.op == "pad":
         (x,), (dim, start, step) = node.args, node.attr
         position, rest = divmod(index[dim] - start, step)
         return (
-            [] if rest or not 0 <= position < x.shape[dim] else [(x, _moved(index, dim, position))]
+            [] if rest or not 0 <= position < x.shape[dim] else [(x, resized(index, dim, position))]
         )
     if node.op == "concatenate":
         position = index[node.attr]
         for x in node.args:
             if position < x.shape[node.attr]:
-                return [(x, _moved(index, node.attr, position))]
+                return [(x, resized(index, node.attr, position))]
             position -= x.shape[node.attr]
     if node.op in FOLDS:
         (x,) = node.args
         terms = [(x, with_item(index, node.attr, i)) for i in range(x.shape[node.attr])]
         return [need for term in terms for need in needs(*term)] if is_dot(node) else terms
     return [(arg, index if arg.shape else ()) for arg in node.args]
-
-
-def _moved(index: Index, dim: int, position: int) -> Index:
-    return (*index[:dim], position, *index[dim + 1 :])
 
 
 def is_dot(node: Value) -> bool:

@@ -8,10 +8,10 @@ from scanforge._backends.base import Launch
 from scanforge._backends.gpu import tuning
 from scanforge._backends.gpu.images import ceil_div
 from scanforge._backends.gpu.runtime import Runtime
+from scanforge._backends.gpu.tiling import WARP
 from scanforge._backends.gpu.walks import partials, tiles
 from scanforge._backends.gpu.walks.arrays import arrays_of
 from scanforge._backends.gpu.walks.loops import looped_kernel
-from scanforge._backends.gpu.walks.shuffles import WARP
 from scanforge._backends.gpu.walks.source import walk_kernel
 from scanforge._backends.gpu.walks.work import work_of
 from scanforge._expr.walk import WalkProgram

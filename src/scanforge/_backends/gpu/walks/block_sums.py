@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from scanforge._backends.gpu import render
 from scanforge._backends.gpu.render import Statement
+from scanforge._backends.gpu.tiling import WARP
 from scanforge._backends.gpu.walks import shuffles
 from scanforge._backends.gpu.walks.arrays import Arrays, loaded, split, stored
-from scanforge._backends.gpu.walks.shuffles import WARP
 from scanforge._backends.gpu.walks.tiles import Buffer, Tiles
 from scanforge._expr import numbers
 from scanforge._expr.encoding import Encoding

@@ -11,6 +11,7 @@ from scanforge._backends.gpu import render, source, tuning
 from scanforge._backends.gpu.images import rounded_up
 from scanforge._backends.gpu.render import Statement, type_name
 from scanforge._backends.gpu.runtime import Kernel
+from scanforge._backends.gpu.tiling import WARP
 from scanforge._backends.gpu.walks import shuffles
 from scanforge._backends.gpu.walks.arrays import (
     Array,
@@ -24,7 +25,6 @@ from scanforge._backends.gpu.walks.arrays import (
     stored_entry,
 )
 from scanforge._backends.gpu.walks.dependence import Dependence
-from scanforge._backends.gpu.walks.shuffles import WARP
 from scanforge._dtypes import BOOL, INT32, INT64, DType
 from scanforge._expr import core, stages
 from scanforge._expr.encoding import Encoding

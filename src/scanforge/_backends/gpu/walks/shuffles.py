@@ -9,7 +9,6 @@ from scanforge._expr import numbers
 from scanforge._expr.graph import Value, const, intrinsic, leaf
 from scanforge._expr.numbers import Number
 
-WARP = 32
 Fold = Callable[[Number, Number], Number]
 
 

@@ -201,7 +201,8 @@ class Steps:
         return shuffles.from_member(number, member, self._team.size)
 
     def _is_split_reduction(self, node: Value, index: Index) -> bool:
-        is_split = node.op in _FOLDS and 0 < node.args[0].shape[node.attr] == self._team.split
+        is_folded = node.op in core.FOLDS and node.op != "argmax"
+        is_split = is_folded and 0 < node.args[0].shape[node.attr] == self._team.split
         return is_split and _own_dim(index) is None
 
     def _partial(self, node: Value, index: Index, step: int) -> _Work:
@@ -228,11 +229,8 @@ class Steps:
         return shuffles.folded(functools.partial(_fold, node), partial, bits)
 
 
-_FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
-
-
 def _fold(node: Value, a: Number, b: Number) -> Number:
-    return lower(_FOLDS[node.op], node.type, (a, b))
+    return lower(core.FOLDS[node.op], node.type, (a, b))
 
 
 def _own_dim(index: Index) -> int | None:

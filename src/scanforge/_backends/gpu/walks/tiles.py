@@ -9,10 +9,10 @@ from typing import NamedTuple
 from scanforge._backends.gpu import tuning
 from scanforge._backends.gpu.images import rounded_up
 from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES
+from scanforge._backends.gpu.tiling import WARP
 from scanforge._backends.gpu.walks.arrays import Arrays, Grid
 from scanforge._backends.gpu.walks.dependence import Dependence
 from scanforge._backends.gpu.walks.images import Image, image_of
-from scanforge._backends.gpu.walks.shuffles import WARP
 from scanforge._backends.gpu.walks.work import Work
 from scanforge._dtypes import DType
 from scanforge._expr.graph import Value
@@ -132,11 +132,9 @@ def _laid_out(
     is_full = last.size % grid.lanes == 0 and grid.lanes * team == threads
     sizes = len(outer), grid.lanes, threads, steps, stages, is_full or not sums
     is_alone = threads == WARP and not (buffers or sums)
-    has_mover, side = (
-        is_alone and grid.places <= tuning.WALK.blocks_with_movers,
-        end - first_written,
-    )
-    memory = stage_bytes, side * has_mover, end + side * has_mover
+    has_mover = is_alone and grid.places <= tuning.WALK.blocks_with_movers
+    side = end - first_written if has_mover else 0
+    memory = stage_bytes, side, end + side
     return Tiles(*sizes, inputs, restored, saves, outputs, buffers, sums, *memory, has_mover)
 
 

@@ -7,8 +7,8 @@ import math
 from typing import NamedTuple
 
 from scanforge._backends.gpu import tuning
+from scanforge._backends.gpu.tiling import WARP
 from scanforge._backends.gpu.walks.dependence import Dependence
-from scanforge._backends.gpu.walks.shuffles import WARP
 from scanforge._backends.gpu.walks.team import OWN_STEP, Steps, Team
 from scanforge._expr.graph import Value, leaf
 from scanforge._expr.numbers import Number
