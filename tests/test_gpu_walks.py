@@ -9,6 +9,7 @@ import walks
 from conftest import GPU
 from targets import emulated
 
+import scanforge as sf
 from scanforge._backends.gpu import tuning
 from scanforge._backends.gpu.walks import work
 from scanforge._engine import devices
@@ -88,3 +89,18 @@ def test_sharing_the_steps_changes_no_bit_of_a_lane(kernel_target, tuned):
 @pytest.mark.emulated
 def test_a_sum_over_many_lanes(kernel_target):
     walks.check(kernel_target, walks.SAMPLES["unsaved part"](), Extent(3, (3, 500)))
+
+
+@pytest.mark.emulated
+def test_a_lane_that_barely_fits_has_the_same_bits_in_any_batch(kernel_target, tuned):
+    def step(h, x):
+        h = h * 0.5 + x
+        return h, (h, h.sum(-1))
+
+    def sums():
+        return kernel_target.run(lambda x: sf.scan(step, x[:, 0], x, 1)[1][1], x)
+
+    x = np.random.default_rng(0).normal(size=(2, 20, 256)).astype(np.float32)
+    few = sums()
+    with tuned(blocks_with_movers=0):  # as in a large batch
+        assert few.tobytes() == sums().tobytes()

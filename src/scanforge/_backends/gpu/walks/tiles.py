@@ -133,6 +133,8 @@ def _laid_out(
     sizes = len(outer), grid.lanes, threads, steps, stages, is_full or not sums
     is_alone = threads == WARP and not (buffers or sums)
     has_mover = is_alone and grid.places <= tuning.WALK.blocks_with_movers
+    # A mover must not push a lane into loops, or the batch would decide the order of its sums.
+    has_mover &= grid.lanes > 1 or 2 * end - first_written <= MOST_SHARED_BYTES
     side = end - first_written if has_mover else 0
     memory = stage_bytes, side, end + side
     return Tiles(*sizes, inputs, restored, saves, outputs, buffers, sums, *memory, has_mover)
