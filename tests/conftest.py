@@ -22,6 +22,9 @@ pytest.register_assert_rewrite("plain_loop", "reference", "refusals", "targets")
 
 from targets import NumPyTarget, TorchTarget, torch  # noqa: E402
 
+if torch:  # as when it is imported first: no test may depend on an earlier one for the operators
+    import scanforge._libraries.torch.operators
+
 HAS_GPU = bool(torch) and torch.cuda.is_available()
 GPU = "cuda" if HAS_GPU else "emulator"
 # Each target's module, whose generator `targets(name)` yields it.

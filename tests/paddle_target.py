@@ -10,6 +10,9 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "No ccache found")
     import paddle
 
+    # Any test's program, with no call of ours in it, could otherwise crash a later test's.
+    import scanforge._libraries.paddle.stale_values  # noqa: F401
+
 _view = paddle._C_ops.view_dtype
 
 

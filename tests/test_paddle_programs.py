@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fresh_interpreter import finish, start_python
 from reference import assert_identical, sample
 from refusals import refused
 
@@ -98,6 +99,28 @@ def test_a_layer_s_parameter_gets_its_gradient():
     y = layer(paddle.ones([3]))
     y.sum().backward()
     assert (y.tolist(), layer.gate.grad.tolist()) == ([1, 1.5, 1.75], [3])
+
+
+def test_no_value_of_a_program_waits_for_the_garbage_collector(tmp_path):
+    """One that does may be stale, and crashes Paddle when a later program takes its address."""
+    source = """
+import gc
+import paddle
+import scanforge as sf
+
+@paddle.jit.to_static(full_graph=True, backend=None)
+def layer(x):
+    return sf.cumsum(x)
+
+gc.disable()
+x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+layer(x).sum().backward()
+closures = [f for f in gc.get_objects() if type(f) is type(lambda: 0)]
+listers = [f for f in closures if f.__name__ == "extend_values"]
+print(bool(listers), sum(len(f.__closure__[0].cell_contents) for f in listers), x.grad.tolist())
+"""
+    (script := tmp_path / "train.py").write_text(source)
+    assert finish(start_python(script)) == "True 0 [2.0, 1.0]"
 
 
 def test_what_a_program_refuses():

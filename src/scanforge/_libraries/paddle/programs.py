@@ -18,6 +18,7 @@ from scanforge._calls.call import DEFINITIONS, Given
 from scanforge._derivatives.rule import Arrays
 from scanforge._engine.arrays import CPU
 from scanforge._layout import Shape, padded, resized, without_item
+from scanforge._libraries.paddle import stale_values  # noqa: F401
 from scanforge._libraries.paddle.adapter import ADAPTER
 from scanforge._libraries.paddle.autograd import is_inexact
 from scanforge._libraries.paddle.views import OURS
