@@ -59,6 +59,13 @@ def test_one_graph_serves_every_size(call):
         assert_close(graph(second), call(second), rtol=0, atol=0, check_stride=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_final_value_is_not_rounded_to_16_bits(dtype):
+    x = torch.tensor([2048, 1], dtype=dtype)
+    values, final = make_fx(lambda x: running_sum(x, return_final=True))(x)(x)
+    assert (values.dtype, final.dtype, final.item()) == (dtype, torch.float32, 2049)
+
+
 @pytest.mark.parametrize("dynamic", [None, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_changed_constant_takes_effect(torch_target, dynamic):
     def call(x, cap):

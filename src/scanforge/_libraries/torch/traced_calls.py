@@ -12,7 +12,7 @@ from scanforge._calls.loop.state import check_pair
 from scanforge._expr.walk import INTERVAL
 from scanforge._libraries.torch.elements import Element, unwrapped
 from scanforge._libraries.torch.recording import Model, enter, leave, typed
-from scanforge._libraries.torch.traced_scan import custom_results
+from scanforge._libraries.torch.traced_scan import carried, custom_results
 from scanforge._tracing.errors import explained
 from scanforge._tracing.recording import unpack
 
@@ -32,7 +32,7 @@ def custom_scan(
     xs, results = arguments["xs"], custom_results(arguments)
     ranks = arguments.get("core_ndim", [0] * len(xs))
     models = [
-        (x.shape[x.ndim - rank :], _carried(result.dtype), _has_gradient(x, result.dtype), False)
+        (x.shape[x.ndim - rank :], carried(result.dtype), _has_gradient(x, result.dtype), False)
         for x, rank, result in zip(xs, ranks, results, strict=False)
     ]
 
@@ -98,10 +98,6 @@ def _kind(dtype: torch.dtype) -> int:
     return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype != torch.bool)
 
 
-def _carried(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
-
-
 def _model(x: Any, axis: int | None = None) -> Model:
     """Without the axis."""
     if not hasattr(x, "shape"):
@@ -146,7 +142,7 @@ def _length(arguments: dict[str, Any]) -> Any:
 
 
 def _saved_bytes(model: Model, arguments: dict[str, Any]) -> Any:
-    size = (_length(arguments) + INTERVAL - 1) // INTERVAL * _carried(model[1]).itemsize
+    size = (_length(arguments) + INTERVAL - 1) // INTERVAL * carried(model[1]).itemsize
     for count in model[0]:
         size = size * count
     return size
@@ -165,7 +161,7 @@ def _results(state: Sequence[Model], ys: Sequence[Model], arguments: dict[str, A
 
     segments = None if offsets is None else offsets.numel() - 1
     finals = [
-        [x.dtype if isinstance(x, torch.Tensor) else _carried(dtype), shaped(shape, segments)]
+        [x.dtype if isinstance(x, torch.Tensor) else carried(dtype), shaped(shape, segments)]
         for x, (shape, dtype, _, _) in zip(arguments["initial"], state, strict=True)
     ]
     return [*finals, *[[dtype, shaped(shape, length)] for shape, dtype, _, _ in ys]]

@@ -181,6 +181,11 @@ class _Call:
         return [*results[0], *results[1]] if options.get("return_final") else list(results)
 
 
+def carried(dtype: torch.dtype) -> torch.dtype:
+    """The type of a state, and so of a final value."""
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+
+
 def custom_results(arguments: dict[str, Any]) -> list[Result]:
     """Of `associative_scan`: the values, then any final values."""
     xs, axis, offsets = arguments["xs"], arguments["axis"], arguments["offsets"]
@@ -194,7 +199,8 @@ def custom_results(arguments: dict[str, Any]) -> list[Result]:
             shape = [*shapes[place], *x.shape[len(front) :]]
             keeps_order = not place and not arguments["include_initial"]
             alike = [other for other in xs if keeps_order and same_shape(shape, other.shape)]
-            results.append(Result(dtype or x.dtype, shape, alike[0] if alike else None))
+            dtype = carried(dtype or x.dtype) if place else dtype or x.dtype
+            results.append(Result(dtype, shape, alike[0] if alike else None))
     return results
 
 
