@@ -1,6 +1,7 @@
 """A warm call repeats earlier launches: with its own values, and with the same refusals."""
 
 import weakref
+from collections import namedtuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from reference import FAMILY
 
 import scanforge as sf
 from scanforge._backends import plans
-from scanforge._calls import cache
+from scanforge._calls import cache, replays
 from scanforge._derivatives.scan import ScanRule
 from scanforge._engine import replay
 from scanforge._engine.arrays import CACHE_SIZE
@@ -116,6 +117,7 @@ def test_arrays_at_one_address_are_replayed_too(monkeypatch):
         np.testing.assert_array_equal(sf.cumsum(x, 1, initial=x[:, 0]), x[:, :1] + np.cumsum(x, 1))
         if seed:
             monkeypatch.setattr(cache, "execute", never)
+            monkeypatch.setattr(replays, "execute", never)
 
 
 @pytest.mark.emulated
@@ -144,6 +146,59 @@ def test_lists_and_columns_are_soon_bound_no_more(monkeypatch, container):
         assert result[-1] == sum([n, 2, 3, 4][n:])
         if n:
             monkeypatch.setattr(cache, "bind", never)
+
+
+Pair = namedtuple("Pair", ["gate", "term"])
+
+
+@pytest.mark.parametrize("names", ["", "initial return_final", "where", "offsets return_final"])
+@pytest.mark.parametrize("library", [np, torch])
+def test_a_combine_is_soon_only_traced(monkeypatch, library, names):
+    traces = []
+
+    def compose(p, q):
+        traces.append(type(p))
+        return p.gate * q.gate, q.gate * p.term + q.term
+
+    for seed in range(5):
+        (a, b), options = arguments("linear_recurrence", names, seed)
+        expected = sf.linear_recurrence(a, b, 1, **options)
+        options = {k: x if x is True else library.asarray(x) for k, x in options.items()}
+        if "initial" in options:
+            options["initial"] = 1, options["initial"]
+        xs = Pair(library.asarray(a), library.asarray(b))
+        found = sf.associative_scan(compose, xs, 1, identity=(1, 0), **options)
+        for pair, terms in (
+            zip(found, expected, strict=True) if "final" in names else [(found, expected)]
+        ):
+            np.testing.assert_allclose(pair.term, terms, rtol=1e-5)
+        if seed == 2:
+            monkeypatch.setattr(cache, "bind", never)
+    assert traces == [Pair] * 5
+
+
+def test_a_warm_call_follows_its_combine():
+    x, ends = np.ones(3), np.ones(1)
+    for n in (2, 2, 2, 2, 3, 2, 3, 3, 3):
+        ends[0] = n
+        for combine, last in [
+            (lambda p, q: p + q, 3),
+            (lambda p, q, n=n: p + q + n, 3 + 2 * n),
+            (lambda p, q: p + (q[None] + ends).sum(), 3 + 2 * n),
+            (lambda p, q: p + q + ends.sum(), 3 + 2 * n),
+            (lambda p, q, n=n: n * p + q, n * n + n + 1),
+        ]:
+            assert sf.associative_scan(combine, x, identity=0)[-1] == last
+        (sums,) = sf.associative_scan(lambda p, q: (p[0] + q[0],), (x,), identity=(0,))
+        assert sums.tolist() == [1, 2, 3]
+
+
+def test_a_warm_combine_has_the_gradients_of_its_own_arrays():
+    for n in range(1, 6):
+        x, start = torch.full((2,), n * 1.0, requires_grad=True), torch.tensor(2.0).requires_grad_()
+        y = sf.associative_scan(lambda p, q: p * q, x, identity=1, initial=start)
+        dx, dstart = torch.autograd.grad(y[-1], (x, start))
+        assert (dx.tolist(), dstart) == ([2 * n, 2 * n], n * n)
 
 
 def test_numbers_count_by_their_bits():

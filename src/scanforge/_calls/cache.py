@@ -7,29 +7,28 @@ Calls whose other checks read an array's values, or whose arguments have no key,
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
-from operator import itemgetter
+from collections.abc import Callable, Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from scanforge._adapters import adapter_of
 from scanforge._calls import lists
-from scanforge._calls.call import Call, Definition, Given, bind
+from scanforge._calls.call import Definition, Given, bind
 from scanforge._calls.columns import is_pandas
 from scanforge._calls.eager import execute
-from scanforge._calls.restrictions import Offsets
-from scanforge._derivatives.rule import ArrayOps, Arrays
+from scanforge._calls.replays import prepare
 from scanforge._engine import replay
-from scanforge._engine.arrays import Array, Library, Scalar
-from scanforge._engine.overlap import would_clobber
-from scanforge._engine.replay import Entry, Replay
-from scanforge._engine.scan_plan import ScanRequest
+from scanforge._engine.arrays import Array
+from scanforge._engine.replay import Entry
 
 _EXACT = {type(None), bool, int}
 _NUMBERS = {*_EXACT, float}
 _bits = struct.Struct("dd").pack
+_MIRRORED = ("xs", "identity", "initial", "out")
+# For the calls that differ only in their `combine`: what traces it, and what nests the results.
+_combining: WeakKeyDictionary[Entry, tuple[Any, Any]] = WeakKeyDictionary()
 
 
 def function_of(
@@ -39,40 +38,65 @@ def function_of(
     named = signature or definition.named
 
     def scan(*args: Any, **kwargs: Any) -> Any:
-        key: list[Any] = [definition, *kwargs]
-        arrays, library = [], None
-        for value in (*args, *kwargs.values()) if kwargs else args:
-            if (kind := type(value)) in _EXACT:
-                key += kind, value
-            elif (own := adapter_of(value)) and (part := own.key(value)):
-                library = library or own
-                key.append(part)
-                arrays.append(value)
-            elif library and value is kwargs.get("dtype") and (dtype := library.to_dtype(value)):
-                key.append(dtype)
-            elif part := number_key(value):
-                key += kind, part
-            else:
-                library = None
-                break
-        if not library:
+        arrays: list[Array] = []
+        values = (*args, *kwargs.values()) if kwargs else args
+        if not (entry := _entry([definition, *kwargs], values, kwargs, arrays)):
             if plain := _with_lists_read(definition, args, kwargs):
                 return scan(*plain[0], **plain[1])
             return definition.run(named(*args, **kwargs), lambda *call: execute(bind(*call)))
-        entry = replay.entry(library.default_float(), *key)
-        if entry.replay:
-            return entry.replay(arrays)
-        given = named(*args, **kwargs)
-        call = bind(definition, given)
-        # Many keys come only once. But a library that compiles would then do so twice.
-        is_due = entry.is_seen or library.ops.compiles
-        if is_due and not entry.is_tried and call.placement.adapter is library:
-            names = (*definition.positional[: len(args)], *kwargs)
-            _prepare(entry, call, given, [name for name in names if adapter_of(given[name])])
-        entry.is_seen = True
-        return entry.replay(arrays) if entry.replay else execute(call)
+        if not entry.replay:
+            call = bind(definition, named(*args, **kwargs))
+            prepare(entry, call, dict(zip(definition.positional, args, strict=False)) | kwargs)
+            if not entry.replay:
+                return execute(call)
+        return entry.replay(arrays)
 
-    return scan
+    def scan_with_combine(*args: Any, **kwargs: Any) -> Any:
+        """Only a trace shows what `combine` does this time, so that is the rest of the key."""
+        given, arrays, members = named(*args, **kwargs), list[Array](), {}
+        for name in (*definition.positional[1 : len(args)], *kwargs):
+            is_mirrored = name in _MIRRORED and given[name] is not None
+            members |= definition.members(given, name) if is_mirrored else {name: given[name]}
+        alike = _entry([definition, type(given["xs"]), *members], members.values(), kwargs, arrays)
+        if not alike or alike not in _combining:
+            call = bind(definition, given)
+            if alike and not call.placement.adapter.ops.compiles:
+                _combining[alike] = call.trace, call.result
+            return execute(call)
+        trace, nested = _combining[alike]
+        operator, outside, _ = traced = trace(given["combine"])
+        entry = Entry() if operator.is_walked else replay.entry(alike, operator, *outside)
+        if not entry.replay:
+            call = bind(definition, {**given, "traced": traced})
+            prepare(entry, call, members)
+            if not entry.replay:
+                return execute(call)
+        results, count = entry.replay(arrays), len(operator.dtypes)
+        results = results if type(results) is tuple else (results,)
+        return nested(results[:count], results[count:])
+
+    return scan_with_combine if definition.leading else scan
+
+
+def _entry(
+    key: list[Any], values: Iterable[Any], options: Given, arrays: list[Array]
+) -> Entry | None:
+    """For `key` with that of each value, if all have one. It appends the arrays among them."""
+    library = None
+    for value in values:
+        if (kind := type(value)) in _EXACT:
+            key += kind, value
+        elif (own := adapter_of(value)) and (part := own.key(value)):
+            library = library or own
+            key.append(part)
+            arrays.append(value)
+        elif library and value is options.get("dtype") and (dtype := library.to_dtype(value)):
+            key.append(dtype)
+        elif part := number_key(value):
+            key += kind, part
+        else:
+            return None
+    return library and replay.entry(library.default_float(), *key)
 
 
 def _with_lists_read(
@@ -100,123 +124,3 @@ def number_key(value: object) -> bytes | None:
     if type(value) is float or type(value) is complex:
         return _bits(value.real, value.imag)
     return None
-
-
-def _prepare(entry: Entry, call: Call, given: Given, names: Sequence[str]) -> None:
-    """`names` are those of the arguments that are arrays."""
-    entry.is_tried, library = True, call.placement.adapter
-    # An array that gives the axis is read too. A compiled program could not check offsets.
-    known = {*call.definition.operands, "initial", "where", "segments", "out"}
-    if not (library.ops.compiles or call.outs):
-        known.add("offsets")
-    if call.placement.has_read or not known.issuperset(names):
-        return
-    blank = _with_arrays(call, names, [None if name == "offsets" else ... for name in names])
-    operands = (*blank.inputs, *blank.starts, blank.mask, blank.ids)
-    if not all(x is None or x is ... or type(x) is Scalar for x in operands):
-        return  # a number has become an array
-
-    def run(arrays: Sequence[Array]) -> Any:
-        return execute(_with_arrays(blank, names, arrays))
-
-    if call.outs:
-        entry.replay = _into(call, run, names.index("out"), [given[name] for name in names])
-    elif not library.ops.compiles:
-        inner = Entry() if call.offsets else entry
-        inner.replay = (
-            _with_gradient(call, blank, names) if call.records else _noting(inner, library, run)
-        )
-        if blank.offsets:
-            entry.replay = _placing(blank.offsets, names.index("offsets"), inner)
-    # A compiled program would hold a number, so each new one would compile again.
-    elif all(given[n] is None or n in names for n in (*call.definition.operands, "initial")):
-        compiled = library.ops.compiled(lambda *arrays: run(arrays))
-        entry.replay = lambda arrays: compiled(*arrays)
-
-
-def _noting(entry: Entry, library: Library, run: Replay) -> Replay:
-    """`run`, until it has been noted and its replay can take its place."""
-    noted = Entry()
-
-    def scan(arrays: Sequence[Array]) -> Any:
-        result = replay.first_run(noted, library, arrays, lambda: run(arrays))
-        if noted.is_tried:
-            entry.replay = noted.replay or run
-        return result
-
-    return scan
-
-
-def _placing(offsets: Offsets, place: int, inner: Entry) -> Replay:
-    def scan(arrays: Sequence[Array]) -> Any:
-        assert inner.replay
-        return inner.replay([*arrays[:place], offsets.placed(arrays[place]), *arrays[place + 1 :]])
-
-    return scan
-
-
-def _with_arrays(call: Call, names: Sequence[str], arrays: Sequence[Array]) -> Call:
-    new = dict(zip(names, arrays, strict=True))
-    return Call(
-        call.definition,
-        call.placement,
-        call.request,
-        [new.get(name, x) for name, x in zip_longest(call.definition.operands, call.inputs)],
-        call.identities,
-        call.result,
-        [new["initial"]] if "initial" in new else call.starts,
-        None if call.mask is None else new.get("where", call.mask),
-        new.get("segments", call.ids),
-        call.offsets and call.offsets.replaced(new["offsets"]),
-        [(new["out"], spec) for _, spec in call.outs],
-    )
-
-
-def _with_gradient(call: Call, blank: Call, names: Sequence[str]) -> Replay:
-    request, ops, rule = call.request, call.placement.adapter.ops, call.definition.rule
-    is_aligned = call.mask is None or len(call.mask.shape) == len(request.shape)
-    if request.axis is None or call.ids is not None or call.offsets or not is_aligned:
-        prepared: list[Callable[..., Arrays]] = []
-
-        def apply_prepared(ops: ArrayOps, request: ScanRequest, *operands: Array) -> Arrays:
-            if not prepared:
-                prepared.append(ops.prepared(rule.of(ops, request, operands), operands))
-            return prepared[0](*operands)
-
-        return lambda arrays: execute(_with_arrays(blank, names, arrays), apply_prepared)
-
-    # The rule takes the arrays just as they are given.
-    def operands(call: Call) -> Arrays:
-        return *call.inputs, *(call.starts or [None]), call.mask, None
-
-    apply = ops.prepared(rule.of(ops, request, operands(call)), operands(call))
-    # With each array's place standing for it.
-    places = operands(_with_arrays(call, names, range(len(names))))
-    pick = itemgetter(*(x if type(x) is int else len(names) + i for i, x in enumerate(places)))
-
-    def scan(arrays: Sequence[Array]) -> Any:
-        results = apply(*pick([*arrays, *places]))
-        return results[0] if len(results) == 1 else tuple(results)
-
-    return scan
-
-
-def _into(call: Call, run: Replay, place: int, arrays: Sequence[Array]) -> Replay:
-    """A key does not say whether `out`, at `place`, is writable, or apart from the inputs."""
-    placement, library, own = call.placement, call.placement.adapter, Entry()
-    specs = [library.describe(array, "array") for array in arrays]
-
-    def scan(arrays: Sequence[Array]) -> Any:
-        others = list(zip(arrays, specs, strict=True))
-        out, spec = others.pop(place)
-        if library.why_immutable(out):
-            placement.output(out, spec.shape, spec.dtype)  # which says so
-        if would_clobber(out, spec, others, in_place=False):
-            return run(arrays)
-        if not (repeat := replay.entry_for(own, library, arrays).replay):
-            return replay.first_run(own, library, arrays, lambda: run(arrays))
-        result = repeat(arrays)
-        library.mark_written(out)
-        return result
-
-    return scan

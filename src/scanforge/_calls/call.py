@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -85,8 +85,6 @@ class Call:
     inputs: Arrays
     # The value of each result where no element has been seen.
     identities: Sequence[Array | Scalar]
-    # What the function returns, from the outputs and the final values.
-    result: Callable[[Arrays, Arrays], Any] = _lone_or_tuple
     # The initial values, if the scan needs any.
     starts: Arrays = ()
     # `where` and `segments` in the shapes that they were given, or None.
@@ -94,6 +92,13 @@ class Call:
     ids: Array = None
     offsets: Offsets | None = None
     outs: Sequence[tuple[Array, Spec]] = ()
+    # Of those inputs and initial values that are arguments. They come first.
+    input_names: Collection[str] = ()
+    start_names: Collection[str] = ()
+    # What the function returns, from the outputs and the final values.
+    result: Callable[[Arrays, Arrays], Any] = _lone_or_tuple
+    # If it has a `combine`: traces another one in its place, for `bind` to take as "traced".
+    trace: Callable[[Any], Any] | None = None
 
     @classmethod
     def of(
@@ -179,6 +184,7 @@ def bind(
     limits = ("where", where), ("segments", segments)
     placement = Placement((*operands, *initial.items(), *outs.items(), *limits), stand_ins)
     call = definition.read(placement, given, axis)
+    call.input_names, call.start_names = [name for name, _ in operands], list(initial)
     keeps_scalar = axis is not None and placement.adapter.axis_keeps_scalar
     operator, shape, axis, _, _, outputs, *_ = call.request
     finals = operator.initial_types if return_final else ()

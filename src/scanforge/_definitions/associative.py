@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -80,16 +81,17 @@ class _AssociativeScan(Definition):
         identities = [_identity(placement, x, name, type, core) for (name, x), type, core in named]
 
         pack = getattr(xs, "_make", tuple) if isinstance(xs, tuple) else None  # keeps a named tuple
-        operator, outside, lanes = custom_operator(
-            combine,
-            results,
-            cores,
-            pack,
-            placement.adapter.dialect(),
-            placement.device,
+        trace = functools.partial(
+            custom_operator,
+            dtypes=results,
+            cores=cores,
+            pack=pack,
+            dialect=placement.adapter.dialect(),
+            device=placement.device,
             assume_associative=bool(given["assume_associative"]),
             has_arrays=any(type(x) is not Scalar for x in identities),
         )
+        operator, outside, lanes = given.get("traced") or trace(combine)
         with_outside(placement, outside, _OUTSIDE)
         inputs = (*(array for array, _ in arrays.values()), *outside, *identities)
 
@@ -98,7 +100,7 @@ class _AssociativeScan(Definition):
             return tuple(packed) if len(packed) > 1 else packed[0]
 
         call = Call.of(self, placement, operator, inputs, shape, axis, results, ())
-        call.identities, call.result = identities, result
+        call.identities, call.result, call.trace = identities, result, trace
         _check_lanes(lanes, call.request)
         return call
 
