@@ -160,6 +160,15 @@ def holds_everywhere(
     return verdict
 
 
+def holds(predicate: Function, argument: Argument, library: Library, device: Device) -> bool:
+    """For every element of one array, or for a number. This waits for the device."""
+    allocate, approve, spec = _verdict(library, device)
+    verdict = allocate()
+    approve((library.address(verdict), 1))
+    apply_into(verdict, spec, predicate, [argument])
+    return bool(verdict)
+
+
 def _gathered(
     spans: Sequence[Spans], arrays: Sequence[tuple[Array, Spec]], library: Library
 ) -> tuple[list[Spans], list[tuple[Array, Spec]]]:

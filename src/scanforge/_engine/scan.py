@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scanforge._dtypes import DType
 from scanforge._engine import elementwise, replay
-from scanforge._engine.arrays import Argument, Array, Spec, words_of
+from scanforge._engine.arrays import CPU, Argument, Array, Spec, words_of
 from scanforge._engine.overlap import would_clobber
 from scanforge._engine.scan_plan import (
     ScanPlan,
@@ -18,6 +18,8 @@ from scanforge._engine.scan_plan import (
 )
 from scanforge._operators.elementwise import Cast
 from scanforge._operators.masked import Masked
+from scanforge._operators.recurrence import NeverGrows
+from scanforge._operators.scan import ScanOperator
 
 Described = tuple[Array, Spec]
 Arguments = Sequence[Argument]
@@ -52,16 +54,25 @@ def scan_into(
 ) -> list[Array]:
     """Like `scan`, with `outs` as the first outputs."""
     arrays, specs = zip(*outs, strict=True)
-    if not any(
-        would_clobber(*out, inputs, in_place=True) or would_clobber(*out, initial, in_place=False)
-        for out in outs
-    ):
+    if all(_may_write(out, request.operator, inputs, initial) for out in outs):
         plan = plan_scan(request, _kinds(inputs), _kinds(initial), specs)
         return _run(plan, inputs, initial, arrays)
     results = scan(request, inputs, initial)
     for (out, spec), values in zip(outs, results, strict=False):
         elementwise.apply_into(out, spec, Cast(spec.dtype), [spec.library.argument(values)])
     return [*arrays, *results[len(outs) :]]
+
+
+def _may_write(
+    out: Described, operator: ScanOperator, inputs: Arguments, initial: Arguments
+) -> bool:
+    """Whether the scan can do without a copy. The CPU reads lines again if their gates grow."""
+    if would_clobber(*out, inputs, in_place=True) or would_clobber(*out, initial, in_place=False):
+        return False
+    _, spec = out
+    if operator.may_grow and spec.device == CPU and would_clobber(*out, inputs, in_place=False):
+        return elementwise.holds(NeverGrows(operator.input_types[0]), inputs[0], spec.library, CPU)
+    return True
 
 
 def round_trip(

@@ -38,6 +38,10 @@ def size(z: Number) -> Value:
     return abs(z[0]) + abs(z[1]) if len(z) == 2 else abs(z[0])
 
 
+def squared_size(z: Number) -> Value:
+    return z[0] * z[0] + z[1] * z[1] if len(z) == 2 else z[0] * z[0]
+
+
 def conjugate(z: Number) -> Number:
     return z if len(z) == 1 else (z[0], -z[1])
 

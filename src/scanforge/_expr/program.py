@@ -108,6 +108,15 @@ class Fold(ABC):
     def loop(self) -> Loop | None:
         return None
 
+    @property
+    def may_grow(self) -> bool:
+        """Whether elements can multiply an error that a plain loop would not have made."""
+        return False
+
+    def grown(self, growth: Value, stretch: State) -> Value:
+        """If it may grow: the square of an error, in float64, after these elements."""
+        raise NotImplementedError
+
     @abstractmethod
     def identity(self) -> State:
         """Constants that change no result when combined on either side; pads ragged edges."""
@@ -142,6 +151,13 @@ class Wrapper(Fold):
     def loop(self: Any) -> Loop | None:
         loop = self.inner.loop
         return loop._replace(plain=replace(self, inner=loop.plain)) if loop else None
+
+    @property
+    def may_grow(self) -> bool:
+        return self.inner.may_grow
+
+    def grown(self, growth: Value, stretch: State) -> Value:
+        return self.inner.grown(growth, stretch)
 
     def identity(self) -> State:
         return self.inner.identity()

@@ -46,6 +46,8 @@ class _Altered(Wrapper, ScanProgram):
     """`inner`, but for how its lines start and end."""
 
     inner: ScanProgram
+    # The growth of a block alone tells nothing.
+    may_grow = False
 
     @property
     def reverse(self) -> bool:

@@ -37,6 +37,13 @@ class Recurrence(ScaledOperator):
         plain = RecurrenceLoop(self.dtype, self)
         return Loop(plain, plain.enter, plain.leave, plain.is_in_range)
 
+    @property
+    def may_grow(self) -> bool:
+        return not self.log_gates  # a loop rounds those gates themselves
+
+    def grown(self, growth: Value, stretch: State) -> Value:
+        return growth * numbers.squared_size(self.affine(stretch).gate.value())
+
     def gate(self, given: Number) -> Number:
         """In the state type, for a single use."""
         if not self.log_gates:
@@ -106,6 +113,8 @@ class Adjoint(Recurrence):
 
     scan_inputs: tuple[DType, ...] = ()
     scan_is_exclusive: bool = False
+    # It writes over its first input, so it could not be run again.
+    may_grow = False
 
     @property
     def input_types(self) -> tuple[DType, ...]:
@@ -155,6 +164,17 @@ class Exponential(Function):
     def apply(self, output: Encoding, *inputs: Input) -> Element:
         ((encoding, element),) = inputs
         return output.write(numbers.exponential(encoding.read(element, self.dtype)))
+
+
+class NeverGrows(Function):
+    """Of a gate."""
+
+    reduces = True
+
+    def apply(self, output: Encoding, *inputs: Input) -> Element:
+        ((encoding, element),) = inputs
+        gate = Wide.of(encoding.read(element, self.dtype)).high
+        return output.write((~(numbers.squared_size(gate) > 1),))
 
 
 class AbsorbingProduct(Function):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from scanforge._dtypes import UINT32
-from scanforge._expr.graph import Value, const
+from scanforge._expr.graph import Value, const, where
 from scanforge._expr.numbers import Number, choose, zero_where
 from scanforge._expr.order import Moves, Order, WrappedOrder
 from scanforge._expr.program import Element, Loop, Operands, State
@@ -40,6 +40,9 @@ class SegmentedScan(Scan):
             lambda state: loop.is_in_range(state[:-1]),
             loop.by_prefixes,
         )
+
+    def grown(self, growth: Value, stretch: State) -> Value:
+        return super().grown(where(stretch[-1].differs(0), 1, growth), stretch[:-1])
 
     def identity(self) -> State:
         state = self.inner.identity()

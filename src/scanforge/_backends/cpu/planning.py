@@ -54,7 +54,7 @@ def plan_job(
     items = math.prod(loop.size for loop in loops)
     items_per_turn = items if threads == 1 else ceil_div(items * tuning.BYTES_PER_TURN, cost)
     threads = min(threads, items)
-    return Job(kernel, items, items_per_turn, threads, threads, scratch.size, 0, 0)
+    return Job(kernel, items, items_per_turn, threads, threads, scratch.size, 0, 0, 0)
 
 
 def plan_premap(operands: Operands, dims: Sequence[Dim]) -> Premap[int]:

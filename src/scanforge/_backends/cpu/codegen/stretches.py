@@ -16,11 +16,15 @@ from scanforge._backends.cpu.codegen.vectors import (
 )
 from scanforge._expr.program import Storage
 
-# In every float type these bytes are a moderate number, which keeps a product on its shortcut.
-_FILLER = 0x3F
-
 # For each register, the equally long runs of a stretch's numbers that it holds.
 Registers = Sequence[Sequence[range]]
+
+
+def _filler(storage: Storage) -> int:
+    """Bytes of a number that is neither tiny nor above 1, so that products take no rare path."""
+    if storage.type.kind == "int":
+        return -1
+    return {(2, 1): 0x3B, (4, 2): 0x3E}.get((storage.type.itemsize, storage.parts), 0x3F)
 
 
 class Extent(NamedTuple):
@@ -51,7 +55,7 @@ class Stretch:
         self._suffix = f"{mangled(storage.type, self._padded)}.p0"
 
     def load(self, registers: Registers) -> list[str]:
-        """Elements that do not exist are made of `_FILLER`."""
+        """Elements that do not exist are made of `_filler`."""
         code, length = self._code, self._run_length(registers[0])
         places = [[i for run in runs for i in run] for runs in registers]
         size = padded(len(places[0]))
@@ -113,7 +117,7 @@ class Stretch:
     def _load_part(self) -> str:
         code, type = self._code, self._type(self._padded)
         size = self._padded * self._storage.type.itemsize
-        filler = code.assign(f"bitcast <{size} x i8> splat (i8 {_FILLER}) to {type}")
+        filler = code.assign(f"bitcast <{size} x i8> splat (i8 {_filler(self._storage)}) to {type}")
         if code.target.can_mask_loads(self._storage.type.itemsize):
             arguments = (
                 code.pointer(self._address),

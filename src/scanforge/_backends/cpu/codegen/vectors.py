@@ -6,7 +6,7 @@ import ctypes
 import struct
 from collections.abc import Iterable, Sequence
 
-from scanforge._backends.cpu.codegen import instructions
+from scanforge._backends.cpu.codegen import atomics, instructions
 from scanforge._backends.cpu.codegen.ir import Function, Module, Variable, Word
 from scanforge._dtypes import BOOL, FLOAT32, INT32, UINT32, DType
 from scanforge._expr.emitter import Emitter
@@ -85,6 +85,8 @@ class VectorFunction(Emitter, Function):
         Emitter.__init__(self, instructions.for_target(module.target))
         self.width = width
         self.scalars: Sequence[Word] = ()
+        # The address of the word that asks for a job's sequel.
+        self.alarm: Word
         # For some vectors of narrow integers, the same bits at the top of 32-bit lanes. Widening
         # or testing them from there takes no shuffle.
         self.at_top_of_word: dict[str, str] = {}
@@ -121,6 +123,9 @@ class VectorFunction(Emitter, Function):
 
     def any_lane(self, comparison: Value) -> Word:
         return ~self.all_signs(where(comparison, 0, const(-1, comparison.args[0].type.unsigned)))
+
+    def raise_alarm(self) -> None:
+        atomics.release(self.alarm, 1)
 
     def write_node(self, node: Value, args: Sequence[str]) -> str:
         type = self.vector(node.type)

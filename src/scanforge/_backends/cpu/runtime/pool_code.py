@@ -2,6 +2,7 @@
 
 A kernel is `kernel(plan, words, scratch, shared, first, stop)` and does the items in that range.
 Each thread has its own `scratch`, whose first word starts as 0; all see the same `shared`.
+A kernel that sets the word at `alarm_address` has its job's sequel run next, on the same words.
 
 Each thread has a range of items with a counter of its own, and then helps with the others'. So
 the caller can finish alone, and it never waits for a worker that has not begun.
@@ -56,6 +57,8 @@ class Job(NamedTuple, Generic[T]):
     scratch_bytes: T
     shared_bytes: T
     shared_bytes_to_clear: T
+    # How many bytes after this plan's start that of its sequel lies.
+    sequel: T
 
 
 class Premap(NamedTuple, Generic[T]):
@@ -95,6 +98,10 @@ def mailbox_address(pool: T, thread: T) -> T:
     return pool + (thread + 1) * SPACING
 
 
+def alarm_address(shared: Word) -> Word:
+    return shared - WORD
+
+
 def build(target: Target) -> Module:
     module = Module(target)
     work = _write_work(Function(module, "work", 2))
@@ -119,6 +126,7 @@ def _write_run(code: Function, work: Function, invite: Function) -> Function:
     shared = counters + job.threads * SPACING
     with code.loop(0, job.ranges) as index:
         code.store(counters + index * SPACING, job.items * index // job.ranges)
+    code.store(alarm_address(shared), 0)
     with code.loop(0, job.shared_bytes_to_clear, WORD) as offset:
         code.store(shared + offset, 0)
     call = code.stack_memory(WORD * len(_Call._fields))
@@ -138,7 +146,10 @@ def _write_run(code: Function, work: Function, invite: Function) -> Function:
                 lambda: atomics.acquire(status).equals(_WORKING), services.sched_yield
             )
         atomics.release(pool + _CURRENT_CALL, 0)
+    alarm = code.load(alarm_address(shared))
     code.call(services.free, memory)
+    with code.when(alarm.differs(0), is_rare=True):
+        code.leave(code.call(code, pool, plan + job.sequel, words))
     return code
 
 

@@ -7,4 +7,5 @@ longer than a chunk's, so the error grows with the logarithm of the length, and 
 same whether one thread walks the line or many share it (`blocks`).
 
 Two kinds of state get a cheaper form: scaled products (`products`) and flags (`flags`).
+A recurrence whose gates grow is walked again in order (`growth`).
 """

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.states import load_state, state_bytes, store_state
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
+from scanforge._backends.cpu.scans import growth
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._expr.program import ScanProgram
 
@@ -22,15 +23,17 @@ def stack_slots(chunks: int) -> int:
 
 
 def write_combine(module: Module, program: ScanProgram, schedule: Schedule) -> VectorFunction:
-    """`combine(result, earlier, later, size, scalars)` on rows of states in memory."""
+    """`combine(result, earlier, later, size, scalars, alarm)` on rows of states in memory."""
     width = schedule.width
-    code = VectorFunction(module, "combine", 5, width)
-    result, earlier, later, size, scalars = code.arguments
+    code = VectorFunction(module, "combine", 6, width)
+    result, earlier, later, size, scalars, code.alarm = code.arguments
     code.scalars = Reader(scalars).words(program.operands.scalars)
     identity = program.identity()
     with code.loop(0, size, state_bytes(identity, width)) as offset:
-        states = (load_state(code, identity, row + offset) for row in (earlier, later))
+        states = [load_state(code, identity, row + offset) for row in (earlier, later)]
         store_state(code, result + offset, schedule.combine_totals(code, program, *states))
+        if program.may_grow:  # every tree is the later part of a carry
+            growth.watch(code, program.grown(growth.NONE, states[1]))
     return code
 
 

@@ -73,6 +73,9 @@ class _SignFlags(Wrapper, ScanProgram):
         inner = self.inner.order
         return inner and WrappedOrder(inner, self._as_given, self._as_signs)
 
+    def grown(self, growth: Value, stretch: State) -> Value:
+        return self.inner.grown(growth, self._as_given(stretch))
+
     def identity(self) -> State:
         return self._as_signs(self.inner.identity())
 

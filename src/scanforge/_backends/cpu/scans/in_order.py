@@ -48,15 +48,17 @@ class _Plan(NamedTuple, Generic[T]):
 
 
 def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
-    planner = _Planner(program, layout)
+    planner = Planner(program, layout)
     words = len(planner.operands.arrays) + planner.operands.scalars
     return pool.shared().launch(planner.plan, words, planning.useful_threads(planner.cost))
 
 
-class _Planner:
-    def __init__(self, program: ScanProgram, layout: ScanLayout):
+class Planner:
+    def __init__(self, program: ScanProgram, layout: ScanLayout, places: Sequence[int] = ()):
+        """`places` tells which word holds each array's address, unless they come in order."""
         self.program, self.axis = program, layout.axis
         self.operands = operands = program.operands
+        self.places = tuple(places or range(len(operands.arrays)))
         self.dims = [*layout.batch, layout.lanes]
         state = program.identity()
         self.state_bytes = state_bytes(state, 1)
@@ -86,7 +88,7 @@ class _Planner:
         accesses = list(self._accesses(window_rows, group_lanes, scratch))
         loops = [nest.tiled(dim, 1, (0,)) for dim in self.dims]
         loops[self.lane_dim] = nest.tiled(self.lanes, group_lanes, (1,))
-        kernel = _kernel(self.program, self.width, self.repeated)
+        kernel = _kernel(self.program, self.width, self.repeated, self.places)
         job = planning.plan_job(kernel, loops, self.cost, threads, scratch)
         sizes = self.axis.size, self.lanes.size, group_lanes, window_rows, band_rows
         plan = _Plan(*sizes, int(self.is_tiled), states)
@@ -128,11 +130,15 @@ class _Planner:
 
 
 @functools.cache
-def _kernel(program: ScanProgram, width: int, repeated: tuple[int, ...]) -> int:
-    return compiler.load(build(program, width, repeated, target.host()))["kernel"]
+def _kernel(
+    program: ScanProgram, width: int, repeated: tuple[int, ...], places: tuple[int, ...]
+) -> int:
+    return compiler.load(build(program, width, repeated, places, target.host()))["kernel"]
 
 
-def build(program: ScanProgram, width: int, repeated: Sequence[int], target: Target) -> Module:
+def build(
+    program: ScanProgram, width: int, repeated: Sequence[int], places: Sequence[int], target: Target
+) -> Module:
     """The `repeated` inputs have one element for all the lanes of a vector."""
     module = Module(target)
     code, operands = VectorFunction(module, "kernel", 6, width), program.operands
@@ -140,7 +146,8 @@ def build(program: ScanProgram, width: int, repeated: Sequence[int], target: Tar
     scratch, _, *items = code.arguments[2:]
     plan = description.record(_Plan)
     accesses = [description.record(Access) for _ in operands.arrays]
-    origin = [*words.words(len(accesses)), code.constant(0)]
+    addresses = words.words(len(set(places)))
+    origin = [*(addresses[place] for place in places), code.constant(0)]
     code.scalars = words.words(operands.scalars)
     with (
         nest.walk(description, origin, *items) as (_, (*corners, lane)),

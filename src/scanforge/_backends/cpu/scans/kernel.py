@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from scanforge._backends.cpu import nest
 from scanforge._backends.cpu.codegen.ir import Module, Reader, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
+from scanforge._backends.cpu.runtime.pool_code import alarm_address
 from scanforge._backends.cpu.scans import carries
 from scanforge._backends.cpu.scans.backup import Backup
 from scanforge._backends.cpu.scans.blocks import BlockWriter
@@ -37,6 +38,7 @@ class _KernelWriter:
         self.code = code = VectorFunction(module, "kernel", 6, schedule.width)
         description, words = map(Reader, code.arguments[:2])
         self.scratch, self.shared, first, stop = code.arguments[2:]
+        code.alarm = alarm_address(self.shared)
         self.items = first, stop
         self.plan = description.record(ScanPlan)
         self.backup = description.record(Backup)
@@ -122,7 +124,8 @@ class _KernelWriter:
 
     def _stack(self, group: Group, offset: Word) -> carries.CarryStack:
         def combine(result: Word, earlier: Word, later: Word) -> None:
-            size = (group.lanes + (self.code.width - 1)) // self.code.width * group.state_bytes
-            self.code.call(self.combine, result, earlier, later, size, self.scalars)
+            code = self.code
+            size = (group.lanes + (code.width - 1)) // code.width * group.state_bytes
+            code.call(self.combine, result, earlier, later, size, self.scalars, code.alarm)
 
         return carries.CarryStack(combine, self.scratch + offset, self.plan.slot_bytes)

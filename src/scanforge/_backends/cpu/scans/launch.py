@@ -11,11 +11,12 @@ from scanforge._backends.cpu import nest, planning, target, tuning, windows
 from scanforge._backends.cpu.codegen.ir import WORD
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
-from scanforge._backends.cpu.runtime.pool_code import SPACING, Premap
+from scanforge._backends.cpu.runtime.pool_code import SPACING, Job, Premap
 from scanforge._backends.cpu.scans import (
     backup,
     carries,
     following,
+    growth,
     handover,
     in_order,
     kernel,
@@ -34,13 +35,24 @@ from scanforge._layout import Dim, ScanLayout
 def launch(program: ScanProgram, layout: ScanLayout) -> Launch:
     if program.sequential:
         return in_order.launch(program, layout)
+    sequel = None
+    if program.may_grow:
+        mended = growth.Mended(program)
+        sequel = in_order.Planner(mended, mended.layout(layout), mended.places)
     if not target.host().has_masks:
         program = with_sign_flags(program)
     traits = _traits(program)
     schedule = choose(traits, layout.axis.size, layout.lanes.size)
     planner = _Planner(program, traits, schedule, layout)
     words = len(traits.operands.arrays) + traits.operands.scalars
-    return pool.shared().launch(planner.plan, words, planning.useful_threads(planner.cost))
+    plan = functools.partial(_with_sequel, planner, sequel) if sequel else planner.plan
+    return pool.shared().launch(plan, words, planning.useful_threads(planner.cost))
+
+
+def _with_sequel(first: _Planner, sequel: in_order.Planner, threads: int) -> list[int]:
+    words = first.plan(threads)
+    words[Job._fields.index("sequel")] = len(words) * WORD
+    return words + sequel.plan(threads)
 
 
 @functools.cache

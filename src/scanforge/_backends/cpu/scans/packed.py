@@ -15,7 +15,7 @@ from scanforge._backends.cpu.codegen.states import store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import Scratch
-from scanforge._backends.cpu.scans import products
+from scanforge._backends.cpu.scans import growth, products
 from scanforge._backends.cpu.scans.following import applies_elements
 from scanforge._backends.cpu.scans.plain_products import has_products
 from scanforge._backends.cpu.scans.products import Combiner
@@ -77,6 +77,8 @@ class Packed(Schedule):
         carry = program.identity() if chunk.carry is None else group.load(chunk.carry)
         total, base = StateVariable(code, program.identity()), StateVariable(code, carry)
         latest = [StateVariable(code, program.identity()) for _ in range(depth)]
+        watches = program.may_grow and chunk.carry is not None
+        risen = StateVariable(code, (growth.NONE,) * watches)
         follower = None if chunk.carry is None else group.follower
         seating = None if follower is None else Seating(group, follower, seats)
         is_checked = follower is not None and follower.order.is_monotone_by_element
@@ -91,7 +93,7 @@ class Packed(Schedule):
             return [combiner.extend(entering, prefix) for prefix in prefixes]
 
         def step(spot: Spot, combiner: Combiner) -> list[State]:
-            """The next total and base, two states for the check, and a flat `Written`."""
+            """The next total, base and growth, two states for the check, and a flat `Written`."""
             elements = spot.load_interleaved(inputs, pattern)[::direction]
             prefixes = combiner.fold(lifted := [*map(program.lift, elements)])
             scanned = scan_lanes(group, combiner.join, prefixes[-1], seats.each)
@@ -116,7 +118,8 @@ class Packed(Schedule):
                 written = seating.follow(states[1:], elements)
             check = seating.check(entering, states[-1]) if seating and is_checked else ()
             flat = [*written.states, *itertools.chain(*written.outputs)]
-            return [next_total, combiner.link(*links), entering, check, *flat]
+            grown = tuple(growth.since_lowest(program, x, last) for x in risen.get())
+            return [next_total, combiner.link(*links), grown, entering, check, *flat]
 
         def write(spot: Spot, written: Written) -> None:
             for variable, state in zip(latest, written.states, strict=True):
@@ -157,8 +160,11 @@ class Packed(Schedule):
             total.set(found[0])
             if chunk.carry is not None:
                 base.set(found[1])
-                finish(spot, *found[2:])
+                risen.set(found[2])
+                finish(spot, *found[3:])
         store_state(code, chunk.total, total.get())
+        if watches:
+            growth.watch(code, *risen.get())
         if seating:
             seating.close()
 

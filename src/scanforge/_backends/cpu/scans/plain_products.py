@@ -16,6 +16,8 @@ from scanforge._expr.wide import Wide
 # A plain product lies within 2^_LOWEST and 2^(_LOWEST + 512), so that two of them and a carry's
 # mantissa can be multiplied without a check. Gates shrink far more often than they grow.
 _LOWEST = -448
+# A recurrence's results need no such product. Its gates may not grow far without being watched.
+_LOWEST_WATCHED = -504
 _FINITE: Instructions = {affine.compose: affine.compose_finite}
 
 
@@ -25,11 +27,12 @@ class Multiplication(NamedTuple):
     product: Wide
 
 
-def range_bits(number: Wide) -> Value:
+def range_bits(program: ScanProgram, number: Wide) -> Value:
     """A word whose exponent field starts with two ones if `number` is in range."""
     real, *imaginary = number.high
     size = abs(real) + abs(imaginary[0]) if imaginary else real
-    return size.bitcast(UINT64) + (0x600 - (1023 + _LOWEST) << FLOAT64.format.fraction_bits)
+    lowest = _LOWEST_WATCHED if program.may_grow else _LOWEST
+    return size.bitcast(UINT64) + (0x600 - (1023 + lowest) << FLOAT64.format.fraction_bits)
 
 
 def signed_if_in_range(bits: Value) -> Value:

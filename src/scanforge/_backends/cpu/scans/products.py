@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from scanforge._backends.cpu.codegen.ir import Word
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
+from scanforge._backends.cpu.scans import growth
 from scanforge._backends.cpu.scans.plain_products import (
     Multiplication,
     combine_finite,
@@ -102,7 +103,7 @@ class Shortcut(Combiner):
         """Whether every lane is right. This is quick, but takes a 0 for an underflow."""
         verdicts = [code.all_signs(signs) for signs in self._signs_of_zeros()]
         if self.checks:
-            bits = _all_of([range_bits(check.product) for check in self.checks])
+            bits = _all_of([range_bits(self.program, check.product) for check in self.checks])
             verdicts.append(code.all_signs(signed_if_in_range(bits)))
         return functools.reduce(operator.and_, verdicts, Word(code, "true", "i1"))
 
@@ -111,7 +112,8 @@ class Shortcut(Combiner):
         signs = self._wide_signs_of_zeros()
         for check in self.checks:
             a, b, product = (_all_of([*map(_signed_if_zero, x.high)]) for x in check)
-            signs.append((a | b) & product | signed_if_in_range(range_bits(check.product)))
+            is_in_range = signed_if_in_range(range_bits(self.program, check.product))
+            signs.append((a | b) & product | is_in_range)
         return _all_of(signs)
 
     def _trusting(self, state: State, result: State) -> State:
@@ -132,8 +134,17 @@ class Shortcut(Combiner):
 class _Halfway(Shortcut):
     """For gates that shrink fast, or are 0: only a few elements are joined without exponents."""
 
+    def __init__(self, program: ScanProgram):
+        super().__init__(program)
+        self._joined: list[State] = []
+
     def join(self, earlier: State, later: State) -> State:
-        return self.link(earlier, later)
+        self._joined.append(self.link(earlier, later))
+        return self._joined[-1]
+
+    def growths(self) -> Iterator[Value]:
+        yield from (numbers.squared_size(check.product.high) for check in self.checks)
+        yield from (self.program.grown(growth.NONE, state) for state in self._joined)
 
 
 class _Moderate(Shortcut):
@@ -163,6 +174,8 @@ def compute(
 
     with code.when(~shortcut.holds(code), is_rare=True):
         try_again(halfway := _Halfway(program))
+        if program.may_grow:
+            growth.watch(code, *halfway.growths())
         with code.when(~code.all_signs(halfway.passes()), is_rare=True):
             try_again(Combiner(program))
     return [variable.get() for variable in variables]
@@ -183,7 +196,9 @@ def compute_lanewise(
     variable, passes = StateVariable(code, guess), shortcut.passes()
     with code.when(~code.all_signs(passes)):
         keeps = passes >= 1 << passes.type.bits - 1
-        variable.set(numbers.choose(keeps, guess, step(Combiner(program))))
+        variable.set(numbers.choose(keeps, guess, careful := step(Combiner(program))))
+        if program.may_grow and shortcut.checks:
+            growth.watch(code, program.grown(growth.NONE, careful))
     return variable.get()
 
 
