@@ -21,6 +21,7 @@ from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
 from scanforge._backends.cpu.planning import ceil_div, round_up
 from scanforge._backends.cpu.runtime import compiler, pool
+from scanforge._backends.cpu.scans.products import combine_branching
 from scanforge._backends.cpu.target import Target
 from scanforge._backends.cpu.windows import Access, Spot, Window
 from scanforge._expr.program import ScanProgram
@@ -213,7 +214,7 @@ class _Group:
                 spot = corner._replace(row=rows - 1 - step if program.reverse else step)
                 self._prefetch(upcoming, step, corner.lane)
                 elements, before = spot.load(inputs), state.get()
-                after = program.combine(before, program.lift(elements))
+                after = combine_branching(code, program, before, program.lift(elements))
                 spot.store(outputs, program.emit(before, after, elements))
                 state.set(after)
             store_state(code, place, state.get())
