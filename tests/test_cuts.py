@@ -278,6 +278,23 @@ def test_growth_and_infinities_give_the_bits_of_the_loop(kernel_target, step, dt
         np.testing.assert_array_equal(results[-1], looped(step, initial, xs)[-1])
 
 
+@pytest.mark.parametrize(
+    "step, dtype",
+    [emulated(gated, "float32"), (gated, "float64"), (coupled, "float32"), (gated, "complex64")],
+)
+def test_an_overflow_lasts_although_later_terms_cancel(kernel_target, step, dtype):
+    terms = np.zeros((RAGGED, 4), dtype)
+    # Inside a chunk, across a seam, with a carry, and with `initial`.
+    for lane, places in enumerate([(40, 41, 42), (62, 63, 64), (3, 100, 101), (0, 1, 2)]):
+        terms[places, lane] = np.finfo(dtype).max * np.array([0.75, 0.75, -0.75])
+    first, terms[0] = terms[0].copy(), 0
+    xs, initial = (np.ones_like(terms), terms), stepping.mapped(lambda _: first, STEPS[step])
+    with small_cuts.small(most_maps=4) as cuts:
+        result = scanned(kernel_target, step, initial, xs)[-1]
+    assert cuts and not np.isfinite(result[-1]).any()
+    np.testing.assert_array_equal(result, looped(step, initial, xs)[-1])
+
+
 @pytest.mark.parametrize("step", [gated, coupled])
 def test_constant_growth_gives_the_bits_of_the_loop(kernel_target, step):
     gates = np.float32([2, 1.5, 1.0625, -1.125, np.inf, 0])

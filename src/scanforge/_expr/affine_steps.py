@@ -42,6 +42,8 @@ class AffineStep(NamedTuple):
     nexts: Mapping[int, Value]
     # For the gates and terms that have a low half.
     lows: Mapping[Value, Value]
+    # The terms, and so the state, are multiplied by this power of two.
+    scale: float = 1
 
     def advanced(
         self, state: Sequence[Halves], precision: Precision, has_terms: Value
@@ -57,7 +59,7 @@ class AffineStep(NamedTuple):
                 return known[x]
             if has_terms.op == "const" and not has_terms.attr:
                 return None
-            return tuple(where(has_terms, half, 0) for half in given(x))
+            return tuple(where(has_terms, half, 0) for half in halves.scaled(given(x), self.scale))
 
         def whole(x: Value) -> Halves:
             return summand(x) or precision.filled(0, x)

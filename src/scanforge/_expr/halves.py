@@ -30,6 +30,16 @@ def negated(x: Halves) -> Halves:
     return tuple(half if _is_zero(half) else -half for half in x)
 
 
+def scaled(x: Halves, factor: float) -> Halves:
+    """By a power of two. `plus` does not fuse this product, so it can fuse the other summand's."""
+
+    def one(half: Value) -> Value:
+        parts = [Value("stop_gradient", x.type, (x * factor,)) for x in parts_of(half)]
+        return Value("complex", half.type, (*parts,)) if len(parts) == 2 else parts[0]
+
+    return tuple(half if factor == 1 or _is_zero(half) else one(half) for half in x)
+
+
 def plus(a: Halves, b: Halves) -> Halves:
     if len(a) == 2:
         return _pair(a).plus(_pair(b))

@@ -45,7 +45,7 @@ class Carries:
 
         if count <= self._most_maps:
             (stage, parts), span = self._begin(count), Span(0, 1, count)
-            blocks = walk(stage, span, structure.packed(list(map(structure.precision.of, parts))))
+            blocks = walk(stage, span, structure.widened(parts))
             growths = structure.watch(stages, stage, _along(maps, span))
             stage.write([self.flags], [is_not_finite([*flat(blocks), *growths])])
             stages.append(stage)

@@ -3,6 +3,9 @@
 A map that is not to be trusted gets a NaN, which then reaches the last carry of its lane. That is
 one in which the state grows too much over some stretch, since the rounding errors of the maps
 grow with it, and the loop may make none: h = 2h - 1 stays at 1.
+
+Terms and carries are scaled up, so that they overflow before the loop's state could. The loop does
+not come back from that, even if later terms would cancel.
 """
 
 from __future__ import annotations
@@ -26,6 +29,9 @@ from scanforge._expr.halves import Halves
 from scanforge._expr.walk import state
 from scanforge._layout import Shape
 
+# How far below overflow a state is still trusted. Within a chunk, it may grow beyond its carry.
+_HEADROOM_BITS = 32
+
 
 class Maps(NamedTuple):
     """A table for each half of each block of the state. A stage may make only some of the three."""
@@ -48,6 +54,8 @@ class Structure(ABC):
         # and in the chunk again.
         self._spare_bits = 53 if precision.halves == 2 else 29
         self._most_growth: float = 2 ** (self._spare_bits / 3)
+        exponent = min(np.finfo(x.type.name).maxexp for x in parts)
+        self.scale = math.ldexp(1, np.finfo(float).maxexp - exponent + _HEADROOM_BITS)
 
     @abstractmethod
     def packed(self, parts: Sequence[Halves]) -> list[Halves]: ...
@@ -83,9 +91,12 @@ class Structure(ABC):
         given = iter(views)
         return [tuple(stage.read(next(given), x.shape) for x in block) for block in self.blocks]
 
+    def widened(self, parts: Sequence[Value]) -> list[Halves]:
+        return self.packed([halves.scaled(self.precision.of(x), self.scale) for x in parts])
+
     def rounded(self, blocks: Sequence[Halves]) -> list[Value]:
         parts = zip(self.unpacked(blocks), self._parts, strict=True)
-        return [halves.rounded(part, like.type) for part, like in parts]
+        return [halves.rounded(halves.scaled(x, 1 / self.scale), like.type) for x, like in parts]
 
     def run(
         self, stage: Stage, step: AffineStep, starts: Sequence[Halves], has_terms: Value = TERMS

@@ -71,7 +71,7 @@ class _Plan:
     def _maps(self) -> tuple[Maps, int]:
         """With their number. The tail has one too, if it could grow where no chunk does."""
         stages, structure, (_, step, _, constants) = self._stages, self._structure, self._recurrence
-        body, varies = self._body, constants is None
+        body, varies, step = self._body, constants is None, step._replace(scale=structure.scale)
         spans = [body, *[self._tail] * (varies and self._tail.steps > 0)]
         count = sum(span.chunks for span in spans)
         grid = self._grid._replace(chunks=count, columns=structure.columns(varies, True))
