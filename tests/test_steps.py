@@ -336,3 +336,14 @@ def test_a_matrix_from_outside_is_refused():
     turn = np.matrix([[0, 1], [1, 0]])
     with pytest.raises(TypeError, match=r"numpy\.matrix"):
         sf.scan(lambda h, _: (h * turn, None), np.eye(2), length=1)
+
+
+@pytest.mark.parametrize("own, added", [("int8", "int64"), ("uint32", "int32"), ("int32", "int64")])
+def test_final_does_not_wrap_to_the_type_of_initial(own, added):
+    def step(h, x):
+        return h + x, None
+
+    x = np.full(3, -(2**31), added)
+    with pytest.raises(TypeError, match=f"initial has dtype {own}.* cast initial to int64"):
+        sf.scan(step, np.zeros((), own), x)
+    assert sf.scan(step, np.zeros((), "int64"), x)[0] == -3 * 2**31

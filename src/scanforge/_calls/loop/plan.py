@@ -9,7 +9,6 @@ from scanforge._dtypes import DType, at_least_float32
 from scanforge._expr import core
 from scanforge._expr.graph import Value, rewritten
 from scanforge._expr.walk import state
-from scanforge._tracing.tracer import Leaf
 from scanforge._tracing.type_rules import outranks
 from scanforge._tracing.walks import Loop, Operand, Result, split
 
@@ -42,7 +41,7 @@ def _loop(arguments: Arguments, step: TracedStep) -> Loop:
     for place, (leaf, result) in enumerate(zip(leaves, graph.results, strict=False)):
         name, own = arguments.operands[place].name, arguments.leaves[place]
         dtype = at_least_float32(stored(leaf.dtype, leaf.weak)) if own.weak else own.dtype
-        _check_final(name, dtype, leaf)
+        _check_final(name, dtype, adapter.available(leaf.dtype))
         finals.append(Result(name, state(place, at_least_float32(leaf.dtype), leaf.shape), dtype))
         values.append(core.broadcast(result.cast(leaf.dtype), leaf.shape))
     values = rewritten([*values, *(y.value for y in graph.results[count:])], as_state)
@@ -79,9 +78,10 @@ def _loop(arguments: Arguments, step: TracedStep) -> Loop:
     )
 
 
-def _check_final(name: str, dtype: DType, leaf: Leaf) -> None:
-    if outranks(leaf.dtype, dtype):
+def _check_final(name: str, dtype: DType, of_state: DType) -> None:
+    """Floats may be rounded to it, but integers would wrap."""
+    if outranks(of_state, dtype) or (dtype.is_integer and of_state is not dtype):
         raise TypeError(
-            f"{name} has dtype {dtype}, which final keeps, but step makes it {leaf.dtype}; "
-            f"cast {name} to {leaf.dtype}, or pass a Python number"
+            f"{name} has dtype {dtype}, which final keeps, but step makes it {of_state}; "
+            f"cast {name} to {of_state}, or pass a Python number"
         )
