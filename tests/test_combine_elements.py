@@ -166,6 +166,43 @@ def test_values_and_gradients_are_the_loops(torch_target, kind, length, case):
         assert all(map(torch.equal, results, scan(ours, *leaves, array=torch_target.array)))
 
 
+@pytest.mark.parametrize(
+    ("combine", "first", "options"),
+    [
+        pytest.param(log_product, (1, 8), {"exclusive": True}, marks=pytest.mark.emulated),
+        (product, (8, 1), {"reverse": True, "where": np.arange(2 * ODD).reshape(2, -1) % 5 > 0}),
+        slow(product, (1, 8), {}),  # whose rows do not stay equal
+        slow(log_product, (1, 1), {"segments": np.arange(ODD) // 30}),
+    ],
+)
+def test_an_initial_element_that_repeats(torch_target, combine, first, options):
+    rng = np.random.default_rng(0)
+    arrays = [rng.uniform(0, 0.25, shape) for shape in ((2, ODD, 8, 8), (2, *first))]
+
+    def scan(function, x, initial, **more):
+        initial = initial.expand(2, 8, 8) if function is loop else initial
+        more |= {"identity": (0,), "initial": (initial,), **options}
+        return function(lambda p, q: (combine(*p, *q),), (x,), **more)
+
+    leaves = list(map(torch_target.variable, arrays))
+    results = scan(ours, *leaves, array=torch_target.array, core_ndim=2, assume_associative=True)
+    found = [*results, *torch.autograd.grad(loss(results), leaves)]
+    assert_all_close(map(torch_target.numpy, found), expected_of(arrays, scan))
+
+
+def test_a_cpu_takes_a_vector_through_matrices_in_order():
+    """That is an eighth of the work. Any other grouping would round these sums differently."""
+
+    def max_product(earlier, later):
+        return M.max(earlier[:, :, None] + later[None], 1)
+
+    x = np.random.default_rng(0).normal(size=(EVEN, 8, 8))
+    options = {"identity": 0, "core_ndim": 2, "assume_associative": True}
+    found = sf.associative_scan(max_product, x, initial=x[0, 0], **options)
+    _, *rows = itertools.accumulate(x, max_product, initial=x[0, :1])
+    np.testing.assert_array_equal(found, np.broadcast_to(rows, x.shape))
+
+
 def test_every_library_has_the_values(library_target):
     arrays, scan = problem("matrices", ODD, "where")
     results = scan(ours, *map(library_target.array, arrays), array=library_target.array)

@@ -4,8 +4,8 @@ All arguments are logarithms of probabilities. `start` is [states], `transitions
 `emissions` [batch, time, states] holds that of each observation in each state. The likelihood's
 gradient with respect to `emissions` is the probability of each state at each time.
 
-The parallel forms multiply matrices where the others multiply vectors. That is `states` times the
-work, and pays only for a few long sequences on a GPU.
+The parallel forms hold a matrix for each time, where the others hold a vector. That is `states`
+times the memory, and pays only for a few long sequences on a GPU.
 """
 
 import math

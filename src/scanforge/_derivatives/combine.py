@@ -13,14 +13,17 @@ from scanforge._dtypes import BOOL, FLOAT64, DType, at_least_float32
 from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._engine.walk import Extent
+from scanforge._expr.graph import ordered
 from scanforge._layout import Shape, padded, resized, with_item, without_item
 from scanforge._operators import combine_walks
-from scanforge._operators.combine import CombineOperator, Place
+from scanforge._operators.combine import CombineOperator, Place, operations_of
 from scanforge._operators.combine_walks import MARKS, MASK, Form, Key, Stage
 
 # A cut doubles the work and triples the launches. It does not pay on a line with fewer steps or
 # operations, or with more lanes after the axis.
 _LEAST_STEPS, _LEAST_OPERATIONS, _MOST_LANES = 64, 2**14, 512
+# Nor on a CPU, if `initial` makes a step in order so many times cheaper than a whole `combine`.
+_LEAST_SAVING = 8
 
 _stages = functools.lru_cache(CACHE_SIZE)(combine_walks.stages)
 
@@ -95,6 +98,13 @@ def _chunk_length(length: int) -> int:
     return min(divisors, key=lambda size: abs(size - root), default=root)
 
 
+@functools.lru_cache(CACHE_SIZE)
+def _is_cheap_in_order(form: Form) -> bool:
+    (stage,) = _stages(form)
+    own = operations_of(ordered(stage.walk.forward.nexts))
+    return _LEAST_SAVING * own <= form.operator.graph.operations
+
+
 class Chunks(Operands):
     """Cuts the arrays into chunks, runs the walks or their derivatives, and joins the results."""
 
@@ -107,6 +117,7 @@ class Chunks(Operands):
             and self._length >= _LEAST_STEPS
             and self._length * self.operator.graph.operations >= _LEAST_OPERATIONS
             and math.prod(shape[axis + 1 :]) < _MOST_LANES
+            and not (ops.is_on_cpu(self._like) and _is_cheap_in_order(self.form()))
         )
         self._steps = _chunk_length(self._length) if self._is_cut else max(self._length, 1)
         self._count = -(-self._length // self._steps)

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, NoReturn
 
 from scanforge._dtypes import DType
 from scanforge._engine import elementwise
-from scanforge._engine.arrays import Array, Library, Scalar
+from scanforge._engine.arrays import CPU, Array, Library, Scalar
 from scanforge._engine.scalars import to_scalar
 from scanforge._layout import Shape, broadcast_shapes, padded
 
@@ -152,6 +152,9 @@ class ArrayOps(ABC):
     def traces(self, *values: object) -> bool:
         """Whether arrays may be stand-ins without memory, which only `apply` can run kernels on."""
         return False
+
+    def is_on_cpu(self, array: Array) -> bool:
+        return self.library.describe(array, "array").device == CPU
 
     def follows(self, *values: object) -> bool:
         """Whether kernels on these values must go through `apply`."""

@@ -33,6 +33,11 @@ class Outside(NamedTuple):
     place: Place
 
 
+def operations_of(nodes: Sequence[Value]) -> int:
+    """On single numbers."""
+    return sum(math.prod(x.shape) for x in nodes if x.args and x.op not in MOVES)
+
+
 class Combine:
     """Its `argument` nodes are the earlier slots, the later ones, then what comes from outside.
 
@@ -55,8 +60,7 @@ class Combine:
 
     @functools.cached_property
     def operations(self) -> int:
-        """On single numbers."""
-        return sum(math.prod(x.shape) for x in self.nodes if x.args and x.op not in MOVES)
+        return operations_of(self.nodes)
 
     @functools.cached_property
     def multiplies(self) -> bool:

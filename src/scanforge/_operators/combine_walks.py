@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from scanforge._dtypes import BOOL, FLOAT64, UINT8, UINT32, UINT64, DType, narrowed
 from scanforge._expr import core
+from scanforge._expr.compact import with_compact_state
 from scanforge._expr.graph import Value, const, rewritten, where
 from scanforge._expr.walk import Output, Pass, Port, Walk, argument, state
 from scanforge._layout import Shape
@@ -190,7 +191,7 @@ class _Builder:
         forward = Pass(tuple(self._starts), tuple(self._nexts), tuple(self._writes.values()))
         lanes = self._rank - (not self._is_chunked)
         ports = tuple(port for _, port in self._reads.values())
-        walk = Walk(lanes, ports, forward, self._form.reverse)
+        walk = Walk(lanes, ports, with_compact_state(forward), self._form.reverse)
         return Stage(walk, tuple(self._reads), tuple(self._writes))
 
     # The call's arrays.

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from scanforge._expr import core
-from scanforge._expr.graph import Value, const, ordered
-from scanforge._layout import Shape, without_item
+from scanforge._expr.compact import Compact, compacted, moved_dim
+from scanforge._expr.graph import Value, ordered
 
 # The class of each dimension of a value. None where it has size 1, or only repeats one entry.
 Labels = tuple[int | None, ...]
@@ -91,7 +90,7 @@ class Classes:
             return args[0][: node.attr] + args[0][node.attr + 1 :]
         if op not in (*core.MOVES, "iota"):
             return self._paired([labels for labels in args if labels]) or (None,) * len(shape)
-        dim = _moved_dim(node)
+        dim = moved_dim(node)
         own = self.new(shape[dim]) if shape[dim] != 1 else None
         self._mixed += [labels[dim] for labels in args] + [own]
         others = self._paired([labels[:dim] + labels[dim + 1 :] for labels in args])
@@ -101,35 +100,17 @@ class Classes:
         return tuple(map(self.join, zip(*all_labels, strict=True)))
 
 
-def _moved_dim(node: Value) -> int:
-    dim: int = node.attr[0] if node.op in ("slice", "pad") else node.attr or 0
-    return dim
-
-
-class InLane(NamedTuple):
-    """A value as one lane has it."""
-
-    value: Value
-    # For each of its dimensions, that of the whole value.
-    dims: tuple[int, ...]
-
-    def spread(self, dims: Sequence[int], shape: Shape) -> Value:
-        """With exactly these dimensions of the whole value, which has that shape."""
-        sizes = tuple(shape[dim] for dim in dims)
-        return core.expand(self.value, sizes, [dims.index(dim) for dim in self.dims])
-
-
-def in_one_lane(classes: Classes) -> dict[Value, InLane]:
+def in_one_lane(classes: Classes) -> dict[Value, Compact]:
     """Each node without its lanes, and without the dimensions along which it repeats."""
-    known: dict[Value, InLane] = {}
+    known: dict[Value, Compact] = {}
     work = 0
     for node in classes.nodes:
         if node.op in _LEAVES:
             dims = classes.core_dims(node)
             shape = tuple(node.shape[dim] for dim in dims)
-            known[node] = InLane(Value(node.op, node.type, (), node.attr, shape), dims)
+            known[node] = Compact(Value(node.op, node.type, (), node.attr, shape), dims)
         else:
-            known[node] = _in_lane(node, [known[arg] for arg in node.args])
+            known[node] = compacted(node, [known[arg] for arg in node.args])
             work = _with_work(work, node, known[node].value)
     return known
 
@@ -150,46 +131,3 @@ def _with_work(work: int, node: Value, value: Value) -> int:
             "products outside the scan"
         )
     return work
-
-
-def _in_lane(node: Value, args: Sequence[InLane]) -> InLane:
-    if node.op == "expand":
-        return InLane(args[0].value, tuple(node.attr[dim] for dim in args[0].dims))
-    if node.op in core.REDUCTIONS:
-        return _reduced(node, args[0])
-    if node.op == "iota":
-        return InLane(node, (0,)) if node.shape[0] > 1 else InLane(const(0, node.type), ())
-    if node.op in core.MOVES:
-        return _moved(node, args)
-    dims = sorted({dim for arg in args for dim in arg.dims})
-    values = tuple(arg.spread(dims, node.shape) if arg.dims else arg.value for arg in args)
-    return InLane(Value(node.op, node.type, values, node.attr), tuple(dims))
-
-
-def _reduced(node: Value, x: InLane) -> InLane:
-    dim, shape = node.attr, node.args[0].shape
-    if shape[dim] == 0 or (shape[dim] == 1 and node.op == "argmax"):
-        return InLane(const(0, node.type), ())
-    if shape[dim] > 1:
-        dims = x.dims if dim in x.dims else (*x.dims, dim)
-        x = InLane(core.reduce(node.op, x.spread(dims, shape), dims.index(dim)), dims)
-    return InLane(x.value, tuple(own - (own > dim) for own in x.dims if own != dim))
-
-
-def _moved(node: Value, args: Sequence[InLane]) -> InLane:
-    dim = _moved_dim(node)
-    parts = [(x, old.shape) for x, old in zip(args, node.args, strict=True) if old.shape[dim]]
-    if not parts or not node.shape[dim]:
-        return InLane(const(0, node.type), ())
-    dims = sorted({dim}.union(*(x.dims for x, _ in parts)))
-    values, place = [x.spread(dims, shape) for x, shape in parts], dims.index(dim)
-    if node.op == "concatenate":
-        moved = core.concatenate(values, place)
-    else:
-        shape = tuple(node.shape[own] for own in dims)
-        moved = Value(node.op, node.type, (values[0],), (place, *node.attr[1:]), shape)
-    if node.shape[dim] > 1:
-        return InLane(moved, tuple(dims))
-    places = [None if own == place else own - (own > place) for own in range(len(dims))]
-    dropped = core.expand(moved, without_item(moved.shape, place), places)
-    return InLane(dropped, without_item(tuple(dims), place))

@@ -11,12 +11,13 @@ import numpy as np
 from scanforge._dtypes import BOOL, UINT8, DType
 from scanforge._engine.walk import Extent
 from scanforge._expr import core
+from scanforge._expr.compact import Compact
 from scanforge._expr.graph import Value, const, ordered, rewritten, where
 from scanforge._expr.walk import Output, Pass, Port, Walk, argument
 from scanforge._layout import Shape, without_item
 from scanforge._operators.marks import HIGHEST, LOWEST
 from scanforge._tracing.batch import batch_lanes, with_batch
-from scanforge._tracing.lanes import InLane, Labels, in_one_lane
+from scanforge._tracing.lanes import Labels, in_one_lane
 from scanforge._tracing.views import with_views
 
 MOST_NUMBERS = 1024
@@ -217,7 +218,7 @@ class _Splitter:
             self._places[number] = _Place(labels, operand.time, loop.firsts)
         dims = tuple(d for d, label in enumerate(labels, first) if self._classes.is_core(label))
         start = argument(number, state.type, tuple(state.shape[dim] for dim in dims))
-        return InLane(start, dims).spread(self._classes.core_dims(state), state.shape)
+        return Compact(start, dims).spread(self._classes.core_dims(state), state.shape)
 
     def _first_state(self, number: int) -> Value:
         """A segment's own start is read at its first step."""

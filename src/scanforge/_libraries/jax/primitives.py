@@ -50,6 +50,10 @@ class JaxArrayOps(ArrayOps):
     def traces(self, *values: object) -> bool:
         return True
 
+    def is_on_cpu(self, array: Array) -> bool:
+        """A guess, since a tracer has no device."""
+        return bool(jax.default_backend() == "cpu")
+
     def apply(self, rule: Rule, *inputs: Array) -> Arrays:
         if isinstance(rule, Unbatched):
             return rule.run(self.library, inputs)
