@@ -46,6 +46,19 @@ def test_new_values_take_one_trace_and_no_plan(target, monkeypatch):
         monkeypatch.setattr(call, "checked", never)
 
 
+def test_a_warm_jax_step_is_traced_once():
+    jnp, traces = pytest.importorskip("jax.numpy"), []
+    xs, a = mapped(jnp.asarray, selective_operands())
+
+    def step(h, x):
+        traces.append(None)
+        return selective(h, x, a)
+
+    cold, warm = (sf.scan(step, 0.0, xs, 1) for _ in range(2))
+    assert len(traces) == 2 + 1
+    assert_trees(warm, cold, 0)
+
+
 def test_warm_gradients_are_those_of_their_own_call(torch_target):
     def gradients(scan, seed, **extra):
         xs, a = mapped(torch_target.variable, selective_operands(length=5, seed=seed))
@@ -137,6 +150,26 @@ def test_one_function_may_be_many_steps(library_target):
     ]:
         final, _ = scanned(library_target, step, 0.0, x, outside=(0 * x,))
         assert_trees(final, np.full(shape, 6 if how == "sum" else 2, dtype), 0)
+
+
+@pytest.mark.parametrize(
+    "widened",
+    [
+        lambda jnp, h: jnp.broadcast_to(h, (3,)),
+        lambda jnp, h: jnp.reshape(h, (1,)),
+        lambda jnp, h: h.astype("float32"),
+    ],
+)
+def test_a_jax_step_keeps_no_state_that_another_widened(widened):
+    jnp = pytest.importorskip("jax.numpy")
+
+    def step(h, x):
+        return (widened(jnp, h) if widens else h) + 1, h * x
+
+    x = jnp.ones((2, 3), "bfloat16")
+    for widens in True, False:  # noqa: B007
+        final, ys = sf.scan(step, 0.0, x)
+    assert (final.shape, ys.dtype) == ((), x.dtype)
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])

@@ -6,6 +6,7 @@ from typing import Any
 
 from scanforge import math
 from scanforge._api.loop import scan
+from scanforge._calls.loop.state import Portable
 
 # The shapes that each argument may have.
 _PROJECTION: list[tuple[str, ...]] = [
@@ -108,7 +109,9 @@ def selective_scan(
         return h, math.astype(y, x["u"].dtype)
 
     start = 0.0 if initial is None else grouped(initial, initial.ndim - 2)
-    last, ys = scan(step, start, xs, 1, reverse=reverse, segments=segments, offsets=offsets)
+    last, ys = scan(
+        Portable(step), start, xs, 1, reverse=reverse, segments=segments, offsets=offsets
+    )
     if groups > 1:
         ys = ys.reshape((*ys.shape[:2], u.shape[1]))
         last = last.reshape((*last.shape[:-3], *A.shape))

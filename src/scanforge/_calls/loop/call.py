@@ -13,7 +13,8 @@ from scanforge._calls.loop import state
 from scanforge._calls.loop.arguments import NUMBERS, Arguments, Given, checked
 from scanforge._calls.loop.plan import Plan
 from scanforge._calls.loop.runner import Runner
-from scanforge._calls.loop.state import TracedStep
+from scanforge._calls.loop.settling import is_explained
+from scanforge._calls.loop.state import Portable, TracedStep
 from scanforge._calls.outside import with_outside
 from scanforge._engine.arrays import Array, Scalar
 from scanforge._engine.devices import plan_cache
@@ -65,10 +66,8 @@ def bind(given: Given) -> Call:
     placement = arguments.placement
     planned = _memo(memo, step.graph, placement.adapter)
     planned.plan = planned.plan or Plan(arguments, step)
-    # JAX drops a cast or a broadcast that changes nothing. So a step without one could pass for an
-    # earlier step with one, on the state that only that step widens.
-    is_sure = leaves == arguments.leaves or not placement.adapter.ops.compiles
-    if is_sure and arguments.has_library:
+    is_jaxpr = placement.adapter.ops.compiles and not isinstance(given.step, Portable)
+    if arguments.has_library and (not is_jaxpr or is_explained(step.graph, arguments)):
         memo.settled = placement.copy(), leaves
     placement = with_outside(placement, step.outside, OUTSIDE)
     return Call(given, Runner(planned.plan, placement, given), step)

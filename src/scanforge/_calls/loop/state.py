@@ -27,7 +27,7 @@ class TracedStep(NamedTuple):
 
 @dataclass
 class Portable:
-    """A step that calls no library's function. It is traced alike in all, and has every type."""
+    """A step that calls no library's function. So JAX need not trace it, and it has every type."""
 
     step: Callable[[Any, Any], tuple[Any, Any]]
 
@@ -43,7 +43,7 @@ def traced(
 ) -> TracedStep:
     """`heirs` learns, for each leaf of the state, in which places the step returns it untouched."""
     dialect, y_tree = placement.adapter.dialect(), None
-    if isinstance(given.step, Portable):
+    if isinstance(given.step, Portable) and placement.adapter.ops.compiles:
         dialect = dialect.of_combines
     if given.lazy_types:
         dialect = dialect.with_arrays(given.lazy_types)

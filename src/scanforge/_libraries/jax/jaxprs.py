@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend import core, source_info_util
 
-from scanforge._dtypes import BY_NAME
+from scanforge._dtypes import BY_NAME, DType
 from scanforge._expr.graph import Value, ordered
 from scanforge._libraries.jax.lax import INDEXING, LIBRARY_FUNCTIONS, PRIMITIVES
 from scanforge._tracing import errors, functions
@@ -56,7 +57,7 @@ class Reader:
 
     def traced(self, x: Any, aval: Any) -> Operand:
         """As a stand-in of that type."""
-        dtype = BY_NAME.get(str(aval.dtype))
+        dtype = _type_of(aval.dtype)
         if dtype is None or not dtype.is_ordinary:
             raise errors.UnsupportedError(f"cannot compute with the type {aval.dtype}")
         if isinstance(x, StandIn) and x._term.dtype is dtype and not x._term.weak:
@@ -148,6 +149,11 @@ class Reader:
                 "more than multiply each entry's derivative by a slope"
             )
         return [self.traced(inputs[place], avals[place]), slope]
+
+
+@functools.cache
+def _type_of(dtype: Any) -> DType | None:
+    return BY_NAME.get(str(dtype))
 
 
 def _live(jaxpr: Any) -> list[Any]:
