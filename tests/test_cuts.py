@@ -13,6 +13,7 @@ import scanforge as sf
 from scanforge._backends.gpu.tuning import CUTTING
 from scanforge._dtypes import FLOAT32
 from scanforge._engine.cuts import choice
+from scanforge._engine.cuts.scratch import packed
 from scanforge._engine.walk import Extent
 
 M = sf.math
@@ -406,3 +407,17 @@ def test_a_gpu_cuts_what_would_not_fill_it(length, width, is_cut):
         assert not cut or (
             length % cut.steps == 0 and 50_000 < length / cut.steps * width < 200_000
         )
+
+
+def test_tables_share_memory_only_if_no_stage_needs_both():
+    assert packed([1000, 10, 900], [{0}, {0, 1}, {1, 2}]) == ({0: 0, 1: 1024, 2: 0}, 1280)
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        sizes = random.integers(1, 3000, 8).tolist()
+        uses = [set(random.integers(8, size=2).tolist()) for _ in range(7)]
+        starts, total = packed(sizes, uses)
+        for stage in range(len(uses)):
+            owners = np.zeros(total, int)
+            for table in set().union(*uses[: stage + 1]) & set().union(*uses[stage:]):
+                owners[starts[table] + np.arange(sizes[table])] += 1
+            assert owners.max() == 1

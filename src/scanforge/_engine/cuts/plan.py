@@ -109,11 +109,22 @@ class _Plan:
 
     def _walk_chunks(self, flags: View, slow: _Tables, quick: _Tables) -> _Tables:
         """If anything needs them: the state after each chunk, and the totals of all together."""
+
+        def chosen(stage: Stage) -> _Nodes:
+            is_flagged = stage.read(flags)
+            slow_starts, quick_starts = self._read(stage, slow), self._read(stage, quick)
+            return {n: where(is_flagged, slow_starts[n], quick_starts[n]) for n in self._carried}
+
         stage = self._stage(self._body)
-        is_flagged = stage.read(flags)
-        slow_starts, quick_starts = self._read(stage, slow), self._read(stage, quick)
         starts = {n: core.full(0, x.type, x.shape) for n, x in self._starts.items()}
-        starts |= {n: where(is_flagged, slow_starts[n], quick_starts[n]) for n in self._carried}
+        if self._walk.back and self._recurrence.size >= INTERVAL:
+            # `slow` is then as large as an input, and must make room for the sums over lanes.
+            carries = self._tables(self._carried, self._body.chunks)
+            choosing = Stage(self._grid._replace(chunks=self._body.chunks), 0)
+            self._finish(choosing, chosen(choosing), carries)
+            starts |= self._read(stage, carries)
+        else:
+            starts |= chosen(stage)
         ends = {}
         if self._tail.steps or any(view.time is None for view in self._operands.outputs):
             ends = self._tables(self._carried, self._body.chunks) | self._tables(self._totals, 1)

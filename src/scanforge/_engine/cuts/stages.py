@@ -7,15 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from scanforge._backends.base import Backend, Launch
+from scanforge._engine.cuts.scratch import packed
 from scanforge._expr import core
 from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.graph import Value, ordered, rewritten
 from scanforge._expr.walk import Output, Pass, Port, Walk, WalkProgram, argument, state
 from scanforge._layout import Dim, Shape, Strides, WalkLayout, dense_strides, map_layout
-
-# Its address is a launch's last word.
-_SCRATCH = -1
-_ALIGNMENT = 256
 
 
 class Span(NamedTuple):
@@ -37,7 +34,10 @@ def spans_of(length: int, steps: int) -> list[Span]:
 
 
 class View(NamedTuple):
-    """An array at an offset from one of the launch's words, or a number that begins there."""
+    """An array at an offset from one of the launch's words, or a number that begins there.
+
+    A word below 0 stands for a table in scratch memory, whose place is settled last.
+    """
 
     source: Source
     word: int
@@ -236,17 +236,19 @@ class Stages(list[Stage]):
     """They run in this order."""
 
     def __init__(self) -> None:
-        self._bytes = 0
+        self._table_bytes: list[int] = []
 
     def table(self, grid: Grid, like: Value) -> View:
         """Scratch memory for such a node in each lane."""
         shape, rank = (*like.shape, *grid.shape), len(like.shape)
         dense = dense_strides(shape, range(len(shape)), like.type.itemsize)
         *lanes, column = (x if n > 1 else 0 for x, n in zip(dense[rank:], grid.shape, strict=True))
-        chunk, offset = lanes.pop(len(grid.before)), self._bytes
-        self._bytes += -(-math.prod(shape) * like.type.itemsize // _ALIGNMENT) * _ALIGNMENT
+        chunk, word = (
+            lanes.pop(len(grid.before)),
+            self._reserve(math.prod(shape) * like.type.itemsize),
+        )
         source = Source(Encoding(like.type))
-        return View(source, _SCRATCH, offset, None, tuple(lanes), dense[:rank], chunk, column)
+        return View(source, word, 0, None, tuple(lanes), dense[:rank], chunk, column)
 
     def tables(self, grid: Grid, likes: Sequence[Value]) -> list[View]:
         return [self.table(grid, like) for like in likes]
@@ -254,8 +256,13 @@ class Stages(list[Stage]):
     def launch(self, backend: Backend) -> Launch:
         programs, layouts, places = zip(*map(Stage.built, self), strict=True)
         launches = backend.walks(programs, layouts)
+        for own, given in zip(launches, places, strict=True):
+            given += [(self._reserve(own.scratch_bytes), 0)] if own.scratch_bytes else []
+        uses = [{~word for word, _ in given if word < 0} for given in places]
+        starts, size = packed(self._table_bytes, uses)
+        # The address of scratch memory is a launch's last word.
         runs = [
-            (own.run, [*given, (_SCRATCH, self._bytes)] if own.scratch_bytes else given)
+            (own.run, [(-1, starts[~word] + at) if word < 0 else (word, at) for word, at in given])
             for own, given in zip(launches, places, strict=True)
         ]
 
@@ -263,4 +270,8 @@ class Stages(list[Stage]):
             for own, places in runs:
                 own([words[word] + offset for word, offset in places], stream)
 
-        return Launch(run, self._bytes + max(own.scratch_bytes for own in launches))
+        return Launch(run, size)
+
+    def _reserve(self, size: int) -> int:
+        self._table_bytes.append(size)
+        return -len(self._table_bytes)
