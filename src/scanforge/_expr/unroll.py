@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from scanforge._dtypes import INT64
 from scanforge._expr import numbers
@@ -14,41 +14,11 @@ from scanforge._expr.numbers import Number
 from scanforge._layout import Shape, resized, with_item
 
 Index = tuple[int, ...]
-# The number at an index of a node, or None if it is to be computed from the node's arguments.
-Reader = Callable[[Value, Index], Number | None]
-
 _Entry = tuple[Value, Index]
 
 
 def indices(shape: Shape) -> Iterator[Index]:
     return itertools.product(*map(range, shape))
-
-
-class Unroller:
-    """Makes each entry once, and only those that are asked for."""
-
-    def __init__(self, read: Reader):
-        self._read = read
-        self._numbers: dict[_Entry, Number] = {}
-
-    def all(self, node: Value) -> list[Number]:
-        return [self.at(node, index) for index in indices(node.shape)]
-
-    def at(self, node: Value, index: Index = ()) -> Number:
-        known, pending = self._numbers, [(node, index)]
-        while pending:
-            entry = pending[-1]
-            if entry not in known and (given := self._read(*entry)):
-                known[entry] = given
-            if entry in known:
-                pending.pop()
-                continue
-            wanted = needs(*entry)
-            if missing := [need for need in wanted if need not in known]:
-                pending += missing[::-1]
-            else:
-                known[pending.pop()] = number_of(*entry, [known[need] for need in wanted])
-        return known[node, index]
 
 
 def needs(node: Value, index: Index) -> list[_Entry]:
