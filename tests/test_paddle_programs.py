@@ -23,6 +23,8 @@ CALLS = {
     "combine": lambda x: sf.associative_scan(
         lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (x[0], x), 1, identity=(1, 0)
     ),
+    "tensor steps": lambda x: sf.nextafter(x, 0.0, steps=paddle.full([], 3, "int64")),
+    "math": lambda x: sf.cumsum(sf.math.where(x > 0, x, 0.5), 0),
     "ieee": lambda x: (
         sf.nextafter(x, x[0]),
         sf.isnan(x.log()),
@@ -85,6 +87,70 @@ def test_a_static_program(name, shape):
         assert -1 not in sizes or -1 in shape or name == "tensor axis"
 
 
+def whole(function):
+    return paddle.jit.to_static(function, full_graph=True, backend=None)
+
+
+def test_an_empty_batch():
+    def layer(x):
+        return sf.cumprod(2 * x, 1)
+
+    results, gradient = with_gradient(whole(layer), np.zeros((0, 3), "float32"))
+    assert results[0].shape == gradient.shape == (0, 3)
+
+
+def test_branches_and_loops():
+    def program(cumsum):
+        def body(i, y):
+            y = paddle.static.nn.cond(i == 1, lambda: cumsum(y), lambda: y * y)
+            return [i + 1, cumsum(y) / 4]
+
+        with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):
+            x = paddle.static.data("x", [3], "float64")
+            x.stop_gradient = False
+            start = [paddle.zeros([1], "int64"), 2 * x]
+            _, y = paddle.static.nn.while_loop(lambda i, y: i < 3, body, start)
+            fetched = [y, *paddle.static.gradients(y.sum(), x)]
+            return paddle.static.Executor().run(feed={"x": np.arange(3.0)}, fetch_list=fetched)
+
+    np.testing.assert_allclose(program(sf.cumsum), program(paddle.cumsum), 1e-14)
+
+
+def test_training_and_evaluation_do_not_crash_or_leak(tmp_path):
+    """From its second run on, the executor runs the operators side by side."""
+    source = """
+import resource
+import paddle
+import scanforge as sf
+
+@paddle.jit.to_static(full_graph=True, backend=None)
+def layer(x):
+    return sf.cumsum(x) + sf.cumsum(x, reverse=True) + sf.cumsum(2 * x) + sf.cumsum(3 * x)
+
+x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+for _ in range(20):
+    layer(x).sum().backward()
+print(x.grad.tolist(), paddle.grad(layer(x * x).sum(), x)[0].tolist())
+
+loss = layer(x).sum()
+loss.backward(retain_graph=True)
+try:
+    loss.backward()
+except SystemError:
+    print("refused")
+
+x, peaks = paddle.ones([2**17]), []
+x.stop_gradient = False
+for _ in range(60):
+    with paddle.no_grad():
+        layer(x)
+    peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(peaks[-1] - peaks[10] < 25_000)  # in kB; the inputs of 50 calls take 75,000
+"""
+    (script := tmp_path / "train.py").write_text(source)
+    assert finish(start_python(script)) == "[260.0, 160.0] [26.0, 32.0]\nrefused\nTrue"
+
+
 def test_a_layer_s_parameter_gets_its_gradient():
     class Decay(paddle.nn.Layer):
         def __init__(self):
@@ -95,7 +161,7 @@ def test_a_layer_s_parameter_gets_its_gradient():
         def forward(self, x):
             return sf.linear_recurrence(self.gate, x)
 
-    layer = paddle.jit.to_static(Decay(), full_graph=True, backend=None)
+    layer = whole(Decay())
     y = layer(paddle.ones([3]))
     y.sum().backward()
     assert (y.tolist(), layer.gate.grad.tolist()) == ([1, 1.5, 1.75], [3])
@@ -132,6 +198,18 @@ def test_what_a_program_refuses():
             sf.scan(lambda h, x: (h + x, None), 0.0, x)
         with pytest.raises(np.exceptions.AxisError):
             sf.cumsum(x, 1)
+        x.stop_gradient = False
+        (slope,) = paddle.static.gradients(sf.cumprod(x).sum(), x)
+        with pytest.raises(ValueError, match="has no grad op"):
+            paddle.static.gradients(slope.sum(), x)
+
+
+def test_selective_scan_names_the_mode_that_it_needs():
+    def layer(u, a):
+        return sf.selective_scan(u, u, a, a, a)
+
+    with pytest.raises(TypeError, match="to_static with full_graph=False"):
+        whole(layer)(paddle.ones([1, 2, 3]), paddle.ones([2, 4]))
 
 
 def test_a_parameter_inside_combine_is_refused():
@@ -141,7 +219,7 @@ def test_a_parameter_inside_combine_is_refused():
         return sf.associative_scan(lambda p, q: p * q * weight, x, identity=0.5)
 
     with pytest.raises(TypeError, match="TypeError: combine uses a parameter"):
-        paddle.jit.to_static(layer, full_graph=True, backend=None)(paddle.ones([3]))
+        whole(layer)(paddle.ones([3]))
 
 
 @pytest.mark.parametrize("axis", [None, 0, -1])
@@ -151,7 +229,7 @@ def test_a_0d_tensor_gives_the_shape_that_paddle_does(axis):
 
     x = np.array(2, "float32")
     expected = with_gradient(lambda x: paddle.cumsum(x, axis), x)
-    for function in layer, paddle.jit.to_static(layer, full_graph=True, backend=None):
+    for function in layer, whole(layer):
         assert_agree(with_gradient(function, x), expected)
         assert function(paddle.to_tensor(x)).shape == list(expected[0][0].shape)
 

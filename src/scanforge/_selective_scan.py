@@ -7,6 +7,7 @@ from typing import Any
 from scanforge import math
 from scanforge._api.loop import scan
 from scanforge._calls.loop.state import Portable
+from scanforge._libraries.paddle.static import left_alone
 
 # The shapes that each argument may have.
 _PROJECTION: list[tuple[str, ...]] = [
@@ -27,6 +28,7 @@ _LAYOUTS: dict[str, list[tuple[str, ...]]] = {
 }
 
 
+@left_alone
 def selective_scan(
     u: Any,
     delta: Any,

@@ -8,6 +8,7 @@ import sys as _sys
 import typing as _typing
 
 from scanforge import _adapters
+from scanforge._libraries.paddle.static import with_source_kept as _with_source_kept
 from scanforge._tracing import functions as _functions
 from scanforge._tracing.tracer import StandIn as _StandIn
 
@@ -73,6 +74,7 @@ def _reduce(name: str, x: _Value, axis: _Axis, keepdims: bool) -> _Value:
     return _on_arrays(name, (x,), (x, axis, keepdims))
 
 
+@_with_source_kept
 def _on_arrays(
     name: str, operands: _typing.Sequence[_Value], arguments: _typing.Sequence[_typing.Any]
 ) -> _Value:

@@ -3,37 +3,29 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import paddle
-from paddle.autograd.backward_utils import ValueDict
-from paddle.jit.dy2static.py_layer import StaticPyLayerContext
 
 from scanforge._calls import scan_options, trees
 from scanforge._calls.call import DEFINITIONS, Given
 from scanforge._derivatives.rule import Arrays
+from scanforge._engine import elementwise
 from scanforge._engine.arrays import CPU
+from scanforge._engine.scalars import to_scalar
 from scanforge._layout import Shape, padded, resized, without_item
-from scanforge._libraries.paddle import stale_values  # noqa: F401
 from scanforge._libraries.paddle.adapter import ADAPTER
-from scanforge._libraries.paddle.autograd import is_inexact
+from scanforge._libraries.paddle.operators import dynamic_mode, operator
 from scanforge._libraries.paddle.views import OURS
 
-Types = Sequence[tuple[Shape, Any]]
-_Value, _dynamic_mode = paddle.pir.Value, paddle.base.dygraph.base.guard
+_Value = paddle.pir.Value
 _UNKNOWN = -1
 # They decide no result's type.
 _LIMITS = ("initial", "where", "segments", "offsets")
-# Paddle keeps the first function that it sees under a name.
-_numbers = itertools.count()
-
-
-class _Input(NamedTuple):
-    place: int
+_INPUT = object()
 
 
 def record(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -43,12 +35,7 @@ def record(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[st
     tree = trees.flatten(dict(bound.arguments), leaves)
     if paddle.base.dygraph.base.in_to_static_mode():  # a layer's parameters are still tensors
         leaves = [paddle.assign(x) if _is_tensor(x) else x for x in leaves]
-    # Each only once, since Paddle would merge them.
-    places = ValueDict()
-    for x in leaves:
-        if isinstance(x, _Value) and x not in places:
-            places[x] = _Input(len(places))
-    inputs = list(places.keys())
+    inputs = [x for x in leaves if isinstance(x, _Value)]
     if not inputs:
         return function(*args, **kwargs)
     if bound.arguments.get("out") is not None:
@@ -58,10 +45,11 @@ def record(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[st
             "scan and core_ndim cannot be part of a static Paddle program; call them in dynamic "
             "mode, or under paddle.jit.to_static with full_graph=False"
         )
-    constants = [places[x] if isinstance(x, _Value) else x for x in leaves]
+    constants = [_INPUT if isinstance(x, _Value) else x for x in leaves]
 
     def named(tensors: Arrays) -> Given:
-        filled = (tensors[x.place] if type(x) is _Input else x for x in constants)
+        remaining = iter(tensors)
+        filled = (next(remaining) if x is _INPUT else x for x in constants)
         given: Given = trees.build(tree, filled)
         return given
 
@@ -71,9 +59,8 @@ def record(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[st
 
     given = named(inputs)
     options = dict.fromkeys(_LIMITS) if function.__name__ in DEFINITIONS else {}
-    options |= {key: 0 for key in ("axis", "dim") if isinstance(given.get(key), _Value)}
     kinds = [(len(x.shape), x.dtype) for x in inputs]
-    with _dynamic_mode(), paddle.enable_grad():
+    with dynamic_mode(), paddle.enable_grad():
         models, structure = call({**named([_model(*kind) for kind in kinds]), **options})
         dtypes, ranks = [y.dtype for y in models], [y.ndim for y in models]
     if not all(y.stop_gradient for y in models):
@@ -82,7 +69,7 @@ def record(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[st
             "lose; pass it in xs, or use paddle.jit.to_static with full_graph=False"
         )
     types = list(zip(_shapes(function.__name__, given, ranks), dtypes, strict=True))
-    outputs = _differentiable(function.__name__, lambda xs: call(named(xs))[0], inputs, types)
+    outputs = operator(function.__name__, lambda xs: call(named(xs))[0], inputs, types)
     return trees.build(structure, iter(outputs))
 
 
@@ -91,8 +78,8 @@ def _is_tensor(x: Any) -> bool:
 
 
 def _model(rank: int, dtype: Any) -> Any:
-    """Enough to learn a result's type and rank from."""
-    return ADAPTER.allocator((1,) * rank, range(rank), OURS[dtype], CPU)()
+    """Enough to learn a result's type and rank from. 0 is also a valid `axis` and `steps`."""
+    return elementwise.full((1,) * rank, to_scalar(0, OURS[dtype]), ADAPTER, CPU)[0]
 
 
 def _shape_of(x: Any) -> Shape:
@@ -140,69 +127,3 @@ def _values_in(arguments: Any) -> bool:
     leaves: list[Any] = []
     trees.flatten(arguments, leaves)
     return any(isinstance(x, _Value) for x in leaves)
-
-
-def _operator(name: str, run: Callable[[Arrays], Arrays], inputs: Arrays, types: Types) -> Arrays:
-    """What `paddle.static.register_op` adds, which needs a fixed number of inputs."""
-
-    def described(*_: Any) -> Any:
-        return tuple(
-            paddle.static.MetaTensor(dtype=dtype, shape=list(shape)) for shape, dtype in types
-        )
-
-    def dynamic(*tensors: Any) -> Any:
-        with _dynamic_mode():
-            return tuple(y.detach().contiguous() for y in run(tensors))
-
-    outputs: Arrays = paddle._C_ops._run_python_op(
-        *inputs,
-        name=f"scanforge_{name}_{next(_numbers)}",
-        input_names=[f"x{n}" for n in range(len(inputs))],
-        output_names=[f"y{n}" for n in range(len(types))],
-        attrs={"infer_meta_fn_ptr": described, "fn_ptr": dynamic},
-        inplace_map={},
-    )
-    return outputs
-
-
-def _differentiable(
-    name: str, run: Callable[[Arrays], Arrays], inputs: Arrays, types: Types
-) -> Arrays:
-    """Its backward operator repeats the call, and takes the gradient in dynamic mode."""
-    moving = [n for n, x in enumerate(inputs) if is_inexact(x) and not x.stop_gradient]
-    inexact = [n for n, (_, dtype) in enumerate(types) if OURS[dtype].is_inexact]
-    if not (moving and inexact):
-        return _with_gradients(_operator(name, run, inputs, types), ())
-    context = StaticPyLayerContext()
-
-    def pull(tensors: Arrays) -> Arrays:
-        point = [x.detach() for x in tensors[: len(inputs)]]
-        for n in moving:
-            point[n].stop_gradient = False
-        with paddle.enable_grad():
-            outputs = run(point)
-        gradients: Arrays = paddle.grad(
-            [outputs[n] for n in inexact], [point[n] for n in moving], list(tensors[len(inputs) :])
-        )
-        return gradients
-
-    def forward(*values: Any) -> Arrays:
-        context.save_for_backward(*values)
-        return _operator(name, run, values, types)
-
-    def backward(*cotangents: Any) -> Arrays:
-        saved = context.saved_tensor()
-        values = [*saved, *(cotangents[n] for n in inexact)]
-        kinds = [(tuple(saved[n].shape), saved[n].dtype) for n in moving]
-        # Paddle gives "_grad" in a name a meaning of its own.
-        gradients = dict(zip(moving, _operator(f"{name}_pull", pull, values, kinds), strict=True))
-        return list(map(gradients.get, range(len(inputs))))
-
-    outputs = paddle.static.nn.static_pylayer(forward, list(inputs), backward)
-    return _with_gradients(outputs if isinstance(outputs, list) else [outputs], inexact)
-
-
-def _with_gradients(outputs: Arrays, places: Sequence[int]) -> Arrays:
-    for n, y in enumerate(outputs):
-        y.stop_gradient = n not in places
-    return outputs

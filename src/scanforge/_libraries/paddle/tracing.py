@@ -19,6 +19,9 @@ from scanforge._tracing.stand_in import FUNCTIONS, OPERATORS, Function, Traced, 
 from scanforge._tracing.terms import Term
 from scanforge._tracing.type_rules import tensor_promotion
 
+# The second stands for a tensor in a static program.
+_TENSOR = (paddle.Tensor, paddle.pir.Value)
+
 
 def _reduction(function: Function) -> Function:
     return lambda x, axis=None, keepdim=False: function(x, axis, keepdims=keepdim)
@@ -71,7 +74,7 @@ def _tensors(*values: Any) -> list[Any]:
     """Of their common type, since Paddle's functions promote little and take few numbers."""
     kinds = [
         (len(x.shape), OURS[x.dtype], False)
-        if isinstance(x, paddle.Tensor)
+        if isinstance(x, _TENSOR)
         else (0, BY_NAME[np.asarray(x).dtype.name], True)
         for x in values
     ]
@@ -80,8 +83,7 @@ def _tensors(*values: Any) -> list[Any]:
     common = types.common(terms)
     dtype = THEIRS[types.settled(common) if all(term.weak for term in terms) else common]
     return [
-        x.astype(dtype) if isinstance(x, paddle.Tensor) else paddle.full([], x, dtype)
-        for x in values
+        x.astype(dtype) if isinstance(x, _TENSOR) else paddle.full([], x, dtype) for x in values
     ]
 
 
