@@ -111,6 +111,18 @@ def test_compile_takes_what_only_numbers_have():
     assert [y.tolist() for y in compiled(call)(x)] == list(map(list, zip(*expected, strict=True)))
 
 
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda p, q: sf.math.where(~sf.math.isnan(q), p.conjugate() + q, p),
+        lambda p, q: torch.where(q.isnan(), p, p.conj().add(q)),
+    ],
+)
+def test_compile_takes_complex_elements_as_numbers_or_as_tensors(combine):
+    graph = compiled(lambda z: sf.associative_scan(combine, z, identity=0), "eager")
+    assert graph(torch.tensor([1j, 2, nan, 3j])).tolist() == [1j, 2 - 1j, 2 - 1j, 2 + 4j]
+
+
 @pytest.mark.parametrize("number", [False, -(2**70), -0.0, 1e300, -inf, nan, complex(-0.0, inf)])
 def test_a_number_survives_as_text(number):
     assert repr(text.number_of(text.word_of(number))) == repr(number)

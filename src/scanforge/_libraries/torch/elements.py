@@ -11,6 +11,11 @@ import torch
 from scanforge._tracing.stand_in import OPERATORS
 
 
+def wrapped(x: Any) -> Any:
+    """Bools stay tensors, since `~` can be traced on nothing else."""
+    return Element(x) if isinstance(x, torch.Tensor) and x.dtype != torch.bool else x
+
+
 def unwrapped(x: Any) -> Any:
     if isinstance(x, tuple | list):
         return [unwrapped(part) for part in x]
@@ -18,11 +23,11 @@ def unwrapped(x: Any) -> Any:
 
 
 def _method(function: Callable[..., Any]) -> Any:
-    return lambda *operands: Element(function(*unwrapped(operands)))
+    return lambda *operands: wrapped(function(*unwrapped(operands)))
 
 
 def _reflected(function: Callable[..., Any]) -> Any:
-    return lambda self, other: Element(function(other, self.tensor))
+    return lambda self, other: wrapped(function(other, self.tensor))
 
 
 class Element:
@@ -31,7 +36,7 @@ class Element:
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
-        return Element(function(*unwrapped(args), **(kwargs or {})))
+        return wrapped(function(*unwrapped(args), **(kwargs or {})))
 
     real = property(_method(torch.real))
     imag = property(_method(lambda x: x.imag if x.is_complex() else torch.zeros_like(x)))

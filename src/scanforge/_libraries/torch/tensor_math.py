@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from scanforge._libraries.torch.elements import Element, unwrapped
+from scanforge._libraries.torch.elements import Element, unwrapped, wrapped
 
 # These take no Python numbers.
 _PAIRS = ("maximum", "minimum", "arctan2", "logaddexp")
@@ -15,7 +15,7 @@ _REDUCTIONS = {"sum": "sum", "max": "amax", "min": "amin", "logsumexp": "logsume
 
 def compute(name: str, *arguments: Any) -> Any:
     if any(isinstance(x, Element) for x in arguments):
-        return Element(compute(name, *unwrapped(arguments)))
+        return wrapped(compute(name, *unwrapped(arguments)))
     x = arguments[0]
     if name in _PAIRS:
         a, b = _tensors(arguments)

@@ -10,7 +10,7 @@ import torch
 from scanforge._calls import trees
 from scanforge._calls.loop.state import check_pair
 from scanforge._expr.walk import INTERVAL
-from scanforge._libraries.torch.elements import Element, unwrapped
+from scanforge._libraries.torch.elements import unwrapped, wrapped
 from scanforge._libraries.torch.recording import Model, enter, leave, typed
 from scanforge._libraries.torch.traced_scan import carried, custom_results
 from scanforge._tracing.errors import explained
@@ -38,18 +38,20 @@ def custom_scan(
 
     def combined(as_numbers: bool) -> tuple[Any, Any]:
         inputs = enter([*models, *models], xs[0].device, True)
-        given = [Element(x) for x in inputs] if as_numbers else inputs
+        given = [wrapped(x) for x in inputs] if as_numbers else inputs
         earlier, later = pack(given[: len(xs)]), pack(given[len(xs) :])
         returned = _called("combine", combine, earlier, later)
         return inputs[0], unwrapped(unpack(returned, len(xs), isinstance(later, tuple)))
 
-    try:
+    if not torch.compiler.is_dynamo_compiling():
         first, returns = combined(False)
-    except (AttributeError, TypeError):
-        if not torch.compiler.is_dynamo_compiling():
-            raise
-        # Tensors lack `.conjugate()` and `divmod`, but `~` can be traced on nothing else.
-        first, returns = combined(True)
+    else:
+        # Tensors lack `divmod` and `.conjugate()`. A call of the second cannot be caught.
+        as_numbers = not any(ranks) and any(dtype.is_complex for _, dtype, _, _ in models)
+        try:
+            first, returns = combined(as_numbers)
+        except (AttributeError, TypeError):
+            first, returns = combined(not as_numbers)
     return leave("associative_scan", first, returns, arguments, [list(x) for x in results])
 
 
