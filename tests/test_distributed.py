@@ -462,6 +462,9 @@ def on_rank_refusals():
     for offsets in (None, whole):
         with refused("initial" if is_second else "rank 1", error=ValueError):
             cumsum(x, 0, offsets=offsets, initial=torch.ones(7) if is_second else None)
+    for name, shard, axis in [("axis", x, None), ("dimension", x[0], 0), ("PyTorch", [], 0)]:
+        with refused(name if is_second else "rank 1"):
+            cumsum(shard, axis) if is_second else cumsum(x, 0)
     return cumsum(x, 0).tolist()
 
 

@@ -29,6 +29,7 @@ from scanforge._libraries.ranks.boundaries import Boundaries, edge_ids
 from scanforge._libraries.ranks.ranks import Ranks
 from scanforge._libraries.ranks.relay import Relay
 from scanforge._libraries.torch.adapter import TORCH
+from scanforge._libraries.torch.autograd import _frame_tracer, untraced
 from scanforge._operators.combine import WalkedOperator
 from scanforge._operators.extremes import IndexedExtreme
 
@@ -37,18 +38,19 @@ _HAS_OFFSETS = 1 << 32
 
 
 def scan(name: str, given: Given) -> Any:
-    if (
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._dynamo.eval_frame.get_eval_frame_callback()
-    ):
-        disable: Any = torch.compiler.disable
-        return disable(_scan)(DEFINITIONS[name], given)
+    if torch.compiler.is_dynamo_compiling() or _frame_tracer():
+        return untraced(_scan, DEFINITIONS[name], given)
     return _scan(DEFINITIONS[name], given)
 
 
 def _scan(definition: Definition, given: Given) -> Any:
     ranks, lengths = Ranks(given["group"]), []
-    agreement = Agreement(ranks, _checked_shard(definition, given).is_cpu)
+    operands = {key: given[key] for key in definition.operands}
+    arrays = [x for one in operands.values() for x in (one if isinstance(one, tuple) else [one])]
+    tensors = [x for x in arrays if isinstance(x, torch.Tensor)]
+    if TORCH.ops.traces(*tensors):
+        raise TypeError("scanforge.distributed cannot run inside torch.func; use torch.autograd")
+    agreement = Agreement(ranks, tensors[0].is_cpu if tensors else ranks.are_on_gloo)
 
     def whole_length(placement: Placement, own: int) -> int:
         agreement.compare(_HAS_OFFSETS)
@@ -57,26 +59,17 @@ def _scan(definition: Definition, given: Given) -> Any:
         return sum(lengths)
 
     with agreement:
+        if not any(x.ndim for x in tensors):
+            found = " and ".join(f"{key} is a {type_name(x)}" for key, x in operands.items())
+            raise TypeError(
+                f"{found}, but distributed.{definition.name} needs this rank's shard as a PyTorch "
+                "tensor of at least one dimension"
+            )
+        if scan_options.given_axis(given["axis"], given["dim"]) is None:
+            raise ValueError("axis is None; pass the axis along which the sequence is split")
         call = _Shard(bind(definition, given, whole_length), given, ranks, lengths)
         agreement.compare(call.fingerprint())
     return call.run(given["group"])
-
-
-def _checked_shard(definition: Definition, given: Given) -> torch.Tensor:
-    operands = {key: given[key] for key in definition.operands}
-    arrays = [x for one in operands.values() for x in (one if isinstance(one, tuple) else [one])]
-    tensors = [x for x in arrays if isinstance(x, torch.Tensor)]
-    if not any(x.ndim for x in tensors):
-        found = " and ".join(f"{key} is a {type_name(x)}" for key, x in operands.items())
-        raise TypeError(
-            f"{found}, but distributed.{definition.name} needs this rank's shard as a PyTorch "
-            "tensor of at least one dimension"
-        )
-    if scan_options.given_axis(given["axis"], given["dim"]) is None:
-        raise ValueError("axis is None; pass the axis along which the sequence is split")
-    if TORCH.ops.traces(*tensors):
-        raise TypeError("scanforge.distributed cannot run inside torch.func; use torch.autograd")
-    return tensors[0]
 
 
 def _check_combine(call: Call) -> None:

@@ -27,6 +27,10 @@ class Ranks:
         self._group = group
         self.size, self.rank = dist.get_world_size(group), dist.get_rank(group)
 
+    @property
+    def are_on_gloo(self) -> bool:
+        return dist.get_backend(self._group) == dist.Backend.GLOO
+
     def place(self, reverse: bool) -> int:
         """How many ranks a scan passes before this one."""
         return self.size - 1 - self.rank if reverse else self.rank
