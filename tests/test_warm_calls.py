@@ -168,10 +168,10 @@ def test_a_combine_is_soon_only_traced(monkeypatch, library, names):
             options["initial"] = 1, options["initial"]
         xs = Pair(library.asarray(a), library.asarray(b))
         found = sf.associative_scan(compose, xs, 1, identity=(1, 0), **options)
-        for pair, terms in (
-            zip(found, expected, strict=True) if "final" in names else [(found, expected)]
-        ):
-            np.testing.assert_allclose(pair.term, terms, rtol=1e-5)
+        if "return_final" in options:
+            (found, final), (expected, last) = found, expected
+            np.testing.assert_allclose(final.term, last, rtol=1e-5)
+        np.testing.assert_allclose(found.term, expected, rtol=1e-5)
         if seed == 2:
             monkeypatch.setattr(cache, "bind", never)
     assert traces == [Pair] * 5

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from scanforge._calls import restrictions
 from scanforge._calls.call import Call
 from scanforge._derivatives.rule import Arrays
+from scanforge._derivatives.scan import described
 from scanforge._derivatives.stacks import walked
 from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
-from scanforge._engine.arrays import Array, Scalar, Spec
-from scanforge._engine.scan_plan import ScanRequest, result_shape
+from scanforge._engine.arrays import Scalar
+from scanforge._engine.scan_plan import result_shape
 from scanforge._operators.elementwise import Cast
 
 
 def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
     """What the public function returns. `apply` may stand for that of the definition's rule."""
     placement, request, inputs, starts = call.placement, call.request, call.inputs, call.starts
-    ops, shape, axis, count = (
-        placement.adapter.ops,
-        request.shape,
-        request.axis,
-        len(request.outputs),
-    )
+    ops, shape, axis = placement.adapter.ops, request.shape, request.axis
+    count = len(request.outputs)
     cores, is_walked = request.operator.cores, request.operator.is_walked
     outs, targets = call.outs, [array for array, _ in call.outs]
 
@@ -54,7 +51,8 @@ def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
         apply = walked if is_walked else apply or call.definition.rule.apply
         results = apply(ops, request, *inputs, *starts or [None], mask, marks)
     else:
-        results = _launch(call, request, inputs, starts, (mask, marks), outs)
+        scan = described(placement.adapter, request, inputs, starts, mask, marks)
+        results = engine.scan_into(outs, *scan) if outs else engine.scan(*scan)
 
     values, finals = results[:count], results[count:]
     if flattens and not shape:
@@ -66,18 +64,3 @@ def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
     for array in targets:
         placement.adapter.mark_written(array)
     return call.result([*targets, *values[len(outs) :]], finals)
-
-
-def _launch(
-    call: Call,
-    request: ScanRequest,
-    inputs: Arrays,
-    starts: Arrays,
-    limits: Arrays,
-    outs: Sequence[tuple[Array, Spec]],
-) -> Arrays:
-    argument = call.placement.adapter.argument
-    mask, marks = (None if array is None else argument(array) for array in limits)
-    scan = engine.restricted(request, list(map(argument, inputs)), mask, marks)
-    initial = list(map(argument, starts))
-    return engine.scan_into(outs, *scan, initial) if outs else engine.scan(*scan, initial)

@@ -20,8 +20,7 @@ def broadcast_to(ops: ArrayOps, array: Array, shape: Shape) -> Array:
     """A view, unless it may be differentiated: then a copy whose gradient is `sum_to`."""
     if tuple(array.shape) == shape or not ops.records(array):
         return ops.broadcast(array, shape)
-    dtype = ops.library.describe(array, "array").dtype
-    return ops.apply(_Repeat(tuple(array.shape), shape, dtype), array)[0]
+    return ops.apply(_Repeat(tuple(array.shape), shape, ops.type_of(array)), array)[0]
 
 
 def sum_to(ops: ArrayOps, array: Array, shape: Shape, dtype: DType) -> Array:

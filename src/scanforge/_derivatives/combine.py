@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from scanforge._derivatives.rule import ArrayOps, Arrays
 from scanforge._derivatives.scan import NoRule
 from scanforge._derivatives.walk import WalkRule
-from scanforge._dtypes import BOOL, FLOAT64, DType, at_least_float32
+from scanforge._dtypes import BOOL, FLOAT64, at_least_float32
 from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._engine.walk import Extent
@@ -177,11 +177,11 @@ class Chunks(Operands):
         ops, arrays = self._ops, dict(self.given)
         for number, dtype in enumerate(self.operator.dtypes):
             x = arrays["x", number]
-            if at_least_float32(dtype) is not dtype and _type(ops, x) is not dtype:
+            if at_least_float32(dtype) is not dtype and ops.type_of(x) is not dtype:
                 arrays["x", number] = ops.cast(x, dtype)
         # Two walks each give a part of a gradient, and their sum is to be rounded once.
         for key in differentiated if self._is_cut else ():
-            arrays[key] = ops.cast(arrays[key], at_least_float32(_type(ops, arrays[key])))
+            arrays[key] = ops.cast(arrays[key], at_least_float32(ops.type_of(arrays[key])))
         return {key: self._cut(key, x) for key, x in arrays.items()}
 
     def _results(self, arrays: _Named) -> Arrays:
@@ -257,8 +257,4 @@ class Chunks(Operands):
         return self._ops.concatenate(pieces[::-1] if self.request.reverse else pieces, self.axis)
 
     def _zeros(self, like: Array, dim: int, size: int) -> Array:
-        return self._ops.zeros(resized(tuple(like.shape), dim, size), _type(self._ops, like), like)
-
-
-def _type(ops: ArrayOps, array: Array) -> DType:
-    return ops.library.describe(array, "array").dtype
+        return self._ops.zeros(resized(tuple(like.shape), dim, size), self._ops.type_of(like), like)

@@ -7,32 +7,18 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from scanforge._derivatives.rule import ArrayOps, Arrays, Discrete, Frame, Fused, Shapes
-from scanforge._dtypes import BOOL, DType
+from scanforge._derivatives.rule import ArrayOps, Arrays, Discrete, Frame, Fused, Map, Shapes
+from scanforge._dtypes import BOOL
 from scanforge._engine import elementwise, marks
 from scanforge._engine.arrays import Array, Library
-from scanforge._operators.elementwise import Function
 from scanforge._operators.ieee import AllFinite, IsFinite
 
 SAME_OFFSETS = "offsets must be the same for a whole batch; pass segments, whose ids may differ"
 
 
-@dataclass(frozen=True)
-class Elementwise(Discrete):
-    function: Function
-    result: DType
-
-    def run(self, library: Library, inputs: Arrays) -> Arrays:
-        return (elementwise.apply(self.function, self.result, list(map(library.argument, inputs))),)
-
-    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
-        return ops.apply(self, *ops.aligned(inputs))
-
+class Elementwise(Map, Discrete):
     def takes_array(self, place: int) -> bool:
         return True
-
-    def frame(self, shapes: Shapes) -> Frame:
-        return Frame.elementwise(shapes)
 
 
 @dataclass(frozen=True)
@@ -84,5 +70,4 @@ class AllFiniteRule(Fused):
 
 
 def _finite(ops: ArrayOps, array: Array) -> Array:
-    dtype = ops.library.describe(array, "array").dtype
-    return ops.apply(Elementwise(IsFinite(dtype), BOOL), array)[0]
+    return ops.apply(Elementwise(IsFinite(ops.type_of(array)), BOOL), array)[0]

@@ -13,17 +13,18 @@ from dataclasses import dataclass
 from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._derivatives.scan import (
+    Described,
     Extended,
     Point,
     ScanRule,
     batched,
+    described,
     extended,
     line_shape,
     scan_frame,
-    with_marks,
 )
 from scanforge._engine import scan as engine
-from scanforge._engine.arrays import Argument, Array, Library, Scalar
+from scanforge._engine.arrays import Array, Library, Scalar
 from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._layout import Shape
@@ -88,19 +89,21 @@ class Weights(Rule):
     def within(self, shape: Shape) -> Rule:
         return type(self)(self.scan._replace(shape=shape))
 
-    def initial_or_identity(self, initial: Array) -> Array:
+    def _start(self, initial: Array) -> Array:
         return to_scalar(-math.inf, self.scan.operator.state_type) if initial is None else initial
 
 
 class Mean(Weights):
     def run(self, library: Library, inputs: Arrays) -> Arrays:
+        return engine.scan(*self.described(library, inputs))
+
+    def described(self, library: Library, inputs: Arrays) -> Described:
         x, initial, marks, v, initial_v = inputs
         operator = WeightedMean(self.scan.operator.dtype)
         if initial_v is None:
             initial_v = to_scalar(0, operator.state_type)
         request = self.scan._replace(operator=operator, finals=(operator.state_type,))
-        starts = [library.argument(self.initial_or_identity(initial)), library.argument(initial_v)]
-        return engine.scan(*with_marks(library, request, (x, v), marks), starts)
+        return described(library, request, (x, v), (self._start(initial), initial_v), None, marks)
 
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         at, share = inputs[:3], Share(self.scan)
@@ -118,22 +121,34 @@ class Mean(Weights):
 class Share(Weights):
     def run(self, library: Library, inputs: Arrays) -> Arrays:
         x, initial, marks, g, final_g = inputs
+        outward, back, starts = self.passes(initial, final_g)
+        if outward.finals:
+            totals = outward._replace(outputs=())
+            starts += [
+                *engine.scan(*described(library, totals, (x,), starts, None, marks)),
+                final_g,
+            ]
+        trip = described(library, back, (x, g), starts, None, marks)
+        return engine.round_trip(outward._replace(finals=()), *trip)
+
+    def passes(
+        self, initial: Array, final_g: Array
+    ) -> tuple[ScanRequest, ScanRequest, list[Array]]:
+        """The scan out, the scan back, and the start of both.
+
+        The second also starts from any finals of the first, and then from `final_g`.
+        """
         dtype, state_type = self.scan.operator.dtype, self.scan.operator.state_type
         sums = (state_type.part, state_type)
-        outward = self.scan._replace(operator=ScaledSum(dtype), outputs=sums, finals=())
+        outward = self.scan._replace(
+            operator=ScaledSum(dtype), outputs=sums, finals=() if final_g is None else sums
+        )
         back = self.scan._replace(
             operator=WeightedShare(dtype),
             reverse=not self.scan.reverse,
             finals=() if initial is None or isinstance(initial, Scalar) else (state_type,),
         )
-        starts: list[Argument] = []
-        if initial is not None or final_g is not None:
-            starts.append(library.argument(self.initial_or_identity(initial)))
-        if final_g is not None:
-            totals = outward._replace(outputs=(), finals=sums)
-            finals = engine.scan(*with_marks(library, totals, (x,), marks), starts)
-            starts += map(library.argument, (*finals, final_g))
-        return engine.round_trip(outward, *with_marks(library, back, (x, g), marks), starts)
+        return outward, back, [] if initial is final_g is None else [self._start(initial)]
 
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         at = inputs[:3]

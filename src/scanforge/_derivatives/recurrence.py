@@ -11,20 +11,19 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
-from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Fused, Rule, Shapes
+from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Fused, Map, Rule, Shapes
 from scanforge._derivatives.scan import (
     Extended,
     Point,
     ScanRule,
     batched,
+    described,
     extended,
     line_shape,
     or_zeros,
     scan_frame,
-    with_marks,
 )
 from scanforge._dtypes import DType
-from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Array, Library, Spec
 from scanforge._engine.scalars import to_scalar
@@ -115,7 +114,8 @@ class RecurrenceRule(ScanRule):
 
     def _factors(self, ops: ArrayOps, gates: Array, like: Array) -> Array:
         linear, gates = self._linear, ops.array(gates, like)
-        return ops.apply(_Exponential(linear.gate_type), gates)[0] if linear.log_gates else gates
+        rule = _Exponential(Exponential(linear.gate_type), linear.gate_type)
+        return ops.apply(rule, gates)[0] if linear.log_gates else gates
 
     def _slope(self, ops: ArrayOps, core: ScanRequest, at: Point) -> Array:
         """Of each state by its gate."""
@@ -126,7 +126,7 @@ class RecurrenceRule(ScanRule):
         return self._times(ops, before, self._factors(ops, at.values[0], before))
 
     def _times(self, ops: ArrayOps, a: Array, b: Array) -> Array:
-        return ops.apply(_Product(self.state_type), a, b)[0]
+        return ops.apply(_product(self.state_type), a, b)[0]
 
 
 @dataclass(frozen=True)
@@ -148,8 +148,8 @@ class _Pull(Fused):
         if self.scan.shapes[0] is None and self.scan._has_terms:
             gates, _, initial, marks, g, final = inputs
             back = self._back(self._adjoint(()), self.types[1:])
-            starts = self._starts(library, initial, final)
-            return engine.scan(*with_marks(library, back, (gates, g), marks), starts)
+            starts = self._starts(initial, final)
+            return engine.scan(*described(library, back, (gates, g), starts, None, marks))
         pulled = engine.round_trip(*self.round_trip(library, inputs), self.checkpoints)
         return list(itertools.compress(pulled, self.given))
 
@@ -159,8 +159,8 @@ class _Pull(Fused):
         *values, initial, marks, g, final = inputs
         outward = self.core._replace(exclusive=True, outputs=(self.scan.state_type,), finals=())
         back = self._back(self._adjoint(self.core.operator.input_types), self.types)
-        starts = self._starts(library, initial, final)
-        return outward, *with_marks(library, back, (*values, g), marks), starts
+        starts = self._starts(initial, final)
+        return outward, *described(library, back, (*values, g), starts, None, marks)
 
     def spelled_out(self, ops: ArrayOps, inputs: Arrays) -> Arrays:
         *values, initial, marks, g, final = inputs
@@ -192,12 +192,11 @@ class _Pull(Fused):
             linear.dtype, linear.gate_type, linear.log_gates, True, scan_inputs, exclusive
         )
 
-    def _starts(self, library: Library, initial: Array, final: Array) -> engine.Arguments:
+    def _starts(self, initial: Array, final: Array) -> Arrays:
         if initial is None and final is None:
             return []
         defaults = ((initial, 0 if self.scan._has_terms else 1), (final, 0))
-        numbers = (to_scalar(n, self.scan.state_type) if x is None else x for x, n in defaults)
-        return [library.argument(value) for value in numbers]
+        return [to_scalar(n, self.scan.state_type) if x is None else x for x, n in defaults]
 
     def _back(self, operator: ScanOperator, outputs: tuple[DType, ...]) -> ScanRequest:
         return self.core._replace(
@@ -209,20 +208,14 @@ class _Pull(Fused):
         )
 
 
-@dataclass(frozen=True)
-class _Product(Rule):
+class _Product(Map):
     """Unlike a library's product, it lets an unused inf spoil no derivative of any order."""
 
-    dtype: DType
     needed_inputs = slice(None)
-
-    def run(self, library: Library, inputs: Arrays) -> Arrays:
-        arguments = list(map(library.argument, inputs))
-        return (elementwise.apply(AbsorbingProduct(self.dtype), self.dtype, arguments),)
 
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         return [
-            sum_to(ops, ops.apply(self, other, *cotangents)[0], tuple(own.shape), self.dtype)
+            sum_to(ops, ops.apply(self, other, *cotangents)[0], tuple(own.shape), self.result)
             for own, other in (inputs, inputs[::-1])
         ]
 
@@ -231,33 +224,19 @@ class _Product(Rule):
         first, *rest = (ops.apply(self, other, d)[0] for other, d in pairs if d is not None)
         return (sum(rest, first),)
 
-    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
-        return ops.apply(self, *ops.aligned(inputs))
-
     def is_linear(self, inputs: Collection[int]) -> bool:
         return len(inputs) == 1
 
-    def frame(self, shapes: Shapes) -> Frame:
-        return Frame.elementwise(shapes)
+
+def _product(dtype: DType) -> _Product:
+    return _Product(AbsorbingProduct(dtype), dtype)
 
 
-@dataclass(frozen=True)
-class _Exponential(Rule):
-    dtype: DType
+class _Exponential(Map):
     needs_outputs = True
 
-    def run(self, library: Library, inputs: Arrays) -> Arrays:
-        argument = library.argument(inputs[0])
-        return (elementwise.apply(Exponential(self.dtype), self.dtype, [argument]),)
-
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
-        return ops.apply(_Product(self.dtype), *outputs, *cotangents)
+        return ops.apply(_product(self.result), *outputs, *cotangents)
 
     def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
-        return ops.apply(_Product(self.dtype), *outputs, *tangents)
-
-    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
-        return ops.apply(self, *inputs)
-
-    def frame(self, shapes: Shapes) -> Frame:
-        return Frame.elementwise(shapes)
+        return ops.apply(_product(self.result), *outputs, *tangents)

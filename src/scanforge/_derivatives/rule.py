@@ -13,6 +13,7 @@ from scanforge._engine import elementwise
 from scanforge._engine.arrays import CPU, Array, Library, Scalar
 from scanforge._engine.scalars import to_scalar
 from scanforge._layout import Shape, broadcast_shapes, padded
+from scanforge._operators.elementwise import Function
 
 # An entry is an array, or None for an absent operand or a zero derivative. Operands may be Scalars.
 Arrays = Sequence[Array]
@@ -91,6 +92,23 @@ class Rule(ABC):
     def within(self, shape: Shape) -> Rule:
         """The rule for a part of the frame."""
         return self
+
+
+@dataclass(frozen=True)
+class Map(Rule):
+    """An elementwise function of arrays that broadcast."""
+
+    function: Function
+    result: DType
+
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
+        return (elementwise.apply(self.function, self.result, list(map(library.argument, inputs))),)
+
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
+        return ops.apply(self, *ops.aligned(inputs))
+
+    def frame(self, shapes: Shapes) -> Frame:
+        return Frame.elementwise(shapes)
 
 
 class Fused(Rule):
@@ -226,6 +244,9 @@ class ArrayOps(ABC):
             self.reshape(x, (shape[0], *padded(shape[1:], rank))) if shape else x
             for x, shape in zip(arrays, shapes, strict=True)
         ]
+
+    def type_of(self, array: Array) -> DType:
+        return self.library.describe(array, "array").dtype
 
     def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
         return self.broadcast(self.array(to_scalar(0, dtype), like), shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
@@ -11,9 +11,12 @@ from scanforge._derivatives.broadcast import broadcast_to, sum_to
 from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._dtypes import FLOAT32, DType
 from scanforge._engine import scan as engine
-from scanforge._engine.arrays import Argument, Array, Library
+from scanforge._engine.arrays import Array, Library
 from scanforge._engine.scan_plan import ScanRequest, result_shape
 from scanforge._layout import Shape, broadcast_shapes, resized, without_item
+
+# The arguments of the engine's `scan`.
+Described = tuple[ScanRequest, engine.Arguments, engine.Arguments]
 
 
 class Point(NamedTuple):
@@ -72,14 +75,13 @@ class ScanRule(Rule):
         return int(self.request.interval > 0)
 
     def run(self, library: Library, inputs: Arrays) -> Arrays:
-        count = len(self.request.operator.input_types)
-        values = [library.argument(x) for x in inputs[:count]]
-        initial = [library.argument(x) for x in inputs[count:-2] if x is not None]
-        mask, marks = (None if x is None else library.argument(x) for x in inputs[-2:])
-        request = self.request
+        return engine.scan(*self.described(library, inputs))
+
+    def described(self, library: Library, inputs: Arrays) -> Described:
+        request, count = self.request, len(self.request.operator.input_types)
         if request.finals:
             request = request._replace(finals=tuple(map(library.available, request.finals)))
-        return engine.scan(*engine.restricted(request, values, mask, marks), initial)
+        return described(library, request, inputs[:count], inputs[count:-2], *inputs[-2:])
 
     def results(self, library: Library, inputs: Arrays) -> list[tuple[Shape, DType]]:
         """The shape and type of each array that `run` returns. Checkpoints have no shape here."""
@@ -180,13 +182,14 @@ def _kept(ops: ArrayOps, mask: Array, array: Array, other: float) -> Array:
     return ops.where(mask, broadcast_to(ops, array, shape), other)
 
 
-def with_marks(
-    library: Library, request: ScanRequest, values: Arrays, marks: Array
-) -> tuple[ScanRequest, Sequence[Argument]]:
-    inputs = [library.argument(value) for value in values]
-    return engine.restricted(
-        request, inputs, None, None if marks is None else library.argument(marks)
-    )
+def described(
+    library: Library, request: ScanRequest, values: Arrays, starts: Arrays, *limits: Array
+) -> Described:
+    """`limits` are the mask and the marks. They and any of the `starts` may be None."""
+    argument = library.argument
+    mask, marks = [None if x is None else argument(x) for x in limits]
+    scan = engine.restricted(request, list(map(argument, values)), mask, marks)
+    return *scan, [argument(x) for x in starts if x is not None]
 
 
 def batched(request: ScanRequest, size: int) -> ScanRequest:

@@ -226,7 +226,7 @@ def _target(ops: ArrayOps, extent: Extent, port: Port, array: Array) -> Target:
         extra = iter(range(count := port.lanes.count(None)))
         port = _moved(port, count)
         port = port._replace(lanes=tuple(next(extra) if d is None else d for d in port.lanes))
-    dtype = ops.library.describe(array, "array").dtype
+    dtype = ops.type_of(array)
     core = tuple(shape[dim - port.rank] for dim in port.core)
     return Target(port, dtype if extent.shape(port, core) == shape else at_least_float32(dtype))
 
@@ -234,9 +234,7 @@ def _target(ops: ArrayOps, extent: Extent, port: Port, array: Array) -> Target:
 def _summed(ops: ArrayOps, gradients: Arrays, inputs: Arrays) -> Arrays:
     """Each in the shape of its input."""
     return [
-        g
-        if g is None or g.shape == x.shape
-        else sum_to(ops, g, tuple(x.shape), ops.library.describe(g, "array").dtype)
+        g if g is None or g.shape == x.shape else sum_to(ops, g, tuple(x.shape), ops.type_of(g))
         for g, x in zip(gradients, inputs, strict=True)
     ]
 

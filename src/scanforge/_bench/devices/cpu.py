@@ -9,7 +9,7 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow floats)
 import numpy as np
 
 from scanforge import _platform
-from scanforge._adapters import adapter_of
+from scanforge._adapters import NUMPY
 from scanforge._bench.cases import Array
 from scanforge._bench.devices.base import Call, Device, Stopwatch
 from scanforge._dtypes import BY_NAME, DType
@@ -62,9 +62,7 @@ class Cpu(Device):
     def copier(self, size: int) -> Call:
         # Not zeros: all their pages would be one page, which stays in the cache.
         source = np.ones(-(-size // 4), np.float32)
-        framework = adapter_of(source)
-        assert framework is not None
-        return lambda: copy(source, framework.describe(source, "source"))
+        return lambda: copy(source, NUMPY.describe(source, "source"))
 
     def stopwatch(self, call: Call) -> Stopwatch:
         def run() -> float:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from dask.array import core, creation
+from dask.highlevelgraph import HighLevelGraph
 
 from scanforge._adapters import adapter_of
 from scanforge._calls.arguments import Placement, type_name
@@ -108,6 +110,21 @@ def key_of(array: Lazy, index: Sequence[int]) -> tuple[Any, ...]:
     """Of the chunk that serves the block at `index`."""
     pairs = zip(index, array.numblocks, strict=True)
     return (array.name, *(i if count > 1 else 0 for i, count in pairs))
+
+
+def picked(
+    graph: HighLevelGraph,
+    name: str,
+    place: int,
+    chunks: Chunks,
+    meta: Array,
+    source: Callable[[tuple[int, ...]], tuple[Any, ...]],
+) -> Lazy:
+    """One of the results that the tasks of layer `name` have. `source` finds a chunk's task."""
+    own, indices = f"result{place}_of_{name}", itertools.product(*(range(len(c)) for c in chunks))
+    layer = {(own, *i): (operator.itemgetter(place), (name, *source(i))) for i in indices}
+    whole = HighLevelGraph({**graph.layers, own: layer}, {**graph.dependencies, own: {name}})
+    return core.Array(whole, own, chunks, meta=meta)
 
 
 def chunk_shape(array: Lazy, index: Sequence[int]) -> Shape:

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -158,17 +157,15 @@ class ScanGraph:
         self, placement: Placement, graph: HighLevelGraph, place: int, chunks: Chunks
     ) -> Lazy:
         """One of the several results that each block's scan has."""
-        name, layer = self._label(f"_result{place}"), {}
-        for index in itertools.product(*(range(len(sizes)) for sizes in chunks)):
-            block = index
-            if len(chunks) < len(self._chunks):
-                block = with_item(index, self._axis, self._in_scan_order[-1])
-            layer[name, *index] = (operator.itemgetter(place), (self._label(), *block))
-        whole = HighLevelGraph(
-            {**graph.layers, name: layer}, {**graph.dependencies, name: {self._label()}}
+
+        def block(index: Index) -> Index:
+            has_axis = len(index) == len(self._chunks)
+            return index if has_axis else with_item(index, self._axis, self._in_scan_order[-1])
+
+        meta = arrays.meta(
+            placement, len(chunks), (self._request.outputs + self._request.finals)[place]
         )
-        dtype = (self._request.outputs + self._request.finals)[place]
-        return core.Array(whole, name, chunks, meta=arrays.meta(placement, len(chunks), dtype))
+        return arrays.picked(graph, self._label(), place, chunks, meta, block)
 
 
 def _without(chunks: Chunks, axis: int) -> Chunks:

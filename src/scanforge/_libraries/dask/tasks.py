@@ -13,6 +13,7 @@ from scanforge._calls import split_segments
 from scanforge._calls.arguments import Placement
 from scanforge._calls.split_segments import Stretch
 from scanforge._derivatives.rule import Arrays
+from scanforge._derivatives.scan import described
 from scanforge._dtypes import BY_NAME, DType
 from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
@@ -91,10 +92,7 @@ class BlockTask:
         if marks is None:
             starts = [self._per_line(placement, start) for start in starts]
 
-        argument = placement.adapter.argument
-        limits = (None if x is None else argument(x) for x in (mask, marks))
-        call = engine.restricted(request, list(map(argument, inputs)), *limits)
-        return Block(*call, list(map(argument, starts))), collect
+        return Block(*described(placement.adapter, request, inputs, starts, mask, marks)), collect
 
     def _per_line(self, placement: Placement, start: Array | Scalar) -> Array | Scalar:
         if isinstance(start, Scalar):

@@ -121,20 +121,17 @@ class WalkGraph:
             yield before, (operator.itemgetter(slice(len(self._walk.outputs), None)), key)
 
     def _result(self, placement: Placement, graph: Any, place: int, output: Output) -> Lazy:
-        port, name = output.port, f"result{place}_of_{self._name}"
+        port = output.port
         chunks = list(self._chunks(port, self._extent.shape(port, output.value.shape)))
         if self._stretches and port.entry is not None and port.time is not None:
             chunks[port.time] = tuple(x.finished.stop - x.finished.start for x in self._stretches)
-        layer = {}
-        for index in itertools.product(*(range(len(sizes)) for sizes in chunks)):
+
+        def task(index: Index) -> Index:
             position = self._in_order()[-1] if port.time is None else index[port.time]
-            line = (index[dim] for dim in port.lanes if dim is not None)
-            layer[name, *index] = operator.itemgetter(place), (self._name, position, *line)
-        whole = HighLevelGraph(
-            {**graph.layers, name: layer}, {**graph.dependencies, name: {self._name}}
-        )
+            return position, *(index[dim] for dim in port.lanes if dim is not None)
+
         meta = arrays.meta(placement, port.rank, output.dtype)
-        return core.Array(whole, name, tuple(chunks), meta=meta)
+        return arrays.picked(graph, self._name, place, tuple(chunks), meta, task)
 
 
 def _index(port: Port, position: int, line: Index) -> Index:

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 from scanforge._derivatives.logcumsumexp import Mean, Share
 from scanforge._derivatives.rule import ArrayOps, Arrays, Fused, Rule
-from scanforge._derivatives.scan import ScanRule
+from scanforge._derivatives.scan import ScanRule, described
 from scanforge._derivatives.walk import WalkRule
-from scanforge._engine import scan as engine
-from scanforge._engine.arrays import Array, Library, Scalar
+from scanforge._engine.arrays import Array, Library
 from scanforge._engine.blocks import Block
-from scanforge._engine.scalars import to_scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._libraries.ranks.relay import Carries, Relay
 from scanforge._libraries.torch.adapter import TORCH
@@ -21,7 +19,7 @@ from scanforge._operators.cumprod import ScaledOperator
 from scanforge._operators.extremes import Extreme, IndexedExtreme
 from scanforge._operators.logcumsumexp import ExponentialOperator
 from scanforge._operators.scan import ScanOperator
-from scanforge._operators.softmax_weights import ScaledSum, WeightedMean, WeightedShare
+from scanforge._operators.softmax_weights import ScaledSum
 
 
 class Known(NamedTuple):
@@ -47,10 +45,7 @@ def rebuilding_operator(operator: ScanOperator) -> ScanOperator | None:
 
 
 def block_of(request: ScanRequest, values: Arrays, starts: Arrays, *limits: Array) -> Block:
-    """`limits` are the mask and the marks."""
-    mask, marks = (None if x is None else TORCH.argument(x) for x in limits)
-    call = engine.restricted(request, list(map(TORCH.argument, values)), mask, marks)
-    return Block(*call, [TORCH.argument(x) for x in starts if x is not None])
+    return Block(*described(TORCH, request, values, starts, *limits))
 
 
 class ShardedArrayOps(TorchArrayOps):
@@ -88,13 +83,10 @@ class _Sharded(Rule):
 
     def run(self, library: Library, inputs: Arrays) -> Arrays:
         rule = self.rule
-        if isinstance(rule, Mean):
-            return self._mean(rule, *inputs)
         if isinstance(rule, Share):
             return self._share(rule, *inputs)
-        request, count = rule.request, len(rule.request.operator.input_types)
-        block = block_of(request, inputs[:count], inputs[count:-2], *inputs[-2:])
-        is_known = request.reverse == self.relay.reverse
+        block = Block(*rule.described(library, inputs))
+        is_known = isinstance(rule, ScanRule) and rule.request.reverse == self.relay.reverse
         return self.relay.scan(block, self.known.next if is_known else None)
 
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
@@ -107,27 +99,10 @@ class _Sharded(Rule):
     def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         raise TypeError("scanforge.distributed cannot run inside torch.func; use torch.autograd")
 
-    def _mean(self, rule: Mean, x: Array, initial: Array, marks: Array, *v: Array) -> Arrays:
-        operator = WeightedMean(rule.scan.operator.dtype)
-        request = rule.scan._replace(operator=operator, finals=(operator.state_type,))
-        tangent = to_scalar(0, operator.state_type) if v[1] is None else v[1]
-        starts = rule.initial_or_identity(initial), tangent
-        return self.relay.scan(block_of(request, (x, v[0]), starts, None, marks))
-
     def _share(self, rule: Share, x: Array, initial: Array, marks: Array, *g: Array) -> Arrays:
-        scan, (on_values, on_final) = rule.scan, g
-        dtype, state_type = scan.operator.dtype, scan.operator.state_type
-        sums = (state_type.part, state_type)
-        outward = scan._replace(
-            operator=ScaledSum(dtype), outputs=sums, finals=() if on_final is None else sums
-        )
-        starts = [] if initial is on_final is None else [rule.initial_or_identity(initial)]
+        on_values, on_final = g
+        outward, back, starts = rule.passes(initial, on_final)
         block = block_of(outward, (x,), starts, None, marks)
         top, total, *finals = self.relay.scan(block, self.known.next)
-        back = scan._replace(
-            operator=WeightedShare(dtype),
-            reverse=not scan.reverse,
-            finals=() if initial is None or isinstance(initial, Scalar) else (state_type,),
-        )
         starts += [*finals, on_final]
         return self.relay.scan(block_of(back, (top, total, x, on_values), starts, None, marks))
