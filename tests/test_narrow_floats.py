@@ -180,6 +180,12 @@ def test_an_extreme_with_options(library_target, dtype):
     assert_identical(finals, np.array([4, initial[1], 2], dtype))
 
 
+def test_infinite_finals_of_segments(library_target):
+    x, offsets = np.array([1, np.inf, 2], "float8_e5m2"), np.array([0, 2, 2, 3])
+    _, finals = library_target.run(sf.cummax, x, offsets=offsets, return_final=True)
+    assert_identical(finals, np.array([np.inf, -np.inf, 2], x.dtype))
+
+
 def test_the_gradient_of_an_extreme(library_target):
     if not hasattr(library_target, "gradient"):
         pytest.skip("no gradients")

@@ -83,6 +83,17 @@ def test_initial_takes_the_unit_of_x(initial):
     assert_same(sf.cumsum(x, initial=initial), np.array([61, 63], x.dtype))
 
 
+@pytest.mark.parametrize("dtype", ["m8[s]", "M8[D]"])
+def test_pandas_nat_as_initial(dtype):
+    assert_same(sf.cummax(np.array([1], dtype), initial=pd.NaT), np.array(["NaT"], dtype))
+
+
+def test_a_frame_of_mixed_units_is_refused():
+    frame = pd.DataFrame({unit: np.array([1], f"m8[{unit}]") for unit in ("s", "ms")})
+    with refused("timedelta64[ms], timedelta64[s]", "astype"):
+        sf.cumsum(frame, 0)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

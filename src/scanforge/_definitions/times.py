@@ -19,8 +19,13 @@ def time_type(x: Any) -> TimeType | None:
     """Of an array, a scalar or a pandas object that holds dates or durations."""
     is_table = is_pandas(x) and x.ndim == 2
     types = set(x.dtypes) if is_table else {getattr(x, "dtype", None)}
-    dtype = types.pop() if len(types) == 1 else None
-    return dtype.newbyteorder("=") if isinstance(dtype, np.dtype) and dtype.kind in "mM" else None
+    times = [t.newbyteorder("=") for t in types if isinstance(t, np.dtype) and t.kind in "mM"]
+    if times and len(types) > 1:
+        raise TypeError(
+            f"a frame's columns have the dtypes {', '.join(sorted(map(str, types)))}; "
+            "scan them one by one, or convert them to one with astype"
+        )
+    return times[0] if times else None
 
 
 def in_ticks(scan: Callable[[Given], Any], given: Given, dtype: TimeType) -> Any:
@@ -54,7 +59,7 @@ def _as_type(array: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _initial_ticks(initial: Any, dtype: TimeType) -> Any:
-    times = _as_times(initial)
+    times = _as_times(initial, dtype)
     own = time_type(times)
     if own is None or own.kind != dtype.kind or not np.can_cast(own, dtype, "same_kind"):
         held = f"has dtype {times.dtype}" if hasattr(times, "dtype") else f"is {type_name(times)}"
@@ -71,11 +76,13 @@ def _initial_ticks(initial: Any, dtype: TimeType) -> Any:
     return _as_type(times, np.dtype(np.int64))
 
 
-def _as_times(value: Any) -> Any:
+def _as_times(value: Any, dtype: TimeType) -> Any:
     """NumPy's form of a single time or of a list. NumPy would drop a time zone."""
     if getattr(value, "tzinfo", None) is not None:
         raise TypeError("initial has a time zone, which datetime64 lacks; pass a time without one")
     if isinstance(value, datetime.date | datetime.timedelta):
+        if value != value:  # pandas has one NaT for dates and durations
+            return np.array("NaT", dtype)
         convert = np.datetime64 if isinstance(value, datetime.date) else np.timedelta64
         # pandas' subclasses count nanoseconds.
         value = value.to_numpy() if hasattr(value, "to_numpy") else convert(value)

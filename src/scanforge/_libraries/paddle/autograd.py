@@ -18,7 +18,14 @@ from scanforge._engine.scalars import to_scalar
 from scanforge._layout import Shape, broadcast_strides, resized
 from scanforge._libraries.paddle import spent
 from scanforge._libraries.paddle.static import untraced
-from scanforge._libraries.paddle.views import OURS, THEIRS, as_signed, reshaped, restrided
+from scanforge._libraries.paddle.views import (
+    OURS,
+    THEIRS,
+    as_signed,
+    reinterpreted,
+    reshaped,
+    restrided,
+)
 
 
 @contextlib.contextmanager
@@ -121,7 +128,11 @@ def _moved(move: Callable[..., Array], *arrays: Array) -> Array:
         if dtype.bits >= 32:
             return move(*parts)
         wide = paddle.float32 if dtype.is_inexact else paddle.int32
-        return move(*(part.astype(wide) for part in parts)).astype(parts[0].dtype)
+        moved = move(*(part.astype(wide) for part in parts)).astype(parts[0].dtype)
+        if dtype.is_minifloat:  # that cast carries the gradient, but saturates inf
+            bits = (reinterpreted(_dense(part.detach()), paddle.int8) for part in parts)
+            reinterpreted(widened(*bits), moved.dtype)._share_buffer_to(moved)
+        return moved
 
     return as_signed(widened, *arrays)
 
