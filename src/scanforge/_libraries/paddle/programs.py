@@ -23,8 +23,9 @@ from scanforge._libraries.paddle.views import OURS
 
 _Value = paddle.pir.Value
 _UNKNOWN = -1
-# They decide no result's type.
-_LIMITS = ("initial", "where", "segments", "offsets")
+# These decide no result's type, and would not fit the one-element models below.
+_TYPELESS_OPTIONS = ("initial", "where", "segments", "offsets")
+# Marks the places of the program's values among the arguments.
 _INPUT = object()
 
 
@@ -58,7 +59,7 @@ def record(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[st
         return results, trees.flatten(function(*arguments.args, **arguments.kwargs), results)
 
     given = named(inputs)
-    options = dict.fromkeys(_LIMITS) if function.__name__ in DEFINITIONS else {}
+    options = dict.fromkeys(_TYPELESS_OPTIONS) if function.__name__ in DEFINITIONS else {}
     kinds = [(len(x.shape), x.dtype) for x in inputs]
     with dynamic_mode(), paddle.enable_grad():
         models, structure = call({**named([_model(*kind) for kind in kinds]), **options})
