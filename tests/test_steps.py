@@ -169,6 +169,15 @@ def test_more_segments_than_two_bytes_count(kernel_target):
     assert_trees(final, 2 * x, 0)
 
 
+@pytest.mark.parametrize("name", ["where", "segments"])
+def test_a_result_that_repeats_along_the_batch_gets_no_second_one(name):
+    def step(h, x):
+        return h + x, (np.ones_like(x), np.zeros_like(x) + 1, np.ones_like(x) * X[0, 0])
+
+    options = limits(name)
+    assert_trees(sf.scan(step, 0.0, X, 1, **options), loop(step, 0 * X[:, 0], X, 1, **options))
+
+
 def test_the_mask_finds_the_batch_behind_a_stacked_dimension(kernel_target):
     def step(h, x):
         return M.stack([h[1], h[0] + x]), h[0]

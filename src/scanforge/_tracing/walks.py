@@ -257,7 +257,12 @@ class _Splitter:
 
     def _result_labels(self, node: Value) -> Labels:
         labels: list[int | None] = []
-        for label, size in zip(self._classes.of(node), node.shape, strict=True):
+        own = self._classes.of(node)
+        batch = {dim: x for dim, x in enumerate(self._batch) if x is not None and x not in own}
+        for dim, (label, size) in enumerate(zip(own, node.shape, strict=True)):
+            # What only repeats along the batch, such as `ones_like(x)`, has it all the same.
+            if label is None and dim in batch and self._classes.size(batch[dim]) == size:
+                label = batch[dim]
             is_open = size != 1 if label is None else label in labels and not size
             labels.append(self._classes.new(size) if is_open else label)
         return with_batch(tuple(labels), node.shape, self._batch)
