@@ -42,8 +42,19 @@ def in_place(x, y):
     return alias + old
 
 
+def copies(x, y):
+    h = x * y
+    flipped, dense, same = h.flip(-1), h.mT.contiguous(), h.contiguous()
+    h += 1
+    flipped *= 2
+    dense *= 3
+    return h + flipped + dense.mT + same
+
+
 TORCH = [
     in_place,
+    copies,
+    lambda x, y: (x > 0).sum(-1, dtype=torch.int32) + (y > 0).prod(-1, dtype=torch.int16),
     lambda x, y: (torch.exp(x[..., :1] * W) * x + (W * y).unsqueeze(1).squeeze(1)).sum(dim=-1),
     lambda x, y: F.softplus(x, 2, 1) + F.silu(y) + F.logsigmoid(x) + F.elu(y) + F.leaky_relu(x),
     lambda x, y: F.gelu(x, approximate="tanh") + F.relu6(9 * y) + F.hardtanh(x) + x.relu(),
@@ -201,6 +212,7 @@ clipped_gradient.defvjp(lambda x: (x, None), lambda _, gradient: (jnp.clip(gradi
         (lambda x: W[:, x.argmax(0)], torch.tensor, "__getitem__"),
         (lambda x: torch.exp(x, out=W), torch.tensor, "torch.exp.*out"),
         (lambda x: Reversal.apply(x), torch.tensor, "autograd.Function"),
+        (lambda x: x.clone().t_(), torch.tensor, r"\.t_"),
         (accumulates, torch.tensor, "into a real array"),
         (lambda x: torch.exp(x), np.asarray, "torch.exp"),
         (lambda x: jnp.exp(x), np.asarray, "JAX's functions"),

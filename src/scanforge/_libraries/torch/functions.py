@@ -113,7 +113,8 @@ def _reduction(function: Function) -> Function:
     def reduce(input: Operand, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
         x = input if dtype is None else input.to(dtype)
         every = not x.ndim or (isinstance(dim, tuple | list) and not dim)
-        return function(x, None if every else dim, keepdims=keepdim)
+        result = function(x, None if every else dim, keepdims=keepdim)
+        return result if dtype is None else result.to(dtype)
 
     return reduce
 
@@ -262,7 +263,8 @@ FUNCTIONS: dict[str, Function] = {
     "einsum": _einsum,
     "detach": lambda input: input._trace.view("stop_gradient", input),
     "clone": lambda input, memory_format=None: functions.copy(input),
-    "contiguous": lambda input: input,
+    # A view is taken to have gaps, since nobody asks this of one that has none.
+    "contiguous": lambda input: input.clone() if input._origin else input,
     "to": _to,
     "type_as": lambda input, other: _to(input, other),
     "unsqueeze": lambda input, dim: functions.expand_dims(input, dim),
@@ -276,7 +278,7 @@ FUNCTIONS: dict[str, Function] = {
     "permute": lambda input, *order, dims=None: functions.transpose(input, dims or order),
     "t": _only(functions.transpose),
     "movedim": lambda input, source, destination: functions.moveaxis(input, source, destination),
-    "flip": lambda input, *axes, dims=None: functions.flip(input, dims or axes),
+    "flip": lambda input, *axes, dims=None: functions.flip(input, dims or axes).clone(),
     "roll": lambda input, shifts, dims=None: functions.roll(input, shifts, dims),
     "select": lambda input, dim, index: along(input, dim, index),
     "narrow": _narrow,
@@ -345,8 +347,14 @@ METHODS: dict[str, Function] = {
     "is_complex": lambda input: input.dtype.is_complex,
     "is_floating_point": lambda input: input.dtype.is_floating_point,
 }
+# In place, these change a tensor but not its views, which a write cannot express.
+_MOVES = ("t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze", "detach")
 METHODS |= {
-    **{f"{name}_": in_place(f) for name, f in METHODS.items() if hasattr(torch.Tensor, f"{name}_")},
+    **{
+        f"{name}_": in_place(f)
+        for name, f in METHODS.items()
+        if hasattr(torch.Tensor, f"{name}_") and name not in _MOVES
+    },
     **dict.fromkeys(("copy_", "fill_"), in_place(functions.full_like)),
     "zero_": in_place(functions.zeros_like),
 }
