@@ -347,6 +347,15 @@ def test_a_matrix_from_outside_is_refused():
         sf.scan(lambda h, _: (h * turn, None), np.eye(2), length=1)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_a_float_initial_does_not_round_the_integers_that_follow_it(convert):
+    times = convert(2**60 + np.arange(3))
+    with pytest.raises(TypeError, match=r"returns int64 for initial.* make initial an integer"):
+        sf.scan(lambda last, time: (time, time - last), 0.0, times)
+    assert sf.scan(lambda last, time: (time, time - last), 0, times)[1].tolist() == [2**60, 1, 1]
+    assert sf.scan(lambda h, time: ((time > 0) * 2, h), 0.5, times)[1].tolist() == [0.5, 2, 2]
+
+
 @pytest.mark.parametrize("own, added", [("int8", "int64"), ("uint32", "int32"), ("int32", "int64")])
 def test_final_does_not_wrap_to_the_type_of_initial(own, added):
     def step(h, x):

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from scanforge._calls import trees
 from scanforge._calls.loop.arguments import Arguments
+from scanforge._calls.loop.settling import has_type_from
 from scanforge._calls.loop.state import TracedStep
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._expr import core
 from scanforge._expr.graph import Value, rewritten
 from scanforge._expr.walk import state
+from scanforge._tracing.terms import Term
+from scanforge._tracing.tracer import Leaf
 from scanforge._tracing.type_rules import outranks
 from scanforge._tracing.walks import Loop, Operand, Result, split
 
@@ -42,6 +47,7 @@ def _loop(arguments: Arguments, step: TracedStep) -> Loop:
         name, own = arguments.operands[place].name, arguments.leaves[place]
         dtype = at_least_float32(stored(leaf.dtype, leaf.weak)) if own.weak else own.dtype
         _check_final(name, dtype, adapter.available(leaf.dtype))
+        _check_digits(name, at_least_float32(leaf.dtype), result, arguments.leaves)
         finals.append(Result(name, state(place, at_least_float32(leaf.dtype), leaf.shape), dtype))
         values.append(core.broadcast(result.cast(leaf.dtype), leaf.shape))
     values = rewritten([*values, *(y.value for y in graph.results[count:])], as_state)
@@ -76,6 +82,17 @@ def _loop(arguments: Arguments, step: TracedStep) -> Loop:
         firsts,
         lasts,
     )
+
+
+def _check_digits(name: str, of_state: DType, result: Term, given: Sequence[Leaf]) -> None:
+    """The loop would hold these integers, such as times in nanoseconds, exactly."""
+    dtype = result.dtype
+    is_rounded = dtype.is_integer and of_state.is_inexact and dtype.bits >= of_state.part.bits
+    if is_rounded and has_type_from(result.value, dtype, given):
+        raise TypeError(
+            f"step returns {dtype} for {name}, which is {of_state} and would round it; "
+            f"make {name} an integer, or cast in step"
+        )
 
 
 def _check_final(name: str, dtype: DType, of_state: DType) -> None:

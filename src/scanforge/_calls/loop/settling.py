@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from scanforge._calls.loop.arguments import Arguments
+from scanforge._dtypes import DType
 from scanforge._expr import core
 from scanforge._expr.graph import Value, ordered
 from scanforge._tracing.tracer import Graph, Leaf
@@ -24,7 +25,7 @@ def is_explained(graph: Graph, arguments: Arguments) -> bool:
             return False
         if available(leaf.dtype) is not available(start.dtype):
             return False
-        if leaf.weak != start.weak and not _is_typed(result, leaf, given):
+        if leaf.weak != start.weak and not has_type_from(result, leaf.dtype, given):
             return False
     return True
 
@@ -45,9 +46,9 @@ def _dimensions(results: Sequence[Value], leaves: Sequence[Leaf]) -> dict[Value,
     return dims
 
 
-def _is_typed(result: Value, leaf: Leaf, given: Sequence[Leaf]) -> bool:
-    """Whether an array of the leaf's type passes that on to `result`."""
-    sources = {n for n, x in enumerate(given) if x.dtype is leaf.dtype and not x.weak}
+def has_type_from(result: Value, dtype: DType, given: Sequence[Leaf]) -> bool:
+    """Whether one of the given arrays has that type, and passes it on to `result`."""
+    sources = {n for n, x in enumerate(given) if x.dtype is dtype and not x.weak}
     typed: set[Value] = set()
     for node in ordered([result]):
         is_source = node.op == "argument" and node.attr in sources
