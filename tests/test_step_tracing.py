@@ -25,6 +25,16 @@ def writes_through_views(x, y):
     return x + row[:, None]
 
 
+def writes_to_parts(x, y):
+    z, x = x + 1j * y, x.copy()
+    real, same = np.real(z), np.real(x)
+    z *= 2
+    z.imag[0] = y[1]
+    real += y
+    same -= 1
+    return z * x / np.size(x)
+
+
 def reuses_a_scratch_array(x, y):
     unit, total = np.zeros(4, "float32"), 0
     for i in range(4):
@@ -56,6 +66,7 @@ FUNCTIONS = [
     lambda x, y: np.round(np.floor(x * 8) / 2) + np.ceil(y) + np.isfinite(x) + x**-2,
     lambda x, y: ((x + 1j * y).conj() * x).sum(0).imag,
     writes_through_views,
+    writes_to_parts,
     reuses_a_scratch_array,
 ]
 

@@ -151,6 +151,14 @@ def along(x: Operand, axis: int, entry: int | slice) -> Operand:
     return x[(*[slice(None)] * dimension(axis, x.ndim), entry)]
 
 
+def real(val: Operand) -> Operand:
+    return val._trace.view("real", val)
+
+
+def imag(val: Operand) -> Operand:
+    return val._trace.view("imag", val)
+
+
 def reshape(a: Operand, *shape: Any) -> Operand:
     return a._trace.view("reshape", a, sizes_of(shape))
 

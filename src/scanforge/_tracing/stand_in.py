@@ -36,12 +36,12 @@ OPERATORS = {
 _OPERATIONS = (
     "negative absolute invert less less_equal equal not_equal maximum minimum where "
     "sqrt exp expm1 log log1p logaddexp sin cos tanh arctan2 sign floor ceil rint isnan isinf "
-    "real imag conjugate"
+    "conjugate"
 )
 _SAME_NAMES = (
     "power astype copy isfinite round zeros_like ones_like full_like broadcast_to swapaxes "
     "matrix_transpose moveaxis expand_dims squeeze flip roll stack concatenate unstack split "
-    "sum mean prod max min any all argmax argmin dot outer einsum"
+    "sum mean prod max min any all argmax argmin dot outer einsum real imag"
 )
 # By NumPy's names.
 FUNCTIONS: dict[str, Function] = {
@@ -70,6 +70,7 @@ FUNCTIONS: dict[str, Function] = {
     "transpose": lambda a, axes=None: functions.transpose(a, axes),
     "shape": operator.attrgetter("shape"),
     "ndim": operator.attrgetter("ndim"),
+    "size": lambda a: math.prod(a.shape),
 }
 _METHODS = (
     "astype copy clip round swapaxes squeeze sum mean prod max min any all argmax argmin dot "
@@ -161,14 +162,7 @@ class Traced(StandIn):
     def dtype(self) -> Any:
         return self._trace.dialect.from_dtype(self._term.dtype)
 
-    @property
-    def real(self) -> Traced:
-        return self._trace.view("real", self)
-
-    @property
-    def imag(self) -> Traced:
-        return self._trace.view("imag", self)
-
+    real, imag = property(functions.real), property(functions.imag)
     T = property(functions.transpose)
     mT = property(functions.matrix_transpose)
     conj, reshape, transpose = FUNCTIONS["conjugate"], functions.reshape, functions.transpose

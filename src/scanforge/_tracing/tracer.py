@@ -287,7 +287,10 @@ class Trace:
         elif op == "permute":
             order = [dim % len(attributes) for dim in attributes]
             value = self.apply(op, (value,), tuple(map(order.index, range(len(order)))))
-        else:
+        elif op in ("real", "imag") and base._term.dtype.kind == "complex":
+            parts = [value if x == op else self.apply(x, (base,)) for x in ("real", "imag")]
+            value = self.apply("complex", parts)
+        elif op != "real":
             raise errors.UnsupportedError(f"cannot write in place to a view made by {op}")
         self.write(base, value)
 

@@ -29,11 +29,11 @@ def _reduction(function: Function) -> Function:
 
 _SAME_NAMES = (
     "sqrt square exp expm1 log log1p logaddexp sin cos tanh sign floor ceil isnan isinf isfinite "
-    "maximum minimum matmul clip real imag"
+    "maximum minimum matmul clip"
 )
 _METHODS: dict[str, Function] = {
     **{name: FUNCTIONS[name] for name in _SAME_NAMES.split()},
-    **{name: operation(name) for name in ("sigmoid", "rsqrt")},
+    **{name: operation(name) for name in ("sigmoid", "rsqrt", "real", "imag")},
     **{
         name: _reduction(FUNCTIONS[name])
         for name in ("mean", "max", "min", "amax", "amin", "argmax", "argmin", "any", "all")
