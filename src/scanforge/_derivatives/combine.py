@@ -117,7 +117,11 @@ class Chunks(Operands):
             and self._length >= _LEAST_STEPS
             and self._length * self.operator.graph.operations >= _LEAST_OPERATIONS
             and math.prod(shape[axis + 1 :]) < _MOST_LANES
-            and not (ops.is_on_cpu(self._like) and _is_cheap_in_order(self.form()))
+            and not (
+                ("initial", 0) in self.given
+                and ops.is_on_cpu(self._like)
+                and _is_cheap_in_order(self.form())
+            )
         )
         self._steps = _chunk_length(self._length) if self._is_cut else max(self._length, 1)
         self._count = -(-self._length // self._steps)
