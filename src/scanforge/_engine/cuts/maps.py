@@ -54,8 +54,10 @@ class Structure(ABC):
         # and in the chunk again.
         self._spare_bits = 53 if precision.halves == 2 else 29
         self._most_growth: float = 2 ** (self._spare_bits / 3)
-        exponent = min(np.finfo(x.type.name).maxexp for x in parts)
-        self.scale = math.ldexp(1, np.finfo(float).maxexp - exponent + _HEADROOM_BITS)
+        spare_range = np.finfo(float).maxexp - min(np.finfo(x.type.name).maxexp for x in parts)
+        # A state that is wider than its sequences, as a filter's is, has headroom already.
+        is_roomy = precision.halves == 1 and not spare_range
+        self.scale = 1 if is_roomy else math.ldexp(1, spare_range + _HEADROOM_BITS)
 
     @abstractmethod
     def packed(self, parts: Sequence[Halves]) -> list[Halves]: ...
