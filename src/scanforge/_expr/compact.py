@@ -55,10 +55,11 @@ def _compacted_graph(results: Sequence[Value], states: Sequence[Sequence[int]]) 
             continue
         dims = tuple(states[node.attr] if node.op == "state" else _sized(node.shape))
         shape = tuple(node.shape[dim] for dim in dims)
-        places = [dims.index(dim) if dim in dims else None for dim in range(len(node.shape))]
-        is_state = node.op == "state"
-        value = state(node.attr, node.type, shape) if is_state else core.expand(node, shape, places)
-        known[node] = Compact(value, dims)
+        if node.op == "state":
+            known[node] = Compact(state(node.attr, node.type, shape), dims)
+        else:
+            places = [dims.index(dim) if dim in dims else None for dim in range(len(node.shape))]
+            known[node] = Compact(core.expand(node, shape, places), dims)
     return [known[result] for result in results]
 
 

@@ -1,8 +1,4 @@
-"""Tells whether a step's graph alone explains the state that it settled on.
-
-JAX drops a cast or a broadcast that changes nothing. So a step without one could pass for an
-earlier step with one, if it is traced only on the state which that step widened.
-"""
+"""Where in a step's graph the shapes and types of its state come from."""
 
 from __future__ import annotations
 
@@ -16,7 +12,11 @@ from scanforge._tracing.tracer import Graph, Leaf
 
 
 def is_explained(graph: Graph, arguments: Arguments) -> bool:
-    """Whether all that the state has beyond `initial` comes to it from other arrays."""
+    """Whether all that the state has beyond `initial` comes to it from other arrays.
+
+    JAX drops a cast or a broadcast that changes nothing. So a step without one could pass for an
+    earlier step with one, if it is traced only on the state which that step widened.
+    """
     given, available = arguments.leaves, arguments.placement.adapter.available
     results = [result.value for result in graph.results[: arguments.states]]
     dims = _dimensions(results, [*given, *graph.leaves[len(given) :]])
