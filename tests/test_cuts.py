@@ -120,6 +120,13 @@ def test_a_cut_walk_gives_what_the_loop_gives(kernel_target, step, dtype, revers
         assert not np.array_equal(results[-1], expected[-1]), "its maps were not trusted"
 
 
+@pytest.mark.parametrize("chunks", range(4, 11))
+def test_any_number_of_maps_falls_into_groups(kernel_target, chunks):
+    xs = sequences((32 * chunks,))
+    with small_cuts.small(most_maps=4):
+        assert_near(scanned(kernel_target, gated, 0.0, xs), looped(gated, 0.0, xs), 32)
+
+
 def test_the_final_state_is_the_last_result(kernel_target):
     for length in 640, RAGGED:
         with small_cuts.small():

@@ -54,7 +54,7 @@ class Carries:
         # Each level adds errors, which long groups let die away.
         levels = math.ceil(math.log(count, self._most_maps))
         least = max(math.ceil(count ** (1 / levels)), self._most_maps // 2)
-        spans = spans_of(count, even_size(count, least))
+        spans = spans_of(count, even_size(count, min(least, count // 2)))
         groups = sum(span.chunks for span in spans)
         starts = self._carries(self._composed(maps, spans, groups), groups, flat)
         for first, span in zip((0, groups - 1), spans, strict=False):
