@@ -15,6 +15,7 @@ from scanforge._bench.devices.cuda import Cuda
 from scanforge._bench.full_run import full_run
 from scanforge._bench.functions import FUNCTIONS
 from scanforge._bench.inputs import Inputs, mixed_offsets
+from scanforge._bench.measure import Bench, Settings
 from scanforge._bench.results import new_record
 from scanforge._bench.suites import SUITES, Selection, select
 from scanforge._dtypes import BY_NAME
@@ -232,3 +233,9 @@ def test_variations_are_divided_by_their_baseline():
         ["geomean", "", "", "0.87"],
         ["worst", "", "", "1.50"],
     ]
+
+
+def test_a_type_that_pytorch_lacks_is_no_failure():
+    (case,) = select(["grid"], Selection(8, ["isnan"], ["float6_e2m3fn"]))
+    timings = Bench(Settings("cpu", ("torch",), 1e-4)).measure(case)["timings"]
+    assert [timing["status"] for timing in timings.values()] == ["ok", "unsupported"]

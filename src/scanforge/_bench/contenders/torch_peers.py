@@ -65,6 +65,8 @@ class LinearRecurrence(OnTensors):
 
 class Torch(OnTensors, Precompiled):
     def implement(self, case: Case) -> Implementation:
+        if not hasattr(torch, case.dtype):
+            raise NotImplementedError(f"no {case.dtype}")
         if FUNCTIONS[case.function].has_indices and not case.keywords.get("return_indices"):
             raise NotImplementedError("always writes indices too")
         return (
