@@ -417,6 +417,20 @@ def test_the_traffic_does_not_depend_on_the_length(group):
         assert group.run(on_rank_traffic, length) == [[16 + 12 * 8, 12 * 8]] * group.size
 
 
+def on_rank_gradient_of_totals():
+    x = torch.ones(0 if dist.get_rank() == 1 else 2, requires_grad=True)
+    length = 2 * dist.get_world_size() - 2
+    _, totals = sf.distributed.cumsum(x, 0, offsets=[0, 1, length], return_final=True)
+    loss = (3 * totals[0] + 5 * totals[1]) * (dist.get_rank() == 1)
+    return totals.tolist(), torch.autograd.grad(loss, x)[0].tolist()
+
+
+def test_an_empty_shard_takes_part_in_the_gradient_of_the_segments_final_values(group):
+    totals, gradients = zip(*group.run(on_rank_gradient_of_totals), strict=True)
+    assert list(totals) == [[1, 2 * group.size - 3]] * group.size
+    assert list(gradients) == [[3, 5], [], *[[5, 5]] * (group.size - 2)]
+
+
 def on_rank_subgroup():
     pair = dist.new_group([dist.get_world_size() - 2, dist.get_world_size() - 1])
     if pair is dist.GroupMember.NON_GROUP_MEMBER:

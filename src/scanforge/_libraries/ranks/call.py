@@ -135,7 +135,10 @@ class _Shard:
             pairs = zip(self._first_slots(), values, strict=True)
             values = [torch.cat(pair[order], self._axis) for pair in pairs]
         if self._stretch and finals:
-            finals = [self._shared(final, group) for final in self._collect(finals)]
+            own = self._collect(finals)
+            if not request.shape[self._axis]:  # its backward pass must reach the collective too
+                own = [torch.cat(pair, self._axis) for pair in zip(own, finals, strict=True)]
+            finals = [self._shared(final, group) for final in own]
         for index, (out, _) in enumerate(self._outs):
             values[index] = out.copy_(values[index])
         return self._call.result(values, finals)
