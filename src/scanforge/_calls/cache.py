@@ -53,7 +53,7 @@ def function_of(
 
     def scan_with_combine(*args: Any, **kwargs: Any) -> Any:
         """Only a trace shows what `combine` does this time, so that is the rest of the key."""
-        given, arrays, members = named(*args, **kwargs), list[Array](), {}
+        given, arrays, members = named(*args, **kwargs), list[Array](), dict[str, Any]()
         for name in (*definition.positional[1 : len(args)], *kwargs):
             is_mirrored = name in _MIRRORED and given[name] is not None
             members |= definition.members(given, name) if is_mirrored else {name: given[name]}
@@ -96,7 +96,7 @@ def _entry(
             key += kind, part
         else:
             return None
-    return library and replay.entry(library.default_float(), *key)
+    return replay.entry(library.default_float(), *key) if library else None
 
 
 def _with_lists_read(

@@ -8,7 +8,7 @@ from typing import Any
 from scanforge._calls import restrictions
 from scanforge._calls.call import Call
 from scanforge._derivatives.rule import Arrays
-from scanforge._derivatives.scan import described
+from scanforge._derivatives.scan import scan_arguments
 from scanforge._derivatives.stacks import walked
 from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
@@ -51,7 +51,7 @@ def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
         apply = walked if is_walked else apply or call.definition.rule.apply
         results = apply(ops, request, *inputs, *starts or [None], mask, marks)
     else:
-        scan = described(placement.adapter, request, inputs, starts, mask, marks)
+        scan = scan_arguments(placement.adapter, request, inputs, starts, mask, marks)
         results = engine.scan_into(outs, *scan) if outs else engine.scan(*scan)
 
     values, finals = results[:count], results[count:]

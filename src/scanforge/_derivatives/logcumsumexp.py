@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from scanforge._derivatives.broadcast import broadcast_to
 from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._derivatives.scan import (
-    Described,
     Extended,
     Point,
+    ScanArguments,
     ScanRule,
     batched,
-    described,
     extended,
     line_shape,
+    scan_arguments,
     scan_frame,
 )
 from scanforge._engine import scan as engine
@@ -95,15 +95,16 @@ class Weights(Rule):
 
 class Mean(Weights):
     def run(self, library: Library, inputs: Arrays) -> Arrays:
-        return engine.scan(*self.described(library, inputs))
+        return engine.scan(*self.scan_arguments(library, inputs))
 
-    def described(self, library: Library, inputs: Arrays) -> Described:
+    def scan_arguments(self, library: Library, inputs: Arrays) -> ScanArguments:
         x, initial, marks, v, initial_v = inputs
         operator = WeightedMean(self.scan.operator.dtype)
         if initial_v is None:
             initial_v = to_scalar(0, operator.state_type)
         request = self.scan._replace(operator=operator, finals=(operator.state_type,))
-        return described(library, request, (x, v), (self._start(initial), initial_v), None, marks)
+        starts = self._start(initial), initial_v
+        return scan_arguments(library, request, (x, v), starts, None, marks)
 
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         at, share = inputs[:3], Share(self.scan)
@@ -123,12 +124,10 @@ class Share(Weights):
         x, initial, marks, g, final_g = inputs
         outward, back, starts = self.passes(initial, final_g)
         if outward.finals:
-            totals = outward._replace(outputs=())
-            starts += [
-                *engine.scan(*described(library, totals, (x,), starts, None, marks)),
-                final_g,
-            ]
-        trip = described(library, back, (x, g), starts, None, marks)
+            request = outward._replace(outputs=())
+            totals = scan_arguments(library, request, (x,), starts, None, marks)
+            starts += [*engine.scan(*totals), final_g]
+        trip = scan_arguments(library, back, (x, g), starts, None, marks)
         return engine.round_trip(outward._replace(finals=()), *trip)
 
     def passes(

@@ -17,10 +17,10 @@ from scanforge._derivatives.scan import (
     Point,
     ScanRule,
     batched,
-    described,
     extended,
     line_shape,
     or_zeros,
+    scan_arguments,
     scan_frame,
 )
 from scanforge._dtypes import DType
@@ -149,7 +149,7 @@ class _Pull(Fused):
             gates, _, initial, marks, g, final = inputs
             back = self._back(self._adjoint(()), self.types[1:])
             starts = self._starts(initial, final)
-            return engine.scan(*described(library, back, (gates, g), starts, None, marks))
+            return engine.scan(*scan_arguments(library, back, (gates, g), starts, None, marks))
         pulled = engine.round_trip(*self.round_trip(library, inputs), self.checkpoints)
         return list(itertools.compress(pulled, self.given))
 
@@ -160,7 +160,7 @@ class _Pull(Fused):
         outward = self.core._replace(exclusive=True, outputs=(self.scan.state_type,), finals=())
         back = self._back(self._adjoint(self.core.operator.input_types), self.types)
         starts = self._starts(initial, final)
-        return outward, *described(library, back, (*values, g), starts, None, marks)
+        return outward, *scan_arguments(library, back, (*values, g), starts, None, marks)
 
     def spelled_out(self, ops: ArrayOps, inputs: Arrays) -> Arrays:
         *values, initial, marks, g, final = inputs

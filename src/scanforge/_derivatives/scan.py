@@ -16,7 +16,7 @@ from scanforge._engine.scan_plan import ScanRequest, result_shape
 from scanforge._layout import Shape, broadcast_shapes, resized, without_item
 
 # The arguments of the engine's `scan`.
-Described = tuple[ScanRequest, engine.Arguments, engine.Arguments]
+ScanArguments = tuple[ScanRequest, engine.Arguments, engine.Arguments]
 
 
 class Point(NamedTuple):
@@ -75,13 +75,13 @@ class ScanRule(Rule):
         return int(self.request.interval > 0)
 
     def run(self, library: Library, inputs: Arrays) -> Arrays:
-        return engine.scan(*self.described(library, inputs))
+        return engine.scan(*self.scan_arguments(library, inputs))
 
-    def described(self, library: Library, inputs: Arrays) -> Described:
+    def scan_arguments(self, library: Library, inputs: Arrays) -> ScanArguments:
         request, count = self.request, len(self.request.operator.input_types)
         if request.finals:
             request = request._replace(finals=tuple(map(library.available, request.finals)))
-        return described(library, request, inputs[:count], inputs[count:-2], *inputs[-2:])
+        return scan_arguments(library, request, inputs[:count], inputs[count:-2], *inputs[-2:])
 
     def results(self, library: Library, inputs: Arrays) -> list[tuple[Shape, DType]]:
         """The shape and type of each array that `run` returns. Checkpoints have no shape here."""
@@ -182,9 +182,9 @@ def _kept(ops: ArrayOps, mask: Array, array: Array, other: float) -> Array:
     return ops.where(mask, broadcast_to(ops, array, shape), other)
 
 
-def described(
+def scan_arguments(
     library: Library, request: ScanRequest, values: Arrays, starts: Arrays, *limits: Array
-) -> Described:
+) -> ScanArguments:
     """`limits` are the mask and the marks. They and any of the `starts` may be None."""
     argument = library.argument
     mask, marks = [None if x is None else argument(x) for x in limits]

@@ -162,9 +162,8 @@ class ScanGraph:
             has_axis = len(index) == len(self._chunks)
             return index if has_axis else with_item(index, self._axis, self._in_scan_order[-1])
 
-        meta = arrays.meta(
-            placement, len(chunks), (self._request.outputs + self._request.finals)[place]
-        )
+        types = self._request.outputs + self._request.finals
+        meta = arrays.meta(placement, len(chunks), types[place])
         return arrays.picked(graph, self._label(), place, chunks, meta, block)
 
 

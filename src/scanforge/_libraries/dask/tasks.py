@@ -13,7 +13,7 @@ from scanforge._calls import split_segments
 from scanforge._calls.arguments import Placement
 from scanforge._calls.split_segments import Stretch
 from scanforge._derivatives.rule import Arrays
-from scanforge._derivatives.scan import described
+from scanforge._derivatives.scan import scan_arguments
 from scanforge._dtypes import BY_NAME, DType
 from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
@@ -92,7 +92,8 @@ class BlockTask:
         if marks is None:
             starts = [self._per_line(placement, start) for start in starts]
 
-        return Block(*described(placement.adapter, request, inputs, starts, mask, marks)), collect
+        arguments = scan_arguments(placement.adapter, request, inputs, starts, mask, marks)
+        return Block(*arguments), collect
 
     def _per_line(self, placement: Placement, start: Array | Scalar) -> Array | Scalar:
         if isinstance(start, Scalar):

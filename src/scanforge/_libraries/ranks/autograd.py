@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scanforge._derivatives.logcumsumexp import Mean, Share
 from scanforge._derivatives.rule import ArrayOps, Arrays, Fused, Rule
-from scanforge._derivatives.scan import ScanRule, described
+from scanforge._derivatives.scan import ScanRule, scan_arguments
 from scanforge._derivatives.walk import WalkRule
 from scanforge._engine.arrays import Array, Library
 from scanforge._engine.blocks import Block
@@ -45,7 +45,7 @@ def rebuilding_operator(operator: ScanOperator) -> ScanOperator | None:
 
 
 def block_of(request: ScanRequest, values: Arrays, starts: Arrays, *limits: Array) -> Block:
-    return Block(*described(TORCH, request, values, starts, *limits))
+    return Block(*scan_arguments(TORCH, request, values, starts, *limits))
 
 
 class ShardedArrayOps(TorchArrayOps):
@@ -85,7 +85,7 @@ class _Sharded(Rule):
         rule = self.rule
         if isinstance(rule, Share):
             return self._share(rule, *inputs)
-        block = Block(*rule.described(library, inputs))
+        block = Block(*rule.scan_arguments(library, inputs))
         is_known = isinstance(rule, ScanRule) and rule.request.reverse == self.relay.reverse
         return self.relay.scan(block, self.known.next if is_known else None)
 
