@@ -43,6 +43,10 @@ class WalkLayout(NamedTuple):
     cores: tuple[Strides, ...]
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def memory_order(shape: Shape, strides: Strides) -> tuple[int, ...]:
     """The dimensions from slowest to fastest. Those of size 1 or stride 0 keep their place."""
     moving = [d for d, size in enumerate(shape) if size > 1 and strides[d]]

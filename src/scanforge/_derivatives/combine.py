@@ -14,7 +14,7 @@ from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
 from scanforge._engine.scan_plan import ScanRequest
 from scanforge._engine.walk import Extent
 from scanforge._expr.graph import ordered
-from scanforge._layout import Shape, padded, resized, with_item, without_item
+from scanforge._layout import Shape, ceil_div, padded, resized, with_item, without_item
 from scanforge._operators import combine_walks
 from scanforge._operators.combine import CombineOperator, Place, operations_of
 from scanforge._operators.combine_walks import MARKS, MASK, Form, Key, Stage
@@ -124,7 +124,7 @@ class Chunks(Operands):
             )
         )
         self._steps = _chunk_length(self._length) if self._is_cut else max(self._length, 1)
-        self._count = -(-self._length // self._steps)
+        self._count = ceil_div(self._length, self._steps)
         self._padding = self._count * self._steps - self._length
         if self._padding:  # which is skipped
             mask = ops.array(self.given.get(MASK, Scalar(BOOL, (1,))), self._like)

@@ -17,6 +17,7 @@ from scanforge._layout import (
     Shape,
     Strides,
     broadcast_strides,
+    ceil_div,
     dense_strides,
     map_layout,
     memory_order,
@@ -160,7 +161,7 @@ class _Geometry:
         self.checkpoints = [(checkpoints.encoding, checkpoints.strides)] if checkpoints else []
         if request.interval and not checkpoints:
             count, dtype = (
-                -(-self.shape[self.axis] // request.interval),
+                ceil_div(self.shape[self.axis], request.interval),
                 request.operator.state_type,
             )
             shape = resized(self.shape, self.axis, count)

@@ -11,7 +11,7 @@ from scanforge._engine import cuts, devices, elementwise, replay
 from scanforge._engine.arrays import Argument, Array, Device, Library, Spec, source_of, words_of
 from scanforge._engine.scalars import to_scalar
 from scanforge._expr.walk import INTERVAL, Port, Walk, WalkProgram
-from scanforge._layout import Dim, Shape, Strides, WalkLayout, dense_strides
+from scanforge._layout import Dim, Shape, Strides, WalkLayout, ceil_div, dense_strides
 
 
 class Extent(NamedTuple):
@@ -35,7 +35,9 @@ def results_of(walk: Walk, extent: Extent) -> list[tuple[Shape, DType]]:
     results = [(extent.shape(x.port, x.value.shape), x.dtype) for x in walk.outputs]
     for number, port in () if walk.back else walk.saved:
         start = walk.starts[number]
-        results.append((extent.shape(port, start.shape, -(-extent.length // INTERVAL)), start.type))
+        results.append(
+            (extent.shape(port, start.shape, ceil_div(extent.length, INTERVAL)), start.type)
+        )
     return results
 
 

@@ -17,7 +17,7 @@ from scanforge._backends.cpu.windows import Access, Spot, Window
 from scanforge._dtypes import BOOL
 from scanforge._expr.graph import Value
 from scanforge._expr.program import MapProgram, Operands, Storage
-from scanforge._layout import Dim
+from scanforge._layout import Dim, ceil_div
 
 T = TypeVar("T", int, Word)
 
@@ -84,7 +84,7 @@ def _plan(kernel: _Kernel, dims: tuple[Dim, ...], cost: int, threads: int) -> li
     if transposed is not None:
         window_rows, budget = min(rows.size, tuning.TRANSPOSED_ROWS), tuning.TRANSPOSED_BYTES
     elements = budget // planning.element_bytes(operands)
-    window_lanes = planning.round_up(planning.ceil_div(elements, window_rows), kernel.width)
+    window_lanes = planning.round_up(ceil_div(elements, window_rows), kernel.width)
     window_lanes = min(lanes.size, window_lanes)
     window_rows = min(rows.size, max(window_rows, elements // window_lanes))
 

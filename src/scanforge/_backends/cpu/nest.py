@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from scanforge._backends.cpu.codegen.ir import WORD, Reader, Word
-from scanforge._layout import Dim
+from scanforge._layout import Dim, ceil_div
 
 
 def describe(dims: Sequence[Dim]) -> list[int]:
@@ -21,7 +21,7 @@ def describe(dims: Sequence[Dim]) -> list[int]:
 
 def tiled(dim: Dim, step: int, indices: tuple[int, ...]) -> Dim:
     """The loop over every `step`th position. `indices` are the strides of the extra coordinates."""
-    return Dim(-(-dim.size // step), tuple(stride * step for stride in dim.strides + indices))
+    return Dim(ceil_div(dim.size, step), tuple(stride * step for stride in dim.strides + indices))
 
 
 @contextmanager

@@ -8,13 +8,9 @@ from collections.abc import Sequence
 from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Job, Premap
 from scanforge._expr.program import Operands
-from scanforge._layout import Dim
+from scanforge._layout import Dim, ceil_div
 
 NO_PREMAP = Premap(0, 0, 0, 0, 0)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def round_up(a: int, multiple: int) -> int:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.images import AXIS, LANE, Grid, ceil_div, rounded_up
+from scanforge._backends.gpu.images import AXIS, LANE, Grid, rounded_up
 from scanforge._backends.gpu.tiling import WARP
 from scanforge._backends.gpu.tuning import Setting
+from scanforge._layout import ceil_div
 
 # A ticket counter has a line of the cache to itself.
 _COUNTER_BYTES = 128

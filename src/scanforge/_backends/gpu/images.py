@@ -12,7 +12,7 @@ from typing import NamedTuple
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.render import item_name, literal
 from scanforge._expr.program import Operands, Storage
-from scanforge._layout import Dim
+from scanforge._layout import Dim, ceil_div
 
 STACK, AXIS, LANE = range(3)
 PIECE = 16
@@ -25,10 +25,6 @@ _MANY_ALIKE = 4
 _COMMON_PITCHES = (80, 144, 272)
 # One number for each of the stack, the axis and the lanes.
 Triple = tuple[int, ...]
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def rounded_up(size: int, unit: int = PIECE) -> int:

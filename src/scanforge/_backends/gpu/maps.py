@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from scanforge._backends.base import ReduceMany
 from scanforge._backends.gpu import map_source, tuning
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.images import PIECE, Grid, Known, ceil_div, place_images, split_batch
+from scanforge._backends.gpu.images import PIECE, Grid, Known, place_images, split_batch
 from scanforge._backends.gpu.runtime import Run, Runtime, checked_blocks
 from scanforge._backends.gpu.tiling import WARP
 from scanforge._expr.program import MapProgram
-from scanforge._layout import Dim
+from scanforge._layout import Dim, ceil_div
 
 # The elements that a stencil's thread takes at once.
 _QUAD = 4

@@ -14,7 +14,6 @@ from scanforge._backends.gpu.images import (
     Grid,
     Images,
     Known,
-    ceil_div,
     place_images,
     rounded_up,
     split_batch,
@@ -30,7 +29,7 @@ from scanforge._backends.gpu.scan_source import (
     stored_operands,
 )
 from scanforge._expr.program import ScanProgram
-from scanforge._layout import ScanLayout
+from scanforge._layout import ScanLayout, ceil_div
 
 
 def plan_scan(

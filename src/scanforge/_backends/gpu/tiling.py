@@ -12,11 +12,11 @@ from scanforge._backends.gpu.images import (
     Known,
     Triple,
     bank_conflicts,
-    ceil_div,
 )
 from scanforge._backends.gpu.tuning import Setting, Work
 from scanforge._dtypes import BY_NAME
 from scanforge._expr.program import Storage
+from scanforge._layout import ceil_div
 
 WARP = 32
 # With shorter runs, a team would spend its time on combining them.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from scanforge._layout import ceil_div
+
 _ALIGNMENT = 256
 
 
@@ -14,7 +16,7 @@ def packed(sizes: Sequence[int], uses: Sequence[Collection[int]]) -> tuple[dict[
     starts: dict[int, int] = {}
     ends: dict[int, int] = {}
     for table in sorted(last, key=lambda table: (-sizes[table], table)):
-        start, size = 0, -(-sizes[table] // _ALIGNMENT) * _ALIGNMENT
+        start, size = 0, ceil_div(sizes[table], _ALIGNMENT) * _ALIGNMENT
         for other in sorted(starts, key=starts.__getitem__):
             is_live = first[other] <= last[table] and first[table] <= last[other]
             if is_live and starts[other] < start + size:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.states import state_bytes
-from scanforge._backends.cpu.planning import ceil_div, element_bytes
+from scanforge._backends.cpu.planning import element_bytes
 from scanforge._backends.cpu.scans.columns import Columns
 from scanforge._backends.cpu.scans.deep_columns import DeepColumns
 from scanforge._backends.cpu.scans.following import applies_elements
@@ -18,6 +18,7 @@ from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._backends.cpu.target import Target
 from scanforge._expr.order import Order
 from scanforge._expr.program import Operands, ScanProgram
+from scanforge._layout import ceil_div
 
 
 class Traits(NamedTuple):

@@ -19,13 +19,13 @@ from scanforge._backends.cpu.codegen.ir import Integer, Module, Reader, Word
 from scanforge._backends.cpu.codegen.states import load_state, state_bytes, store_state
 from scanforge._backends.cpu.codegen.stretches import Extent
 from scanforge._backends.cpu.codegen.vectors import StateVariable, VectorFunction
-from scanforge._backends.cpu.planning import ceil_div, round_up
+from scanforge._backends.cpu.planning import round_up
 from scanforge._backends.cpu.runtime import compiler, pool
 from scanforge._backends.cpu.scans.products import combine_branching
 from scanforge._backends.cpu.target import Target
 from scanforge._backends.cpu.windows import Access, Spot, Window
 from scanforge._expr.program import ScanProgram
-from scanforge._layout import ScanLayout
+from scanforge._layout import ScanLayout, ceil_div
 
 T = TypeVar("T", int, Word)
 

@@ -9,7 +9,7 @@ import math
 from scanforge._backends.base import Launch
 from scanforge._backends.cpu import nest, planning, target, tuning, windows
 from scanforge._backends.cpu.codegen.ir import WORD
-from scanforge._backends.cpu.planning import ceil_div, round_up
+from scanforge._backends.cpu.planning import round_up
 from scanforge._backends.cpu.runtime import compiler, pool, system
 from scanforge._backends.cpu.runtime.pool_code import SPACING, Job, Premap
 from scanforge._backends.cpu.scans import (
@@ -29,7 +29,7 @@ from scanforge._backends.cpu.scans.flags import with_sign_flags
 from scanforge._backends.cpu.scans.plan import ScanPlan, Variant
 from scanforge._backends.cpu.scans.schedule import Schedule
 from scanforge._expr.program import ScanProgram
-from scanforge._layout import Dim, ScanLayout
+from scanforge._layout import Dim, ScanLayout, ceil_div
 
 
 def launch(program: ScanProgram, layout: ScanLayout) -> Launch:

@@ -10,9 +10,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from scanforge._backends.cpu import tuning
 from scanforge._backends.cpu.codegen.ir import Integer, Word
-from scanforge._backends.cpu.planning import ceil_div
 from scanforge._backends.cpu.windows import Window
-from scanforge._layout import Dim
+from scanforge._layout import Dim, ceil_div
 
 T = TypeVar("T", int, Word)
 

@@ -8,7 +8,7 @@ from scanforge._backends.cpu import planning, target, tuning
 from scanforge._backends.cpu.walks.frame import Frame, Variant
 from scanforge._backends.cpu.walks.graphs import Graph, graph_of
 from scanforge._expr.walk import INTERVAL, WalkProgram
-from scanforge._layout import Dim, WalkLayout
+from scanforge._layout import Dim, WalkLayout, ceil_div
 
 
 def arranged(program: WalkProgram, layout: WalkLayout) -> WalkLayout:
@@ -30,7 +30,7 @@ def variant(
     if lanes.size == 1:
         return Variant(program, 1, _core_width(graph), chains, shared)
     # More registers hide more latency, until threads or lanes of a register would stand idle.
-    vectors, others = planning.ceil_div(lanes.size, width), math.prod(dim.size for dim in outer)
+    vectors, others = ceil_div(lanes.size, width), math.prod(dim.size for dim in outer)
     while chains > 1 and (vectors * others < chains * threads or -vectors % chains > vectors // 3):
         chains //= 2
     return Variant(program, width * chains, 1, _chains(graph) // chains, shared)
@@ -39,8 +39,8 @@ def variant(
 def summing_strip(program: WalkProgram, layout: WalkLayout) -> int:
     """The lanes of a strip that sums them: a multiple of any width, for any number of threads."""
     graph, (*outer, lanes) = graph_of(program), layout.lanes
-    strips = planning.ceil_div(tuning.SUMMING_THREADS, math.prod(dim.size for dim in outer))
-    size = max(planning.ceil_div(lanes.size, strips), tuning.NARROW_STRIP)
+    strips = ceil_div(tuning.SUMMING_THREADS, math.prod(dim.size for dim in outer))
+    size = max(ceil_div(lanes.size, strips), tuning.NARROW_STRIP)
     # Both the states of a strip and the shares of all strips take memory.
     fitting = tuning.WALK_STRIP_BYTES // max(_entries(graph) * graph.itemsize, 1)
     size = min(size, max(fitting, math.isqrt(lanes.size)), tuning.WIDEST_SUMMING_STRIP, lanes.size)
@@ -52,9 +52,9 @@ def free_strip(frame: Frame, layout: WalkLayout, threads: int) -> int:
     (*outer, lanes), width = layout.lanes, frame.variant.width
     widest = tuning.NARROW_STRIP if _is_turned(layout) else tuning.WIDEST_STRIP
     most = min(tuning.WALK_STRIP_BYTES // frame.record.size * width, widest)
-    count = planning.ceil_div(lanes.size, max(most, width))
+    count = ceil_div(lanes.size, max(most, width))
     count = planning.round_up(count, threads // math.gcd(threads, math.prod(x.size for x in outer)))
-    return planning.round_up(planning.ceil_div(lanes.size, count), width)
+    return planning.round_up(ceil_div(lanes.size, count), width)
 
 
 def tile_steps(frame: Frame, layout: WalkLayout, strip: int) -> int:

@@ -17,7 +17,7 @@ from scanforge._backends.cpu.walks.frame import Frame, Operand, Variant, rows_of
 from scanforge._backends.cpu.walks.graphs import graph_of
 from scanforge._backends.cpu.walks.transfers import Loop
 from scanforge._expr.walk import INTERVAL, WalkProgram
-from scanforge._layout import Dim, WalkLayout
+from scanforge._layout import Dim, WalkLayout, ceil_div
 
 _NEVER_DIRECT = 1 << 62
 
@@ -59,7 +59,7 @@ class _Planner:
         *outer, lanes = layout.lanes
         pairs = zip(lanes.strides, frame.variant.shared, strict=True)
         strides = tuple(stride if is_shared else stride * strip for stride, is_shared in pairs)
-        self._loops = [Dim(planning.ceil_div(lanes.size, strip), strides), *outer[::-1]]
+        self._loops = [Dim(ceil_div(lanes.size, strip), strides), *outer[::-1]]
 
     def words(self, functions: Mapping[str, int], cost: int, threads: int) -> list[int]:
         frame, width = self._frame, self._frame.variant.width

@@ -16,7 +16,7 @@ from scanforge._dtypes import COMPLEX128, FLOAT64, DType
 from scanforge._expr.encoding import Encoding, Source
 from scanforge._expr.graph import const
 from scanforge._expr.walk import INTERVAL, Output, Pass, Port, Walk, WalkProgram, argument, state
-from scanforge._layout import Dim, WalkLayout, dense_strides, map_layout, resized
+from scanforge._layout import Dim, WalkLayout, ceil_div, dense_strides, map_layout, resized
 
 
 class _Total(NamedTuple):
@@ -41,7 +41,7 @@ def launch(program: WalkProgram, layout: WalkLayout) -> Launch:
     for place, output in enumerate(program.walk.outputs, first):
         counts = [1 if dim.strides[place] else dim.size for dim in layout.lanes]
         if is_summing and shared[place]:
-            counts[-1] = planning.ceil_div(along.size, strip)
+            counts[-1] = ceil_div(along.size, strip)
         if math.prod(counts) > 1 and (layout.time.size or output.port.time is None):
             layout, size, total = _in_shares(layout, place, output, counts)
             totals.append(_Total(place, scratch.reserve(size), total))

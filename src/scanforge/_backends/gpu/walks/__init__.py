@@ -6,7 +6,6 @@ import math
 
 from scanforge._backends.base import Launch
 from scanforge._backends.gpu import tuning
-from scanforge._backends.gpu.images import ceil_div
 from scanforge._backends.gpu.runtime import Runtime
 from scanforge._backends.gpu.tiling import WARP
 from scanforge._backends.gpu.walks import partials, tiles
@@ -15,7 +14,7 @@ from scanforge._backends.gpu.walks.loops import looped_kernel
 from scanforge._backends.gpu.walks.source import walk_kernel
 from scanforge._backends.gpu.walks.work import work_of
 from scanforge._expr.walk import WalkProgram
-from scanforge._layout import Dim, WalkLayout
+from scanforge._layout import Dim, WalkLayout, ceil_div
 
 _SECTOR = 32
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.images import ceil_div
 from scanforge._backends.gpu.render import Statement, type_name
 from scanforge._backends.gpu.runtime import Kernel, Run, Runtime, checked_blocks
 from scanforge._dtypes import INT64, DType
@@ -17,7 +16,7 @@ from scanforge._expr.graph import Value, intrinsic, leaf, ordered, scalar
 from scanforge._expr.numbers import Number
 from scanforge._expr.program import Element, Storage
 from scanforge._expr.walk import Port, WalkProgram
-from scanforge._layout import Shape, Strides, WalkLayout, dense_strides
+from scanforge._layout import Shape, Strides, WalkLayout, ceil_div, dense_strides
 
 _MOST_ARGUMENT_BYTES = 32764
 

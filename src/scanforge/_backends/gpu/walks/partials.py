@@ -11,14 +11,14 @@ from typing import NamedTuple
 from scanforge._backends.base import Launch
 from scanforge._backends.gpu import render, source
 from scanforge._backends.gpu.arguments import Arguments
-from scanforge._backends.gpu.images import PIECE, ceil_div, rounded_up
+from scanforge._backends.gpu.images import PIECE, rounded_up
 from scanforge._backends.gpu.runtime import Kernel, Run, Runtime, checked_blocks
 from scanforge._backends.gpu.walks.arrays import Grid, arrays_of
 from scanforge._dtypes import FLOAT64, DType
 from scanforge._expr.encoding import Encoding
 from scanforge._expr.graph import leaf
 from scanforge._expr.walk import WalkProgram
-from scanforge._layout import Dim, WalkLayout, resized
+from scanforge._layout import Dim, WalkLayout, ceil_div, resized
 
 _THREADS = 256
 _MOST_THREADS = 1024
