@@ -61,7 +61,7 @@ SCRIPT
 esac
 
 shift
-(($#)) || set -- tests/test_{platforms,threads,cpu_pool,steps,walks,predicates,nextafter}.py
+(($#)) || set -- tests/test_{platforms,threads,cpu_pool,growing_gates,steps,walks,predicates,nextafter}.py
 unset PYTHONDONTWRITEBYTECODE
 # Pipes, so that wine needs no console.
 true | "${emulated[@]}" -m pytest -p no:cacheprovider "$@" 2>&1 | cat
