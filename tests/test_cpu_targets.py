@@ -10,6 +10,7 @@ from scanforge._backends.cpu import elementwise, movers, target
 from scanforge._backends.cpu.codegen.ir import Function, Module
 from scanforge._backends.cpu.runtime import compiler, pool_code
 from scanforge._backends.cpu.scans import choice, in_order, kernel
+from scanforge._backends.cpu.scans.growth import Mended
 from scanforge._backends.cpu.scans.plan import Variant
 from scanforge._dtypes import COMPLEX64, FLOAT16, FLOAT64, INT64
 from scanforge._expr.encoding import Encoding, Source
@@ -17,6 +18,7 @@ from scanforge._operators.cumprod import product
 from scanforge._operators.cumsum import Sum
 from scanforge._operators.elementwise import Cast, Map
 from scanforge._operators.logcumsumexp import log_sum_exp
+from scanforge._operators.recurrence import Recurrence
 from scanforge._operators.scan_program import Scan
 
 CHECKS = """
@@ -104,7 +106,10 @@ def _modules(processor):
         schedule = choice.choose(choice.Traits.of(program, processor), length, lanes)
         yield kernel.build(program, schedule, Variant(shares_lines=True), processor)
     for width in 1, 4:
-        yield in_order.build(program, width, (), processor)
+        yield in_order.build(program, width, (), range(len(program.operands.arrays)), processor)
+    operand = Encoding(FLOAT64)
+    mended = Mended(Scan(Recurrence(FLOAT64, FLOAT64), (Source(operand),) * 2, (operand,)))
+    yield in_order.build(mended, 4, (), mended.places, processor)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads ELF files")

@@ -119,7 +119,6 @@ def test_branches_and_loops():
 def test_training_and_evaluation_do_not_crash_or_leak(tmp_path):
     """From its second run on, the executor runs the operators side by side."""
     source = """
-from pathlib import Path
 import paddle
 import scanforge as sf
 
@@ -139,13 +138,13 @@ try:
 except SystemError:
     print("refused")
 
-x, pages = paddle.ones([2**17]), []
+x = paddle.ones([2**17])
 x.stop_gradient = False
 for _ in range(60):
     with paddle.no_grad():
         layer(x)
-    pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
-print(pages[-1] - pages[10] < 5000)  # the inputs of 50 calls take 19,000
+held = paddle.base.core.host_memory_stat_current_value("Allocated", 0) / 2**19
+print(1 <= held < 20)  # arrays like x: one call's may not be freed yet, and a leak keeps 120
 """
     (script := tmp_path / "train.py").write_text(source)
     assert finish(start_python(script)) == "[260.0, 160.0] [26.0, 32.0]\nrefused\nTrue"
