@@ -160,10 +160,8 @@ class _Geometry:
         self.ends = [(self.line_shape, self.line_order, dtype) for dtype in request.finals]
         self.checkpoints = [(checkpoints.encoding, checkpoints.strides)] if checkpoints else []
         if request.interval and not checkpoints:
-            count, dtype = (
-                ceil_div(self.shape[self.axis], request.interval),
-                request.operator.state_type,
-            )
+            count = ceil_div(self.shape[self.axis], request.interval)
+            dtype = request.operator.state_type
             shape = resized(self.shape, self.axis, count)
             self.ends.append((shape, self.order, dtype))
             self.checkpoints = [(Encoding(dtype), dense_strides(shape, self.order, dtype.itemsize))]

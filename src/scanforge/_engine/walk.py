@@ -34,10 +34,8 @@ def results_of(walk: Walk, extent: Extent) -> list[tuple[Shape, DType]]:
     """The outputs, and then the saves if the walk writes them."""
     results = [(extent.shape(x.port, x.value.shape), x.dtype) for x in walk.outputs]
     for number, port in () if walk.back else walk.saved:
-        start = walk.starts[number]
-        results.append(
-            (extent.shape(port, start.shape, ceil_div(extent.length, INTERVAL)), start.type)
-        )
+        start, saves = walk.starts[number], ceil_div(extent.length, INTERVAL)
+        results.append((extent.shape(port, start.shape, saves), start.type))
     return results
 
 
