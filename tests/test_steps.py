@@ -347,9 +347,9 @@ def test_a_matrix_from_outside_is_refused():
         sf.scan(lambda h, _: (h * turn, None), np.eye(2), length=1)
 
 
-@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
-def test_a_float_initial_does_not_round_the_integers_that_follow_it(convert):
-    times = convert(2**60 + np.arange(3))
+@pytest.mark.cpu_only
+def test_a_float_initial_does_not_round_the_integers_that_follow_it(target):
+    times = target.array(2**60 + np.arange(3))
     with pytest.raises(TypeError, match=r"returns int64 for initial.* make initial an integer"):
         sf.scan(lambda last, time: (time, time - last), 0.0, times)
     assert sf.scan(lambda last, time: (time, time - last), 0, times)[1].tolist() == [2**60, 1, 1]
