@@ -52,7 +52,7 @@ def group(request, tmp_path_factory):
 def shard(array, sizes):
     """This rank's part of the last axis."""
     start = sum(sizes[: dist.get_rank()])
-    return torch.tensor(array[..., start : start + sizes[dist.get_rank()]])
+    return torch.tensor(array[..., start : start + sizes[dist.get_rank()]].copy())
 
 
 def rank_options(options, sizes):
@@ -417,6 +417,30 @@ def test_the_traffic_does_not_depend_on_the_length(group):
         assert group.run(on_rank_traffic, length) == [[16 + 12 * 8, 12 * 8]] * group.size
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_growing_gates_keep_a_loop_that_makes_no_error(group, dtype, reverse):
+    order = slice(None, None, -1 if reverse else 1)
+    states = np.random.default_rng(0).integers(-3, 4, (5, 400)).astype(dtype)
+    before = np.c_[np.full(5, 2, dtype), states[:, :-1]]
+    ids = (np.arange(400) >= 150).astype("int32")
+    splits = {2: [(200, 200), (0, 400)], 3: [(150, 0, 250), (130, 140, 130)]}[group.size]
+    for sizes, first in itertools.product(splits, (0, 300)):
+        gates = np.where(np.arange(400) < first, 0.875, 3).astype(dtype)
+        operands = gates[order], (states - gates * before)[:, order]
+        options = {"initial": 2, "reverse": reverse}
+        result, final = scanned(
+            group, "linear_recurrence", operands, sizes, return_final=True, **options
+        )
+        np.testing.assert_allclose(result[:, order], states, 0, 1e-14)
+        assert_equal(final, states[:, -1])
+        operands[1][:, order][:, 150] = states[:, 150] - gates[150] * 2
+        result = scanned(
+            group, "linear_recurrence", operands, sizes, segments=ids[order], **options
+        )
+        np.testing.assert_allclose(result[:, order], states, 0, 1e-14)
+
+
 def on_rank_gradient_of_totals():
     x = torch.ones(0 if dist.get_rank() == 1 else 2, requires_grad=True)
     length = 2 * dist.get_world_size() - 2
@@ -437,6 +461,8 @@ def on_rank_subgroup():
         with refused("group", "members"):
             sf.distributed.cumsum(torch.ones(2), 0, group=pair)
         return None
+    fixed = sf.distributed.linear_recurrence(2, -torch.ones(99), 0, initial=1, group=pair)
+    assert (fixed == 1).all()
     return sf.distributed.cumsum(torch.ones(2), dim=0, group=pair).tolist()
 
 

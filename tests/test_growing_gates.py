@@ -109,3 +109,41 @@ def test_the_gradient_of_a_gate_is_the_state_before_it(torch_target):
         lambda a: sf.linear_recurrence(a, terms), gates, last.astype("float32")
     )
     np.testing.assert_allclose(pulled[40:], states[39:-1] * 3.0 ** np.arange(59, -1, -1), 1e-6)
+
+
+def in_chunks(size, gates, terms, **options):
+    da = pytest.importorskip("dask.array")
+    lazy = (da.from_array(x, {0: size}) if np.ndim(x) else x for x in (gates, terms))
+    result = sf.linear_recurrence(*lazy, axis=0, **options)
+    results = da.compute(*result if isinstance(result, tuple) else [result], scheduler="sync")
+    return results if len(results) > 1 else results[0]
+
+
+@pytest.mark.parametrize("shape", [(3000,), (3000, 21)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_across_dasks_chunks(dtype, shape):
+    states = states_of(shape, dtype)
+    # The last grows by only 3 in a chunk.
+    for gate in 10, -2, 1 + 2**-6, *[1 + 1j] * (dtype == "complex64"):
+        gates = np.full(shape, gate, dtype)
+        assert_within_an_ulp(in_chunks(70, gates, leading_to(states, gates)), states)
+    assert (in_chunks(70, 2, np.full(shape, -1, dtype), initial=1) == 1).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_chunk_grows_after_others_whose_totals_are_rounded(dtype):
+    states, gates = states_of((1000, 21), dtype), np.full((1000, 21), 0.875, dtype)
+    gates[600:] = 3
+    assert_within_an_ulp(in_chunks(100, gates, leading_to(states, gates)), states)
+
+
+def test_options_across_dasks_chunks():
+    states = states_of(1000)
+    terms = leading_to(states, 7, 2)
+    result, final = in_chunks(90, 7, terms[::-1], reverse=True, initial=2, return_final=True)
+    assert (result[::-1] == states).all() and final == states[-1]
+    kept = np.arange(2000) % 2 == 0
+    assert (in_chunks(90, 7, np.repeat(terms, 2), where=kept, initial=2)[::2] == states).all()
+    offsets = [0, 25, 90, 700, 1000]
+    terms[offsets[:-1]] = states[offsets[:-1]] - 7 * 2
+    assert (in_chunks(90, 7, terms, offsets=offsets, initial=2) == states).all()

@@ -35,6 +35,7 @@ from scanforge._layout import (
 from scanforge._operators.blocks import Join, Resumed, Totalled
 from scanforge._operators.elementwise import EmptyLines
 from scanforge._operators.pinning import Follow, Pin, Result, WouldPin
+from scanforge._operators.recurrence import NeverGrows
 from scanforge._operators.scan import ScanOperator
 from scanforge._operators.scan_program import Scan
 from scanforge._operators.segmented import SegmentedScan
@@ -109,6 +110,19 @@ class Block(NamedTuple):
         values = [value for value, _ in self.inputs]
         return Monoid.of(self.request.operator, self.request.segmented, values)
 
+    @property
+    def may_grow(self) -> bool:
+        """On a GPU, asking would mean waiting."""
+        device = next(kind.device for _, kind in self.inputs if isinstance(kind, Spec))
+        return self.request.operator.may_grow and device == CPU
+
+    def grows(self) -> bool:
+        """Whether a gate would multiply the error of its total, so that it must be advanced."""
+        if not self.may_grow or 0 in self.request.shape:
+            return False
+        predicate = NeverGrows(self.request.operator.input_types[0])
+        return not elementwise.holds(predicate, self.inputs[0], self.library, CPU)
+
     def start(self) -> Array:
         """The state before a line's first block."""
         return self._emptied()._state_after()
@@ -118,13 +132,14 @@ class Block(NamedTuple):
         return (self if self.request.segmented else self._replace(initial=()))._state_after()
 
     def advance(self, state: Array | None) -> Array:
-        """The state after the block, from the one before it or from the line's start."""
-        return self._state_after(state)
+        """The state after the block, in order from the one before it or from the line's start."""
+        return (self._stepwise() if self.may_grow else self)._state_after(state)
 
     def scan(self, state: Array) -> list[Array]:
         """The outputs and then the finals, given the state before the block."""
         spec = self.library.describe(state, "state")
-        plan = _plan(self.request, _kinds(self.inputs), _kinds(self.initial), spec, False)
+        request = (self._stepwise() if self.grows() else self).request
+        plan = _plan(request, _kinds(self.inputs), _kinds(self.initial), spec, False)
         outputs, finals = [new() for new in plan.outputs], [new() for new in plan.finals]
         address = self.library.address
         self._run(plan, [*map(address, outputs)], _addresses(self.library, state), finals)
@@ -153,6 +168,10 @@ class Block(NamedTuple):
     def finals(self, state: Array) -> list[Array]:
         """The final values of unsegmented lines that end in `state`."""
         return self._emptied().scan(state)[len(self.request.outputs) :]
+
+    def _stepwise(self) -> Block:
+        request = self.request
+        return self._replace(request=request._replace(operator=request.operator.stepwise))
 
     def _emptied(self) -> Block:
         request = self.request

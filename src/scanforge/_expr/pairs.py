@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from scanforge._dtypes import FLOAT64
 from scanforge._expr.exact import product_error
-from scanforge._expr.graph import Value, const, fma, is_constant, where
+from scanforge._expr.graph import Value, const, fma, is_constant, rarely, where
 
 
 class Pair(NamedTuple):
@@ -48,6 +48,12 @@ class Pair(NamedTuple):
     def balanced(self) -> Pair:
         """The same finite number, with its nearest float64 as the high part."""
         return Pair.of(self.high).plus(Pair.of(self.low))
+
+    def snapped(self) -> Pair:
+        """A float64, if it is one but for its last 12 bits."""
+        nearest, rest = self.balanced()
+        is_near = self.low.differs(0) & (abs(rest) < 2.0**-93 * abs(nearest))
+        return Pair(rarely(is_near, nearest, self.high), rarely(is_near, 0, self.low))
 
     def rounded(self) -> Value:
         if is_constant(self.low, 0):

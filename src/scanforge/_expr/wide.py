@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scanforge._dtypes import COMPLEX128, FLOAT64, DType
+from scanforge._dtypes import COMPLEX128, FLOAT32, FLOAT64, DType
 from scanforge._expr import numbers
-from scanforge._expr.graph import Value, is_constant
+from scanforge._expr.graph import Value, is_constant, rarely
 from scanforge._expr.numbers import Number
 from scanforge._expr.pairs import Pair
 
@@ -58,8 +58,19 @@ class Wide(NamedTuple):
         """To float64."""
         return tuple(pair.rounded() for pair in self.pairs) if self.low else self.high
 
+    def snapped(self) -> Wide:
+        """A part that is a number of the state type, but for its last 12 bits, becomes that."""
+        if self.low:
+            return Wide.of_pairs([pair.snapped() for pair in self.pairs])
+        return Wide(tuple(map(_snapped, self.high)))
+
     def multiply_add(self, x: Wide, y: Wide) -> Wide:
         """self * x + y."""
         if not self.low:
             return Wide(numbers.multiply_add(self.high, x.high, y.high))
         return Wide.of_pairs(list(map(Pair.plus, self.times(x).pairs, y.pairs)))
+
+
+def _snapped(x: Value) -> Value:
+    nearest = x.cast(FLOAT32).cast(FLOAT64)
+    return rarely(x.differs(nearest) & (abs(x - nearest) < 2.0**-40 * abs(x)), nearest, x)

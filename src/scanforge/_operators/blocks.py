@@ -46,7 +46,7 @@ class _Altered(Wrapper, ScanProgram):
     """`inner`, but for how its lines start and end."""
 
     inner: ScanProgram
-    # The growth of a block alone tells nothing.
+    # A block whose gates grow is taken stepwise instead.
     may_grow = False
 
     @property

@@ -28,6 +28,10 @@ class Masked(Wrapper, ScanOperator):
     def initial_types(self) -> tuple[DType, ...]:
         return self.inner.initial_types
 
+    @property
+    def stepwise(self) -> ScanOperator:
+        return Masked(self.dtype, self.inner.stepwise)
+
     def lift(self, *inputs: Number) -> State:
         return choose(inputs[-1][0], self.inner.lift(*inputs[:-1]), self.inner.skipped())
 

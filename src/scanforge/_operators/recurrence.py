@@ -41,6 +41,10 @@ class Recurrence(ScaledOperator):
     def may_grow(self) -> bool:
         return not self.log_gates  # a loop rounds those gates themselves
 
+    @property
+    def stepwise(self) -> Recurrence:
+        return _Stepwise(self.dtype, self.gate_type, self.log_gates, self.absorbs)
+
     def grown(self, growth: Value, stretch: State) -> Value:
         return growth * numbers.squared_size(self.affine(stretch).gate.value())
 
@@ -100,6 +104,19 @@ class Recurrence(ScaledOperator):
         has_tail = self.gate_type.kind == "float" and not self.absorbs
         tail = (const(0, FLOAT32),) * len(term.high) if has_tail else ()
         return Affine(gate, term, tail)
+
+
+class _Stepwise(Recurrence):
+    """The carry from earlier blocks is rounded where a loop may have been exact. Growing gates
+    would multiply that error, so each step drops it.
+    """
+
+    sequential = True
+    may_grow = False
+
+    def combine(self, earlier: State, later: State) -> State:
+        map = self.affine(super().combine(earlier, later))
+        return nodes_in(map._replace(term=map.term.snapped()))
 
 
 @dataclass(frozen=True)

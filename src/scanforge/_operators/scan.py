@@ -41,6 +41,11 @@ class ScanOperator(Fold):
         """Whether whole arrays go to walks, in place of a back end's scan."""
         return False
 
+    @property
+    def stepwise(self) -> ScanOperator:
+        """If it may grow: the left fold that takes a block from a state, as a loop would."""
+        raise NotImplementedError
+
     @abstractmethod
     def lift(self, *inputs: Number) -> State: ...
 

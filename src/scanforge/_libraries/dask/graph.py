@@ -3,8 +3,11 @@
 Each block is totalled, the totals are joined in a binary tree, and each block is scanned from the
 few spans of that tree that cover the blocks before it. So a block waits for nothing after itself,
 and can be let go as soon as the scan has passed it. A chain of carries would do that too, but would
-add one rounding for each block. Only an operator that is not associative has such a chain. Where
-results keep their order, each state also follows the one before it, which rounds nothing.
+add one rounding for each block. Where results keep their order, each state also follows the one
+before it, which rounds nothing.
+
+An operator that is not associative has such a chain. So has a recurrence, whose states are wide
+enough for it: a block whose gates grow has no use for a total, and is walked from the state before.
 """
 
 from __future__ import annotations
@@ -115,11 +118,14 @@ class ScanGraph:
             yield (self._label(), *index), (task.scan, chunks, before, pin)
             if is_last:
                 return
+            if before is None and not request.operator.sequential:
+                yield start, (task.start, chunks)
             if request.operator.sequential:
                 yield after, (task.advance, chunks, before)
+            elif request.operator.may_grow:
+                yield (summary := (self._label("_summary"), *index)), (task.summary, chunks)
+                yield after, (functools.partial(task.carry, self._monoid), summary, before or start)
             else:
-                if before is None:
-                    yield start, (task.start, chunks)
                 spans.append(total := (self._label("_total"), *index))
                 yield total, (task.total, chunks)
                 if (merged := (count & -count).bit_length()) > 1:

@@ -60,6 +60,17 @@ class BlockTask:
         """The state after the block, from the one before it unless it is the first."""
         return self._block(chunks)[0].advance(before)
 
+    def summary(self, chunks: Arrays) -> Array | Arrays:
+        """What `carry` needs of the block: its total, or all of it if its gates grow."""
+        block = self._block(chunks)[0]
+        return list(chunks) if block.grows() else block.total()
+
+    def carry(self, monoid: Monoid, summary: Array | Arrays, before: Array) -> Array:
+        """The state after the block."""
+        if isinstance(summary, list):
+            return self.advance(summary, before)
+        return join(monoid, [before, summary], None)
+
     def scan(self, chunks: Arrays, before: Array | None, after: Array | None) -> Any:
         """From the state `before`, unless the block is the first. Any `after` pins its end."""
         block, collect = self._block(chunks)

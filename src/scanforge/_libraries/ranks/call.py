@@ -154,7 +154,8 @@ class _Shard:
             messages.append(relay.message(block) if self._records else block.start()[None])
         header = _numbers(self._placement, self.fingerprint(), request.shape[axis])
         edges = [] if self._ids is None else [edge_ids(self._ids, axis)]
-        headers, *gathered = self._ranks.gather([header, *messages, *edges])
+        pieces = [header, relay.alarm(blocks[0]), *messages, *edges]
+        headers, alarms, *gathered = self._ranks.gather(pieces)
         assert_same(headers[:, 0])
 
         pairs = list(zip(blocks[: 1 + self._records], gathered, strict=False))
@@ -162,7 +163,7 @@ class _Shard:
             boundaries = Boundaries.between(gathered[-1], headers[:, 1])
             boundaries.close(self._marks, axis, self._ranks.rank)
             pairs = [(block, boundaries.restarted(block, states)) for block, states in pairs]
-        carries = [relay.carries(*pair) for pair in pairs]
+        carries = [relay.carries(*pair, alarms) for pair in pairs]
         return Known(carries[0], carries[-1]), headers[:, 1].sum()
 
     def _blocks(self) -> list[Block]:

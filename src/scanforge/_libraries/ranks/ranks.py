@@ -51,3 +51,11 @@ class Ranks:
         all_gather(messages, message, group=self._group)
         columns = torch.split(messages.view(self.size, -1), [x.numel() for x in pieces], 1)
         return [got.view(self.size, *own.shape) for got, own in zip(columns, pieces, strict=True)]
+
+    def broadcast(self, tensor: torch.Tensor, place: int, reverse: bool) -> torch.Tensor:
+        """That of the rank at this place in a scan."""
+        rank = self.size - 1 - place if reverse else place
+        source = rank if self._group is None else dist.get_global_rank(self._group, rank)
+        copy = tensor.clone(memory_format=torch.contiguous_format)
+        dist.broadcast(copy, source, group=self._group)
+        return copy

@@ -42,7 +42,8 @@ class Relay(NamedTuple):
         """The outputs and the finals. Without `carries`, this takes one collective."""
         request = block.request
         if carries is None:
-            carries = self.carries(block, *self.ranks.gather([self.message(block)]))
+            gathered = self.ranks.gather([self.message(block), self.alarm(block)])
+            carries = self.carries(block, *gathered)
         if request.segmented or not request.finals:
             return carries.scan(block)
         if request.reverse == self.reverse:
@@ -62,8 +63,13 @@ class Relay(NamedTuple):
             total = block.monoid.join(block.library, block.start(), total)
         return total[None]
 
-    def carries(self, block: Block, messages: Array) -> Carries:
-        """`messages` has each rank's, in the order of the ranks."""
+    def alarm(self, block: Block) -> Array:
+        """Whether this rank's gates grow, as one number, or none if the question does not arise."""
+        device = next(x.device for x, _ in block.inputs if isinstance(x, torch.Tensor))
+        return torch.full((int(block.may_grow),), block.grows(), dtype=torch.int64, device=device)
+
+    def carries(self, block: Block, messages: Array, alarms: Array) -> Carries:
+        """`messages` and `alarms` have each rank's, in the order of the ranks."""
         request, monoid = block.request, block.monoid
         in_order = messages.flip(0) if request.reverse else messages
         # All starts and then all totals, behind the dimension of the parts.
@@ -72,10 +78,21 @@ class Relay(NamedTuple):
         if request.operator.order and request.reverse == self.reverse:
             return _in_order(block, states, count)
         before = monoid.join_all(block.library, states[:, :count]) if count else block.start()
+        if block.may_grow and alarms.any():
+            return self._in_turn(block, before)
         needs_whole = (self.has_final or request.finals) and request.reverse == self.reverse
         if request.segmented or not needs_whole:
             return Carries(before, None, None)
         return Carries(before, None, monoid.join_all(block.library, states))
+
+    def _in_turn(self, block: Block, state: Array) -> Carries:
+        """Each rank walks its block and hands the state on. Only the first's `state` counts."""
+        ranks, reverse = self.ranks, block.request.reverse
+        for place in range(ranks.size):
+            if place == ranks.place(reverse):
+                before, state = state, block.advance(state)
+            state = ranks.broadcast(state, place, reverse)
+        return Carries(before, None, state)
 
     def _adds_starts(self, block: Block) -> bool:
         request = block.request
