@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from fresh_interpreter import run_python
 from reference import EXTREMES, FAMILY, SCANS
 
 import scanforge as sf
@@ -97,6 +98,32 @@ def test_every_function_is_documented():
 def test_importing_loads_no_compiler_and_no_framework():
     modules = modules_after("import scanforge; scanforge.distributed.cumsum")
     assert not modules & {"torch", "cuda", "llvmlite", "dask"}
+
+
+def test_a_built_in_scan_loads_neither_the_tracer_nor_the_ieee_functions():
+    loaded = run_python("import sys, scanforge; scanforge.cumsum([1.0]); print(*sys.modules)")
+    assert not {"scanforge._tracing", "scanforge._operators.ieee"} & set(loaded.split())
+
+
+def test_names_that_are_imported_on_first_use_behave_as_the_others():
+    run_python(
+        "import scanforge as sf\n"
+        "assert set(sf.__all__) <= set(dir(sf)) and not hasattr(sf, 'scans')\n"
+        "from scanforge import *\n"
+        "assert isnan(float('nan')) and math.exp(0.0) == 1 and signal is sf.signal"
+    )
+
+
+def test_a_name_can_first_be_used_inside_torch_compile():
+    pytest.importorskip("torch")
+    run_python(
+        "import scanforge as sf, torch\n"
+        "def f(x):\n"
+        "    _, ys = sf.scan(lambda h, x: (sf.math.maximum(h, x),) * 2, 0.0, x)\n"
+        "    return ys, sf.isnan(x)\n"
+        "ys, nans = torch.compile(f, fullgraph=True, backend='eager')(torch.tensor([2.0, 1, 3]))\n"
+        "assert ys.tolist() == [2, 2, 3] and nans.tolist() == [False] * 3"
+    )
 
 
 def test_a_numpy_call_loads_no_other_array_library():

@@ -1,9 +1,10 @@
 """Fast, accurate and repeatable prefix scans and IEEE functions."""
 
-from scanforge import array_api, distributed, math, signal
+import importlib as _importlib
+import typing as _typing
+
+from scanforge import _first_use
 from scanforge._api.accelerate import accelerate
-from scanforge._api.elementwise import all_finite, isfinite, isinf, isnan, nextafter, ulp_distance
-from scanforge._api.loop import scan
 from scanforge._api.scans import (
     associative_scan,
     cummax,
@@ -14,7 +15,6 @@ from scanforge._api.scans import (
     logcumsumexp,
 )
 from scanforge._api.threads import get_num_threads, set_num_threads
-from scanforge._selective_scan import selective_scan
 
 __version__ = "0.1.0"
 
@@ -42,3 +42,35 @@ __all__ = [
     "signal",
     "ulp_distance",
 ]
+
+# The rest is imported on first use. With the tracer, it takes longer than all of the above.
+if _typing.TYPE_CHECKING:
+    from scanforge import array_api, distributed, math, signal
+    from scanforge._api.elementwise import (
+        all_finite,
+        isfinite,
+        isinf,
+        isnan,
+        nextafter,
+        ulp_distance,
+    )
+    from scanforge._api.loop import scan
+    from scanforge._selective_scan import selective_scan
+else:
+    _IEEE = ("all_finite", "isfinite", "isinf", "isnan", "nextafter", "ulp_distance")
+    _MODULES = {
+        **{name: name for name in ("array_api", "distributed", "math", "signal")},
+        **dict.fromkeys(_IEEE, "_api.elementwise"),
+        "scan": "_api.loop",
+        "selective_scan": "_selective_scan",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with _first_use.lock:
+            module = _importlib.import_module(f"{__name__}.{_MODULES[name]}")
+        return globals().setdefault(name, getattr(module, name, module))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

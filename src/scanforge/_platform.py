@@ -11,7 +11,6 @@ import platform
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 # Only Linux takes this advice.
 HUGE_PAGE_ADVICE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
@@ -165,9 +164,9 @@ def cgroup_quotas(root: str, memberships: str) -> Iterator[int]:
                 yield math.ceil(int(fields[0]) / int(fields[1]))
 
 
-def mapped_files() -> list[Path]:
+def mapped_files() -> list[str]:
     """The libraries that this process has loaded, among others. Only Linux lists them."""
-    return [Path(line.split(maxsplit=5)[-1]) for line in _read("/proc/self/maps").splitlines()]
+    return [line.split(maxsplit=5)[-1] for line in _read("/proc/self/maps").splitlines()]
 
 
 def processor_name() -> str:
@@ -186,7 +185,8 @@ def peak_bytes(call: Callable[[], object]) -> int | None:
         return 1024 * int(_read("/proc/self/status").partition("VmHWM:")[2].split()[0])
 
     libc.malloc_trim(0)  # freed memory that the process still has would be used again, unseen
-    Path("/proc/self/clear_refs").write_text("5")  # resets the mark
+    with open("/proc/self/clear_refs", "w") as file:
+        file.write("5")  # resets the mark
     before = high_water_mark()
     call()
     return high_water_mark() - before
@@ -194,7 +194,10 @@ def peak_bytes(call: Callable[[], object]) -> int | None:
 
 def _read(path: str) -> str:
     """One of the files in which Linux describes itself, or nothing."""
+    if sys.platform != "linux":
+        return ""
     try:
-        return Path(path).read_text(errors="surrogateescape") if sys.platform == "linux" else ""
+        with open(path, errors="surrogateescape") as file:
+            return file.read()
     except OSError:
         return ""

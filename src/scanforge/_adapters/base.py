@@ -5,14 +5,16 @@ from __future__ import annotations
 import operator
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
 from scanforge._derivatives.rule import ArrayOps
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import CPU, Array, Device, Library, Spans, Spec
-from scanforge._tracing.dialect import Dialect
+
+if TYPE_CHECKING:
+    from scanforge._tracing.dialect import Dialect
 
 
 class Adapter(Library):

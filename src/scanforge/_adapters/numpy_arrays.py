@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -16,8 +16,11 @@ from scanforge._dtypes import BY_NAME, FLOAT64, INT64, UINT64, DType
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Spec
 from scanforge._engine.scalars import numpy_dtype, numpy_has
 from scanforge._expr.encoding import Encoding
+from scanforge._first_use import once
 from scanforge._layout import Shape, Strides, resized
-from scanforge._tracing.dialect import Dialect
+
+if TYPE_CHECKING:
+    from scanforge._tracing.dialect import Dialect
 
 _read_pointer = ctypes.c_size_t.from_address
 # The data pointer follows the object header; compiled extensions rely on that too. Reading it
@@ -72,6 +75,13 @@ def _spec(dtype: np.dtype[Any], shape: Shape, strides: Strides) -> Spec | None:
     return Spec(NUMPY, CPU, Encoding(ours, swapped=not dtype.isnative), shape, strides)
 
 
+@once
+def _dialect() -> Dialect:
+    from scanforge._tracing.dialect import Dialect
+
+    return Dialect(NUMPY.to_dtype)
+
+
 class NumPyArrayOps(ArrayOps):
     def records(self, *values: object) -> bool:
         return False
@@ -109,10 +119,9 @@ class NumPy(Adapter):
 
     def __init__(self) -> None:
         self.ops = NumPyArrayOps(self)
-        self._dialect = Dialect(self.to_dtype)
 
     def dialect(self) -> Dialect:
-        return self._dialect
+        return _dialect()
 
     def describe(self, array: Array, name: str) -> Spec:
         if type(array) is not np.ndarray:

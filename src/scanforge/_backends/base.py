@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from scanforge._expr.program import MapProgram, ScanProgram
-from scanforge._expr.walk import WalkProgram
 from scanforge._layout import Dim, ScanLayout, WalkLayout
+
+if TYPE_CHECKING:
+    from scanforge._expr.walk import WalkProgram
 
 ReduceMany = Callable[[Sequence[int], Sequence[int], int, int], None]
 

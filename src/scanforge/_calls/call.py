@@ -38,6 +38,7 @@ DEFINITIONS: dict[str, Definition] = {}
 class Definition(ABC):
     """What sets one scan apart from the others. Making one registers it."""
 
+    rule: type[ScanRule]
     # The parameters that hold its inputs, and any that come before them.
     operands: tuple[str, ...]
     leading: tuple[str, ...] = ()
@@ -46,8 +47,8 @@ class Definition(ABC):
     # Whether the operator's own identity is -0, which must not show.
     hides_identity = False
 
-    def __init__(self, name: str, rule: type[ScanRule]):
-        self.name, self.rule = name, rule
+    def __init__(self, name: str):
+        self.name = name
         DEFINITIONS[name] = self
 
     @abstractmethod

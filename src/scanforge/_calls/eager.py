@@ -9,11 +9,11 @@ from scanforge._calls import restrictions
 from scanforge._calls.call import Call
 from scanforge._derivatives.rule import Arrays
 from scanforge._derivatives.scan import scan_arguments
-from scanforge._derivatives.stacks import walked
 from scanforge._engine import elementwise
 from scanforge._engine import scan as engine
 from scanforge._engine.arrays import Scalar
 from scanforge._engine.scan_plan import result_shape
+from scanforge._first_use import once
 from scanforge._operators.elementwise import Cast
 
 
@@ -48,7 +48,7 @@ def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
         inputs = [x if isinstance(x, Scalar) else ops.reshape(x, request.shape) for x in inputs]
         outs = [x if x[1].shape else placement.array(ops.reshape(x[0], (1,)), "out") for x in outs]
     if follows or is_walked:
-        apply = walked if is_walked else apply or call.definition.rule.apply
+        apply = _walked() if is_walked else apply or call.definition.rule.apply
         results = apply(ops, request, *inputs, *starts or [None], mask, marks)
     else:
         scan = scan_arguments(placement.adapter, request, inputs, starts, mask, marks)
@@ -64,3 +64,10 @@ def execute(call: Call, apply: Callable[..., Arrays] | None = None) -> Any:
     for array in targets:
         placement.adapter.mark_written(array)
     return call.result([*targets, *values[len(outs) :]], finals)
+
+
+@once
+def _walked() -> Callable[..., Arrays]:
+    from scanforge._derivatives.stacks import walked
+
+    return walked

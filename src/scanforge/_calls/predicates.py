@@ -8,7 +8,7 @@ from typing import Any
 from scanforge._adapters import adapter_of
 from scanforge._calls import trees
 from scanforge._calls.arguments import PYTHON_NUMBERS, Placement
-from scanforge._derivatives.discrete import AllFiniteRule, Elementwise
+from scanforge._derivatives.ieee import AllFiniteRule, Elementwise
 from scanforge._dtypes import BOOL
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import Array, Spec

@@ -14,7 +14,7 @@ from scanforge._adapters import adapter_of
 from scanforge._calls.arguments import Placement
 from scanforge._calls.columns import TRAILING, unmasked
 from scanforge._derivatives.broadcast import broadcast_to
-from scanforge._derivatives.discrete import SAME_OFFSETS, IdMarks, OfOffsets
+from scanforge._derivatives.marks import SAME_OFFSETS, IdMarks, OfOffsets
 from scanforge._derivatives.rule import ArrayOps, Arrays, Rule, Unbatched
 from scanforge._dtypes import BOOL, DType
 from scanforge._engine import elementwise, marks

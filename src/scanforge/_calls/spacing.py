@@ -11,8 +11,7 @@ import numpy as np
 from scanforge._adapters import NUMPY, adapter_of
 from scanforge._adapters.base import Adapter
 from scanforge._calls.arguments import PYTHON_NUMBERS, Placement, common_shape, integer
-from scanforge._derivatives.discrete import Elementwise
-from scanforge._derivatives.nextafter import NextAfterRule
+from scanforge._derivatives.ieee import Elementwise, NextAfterRule
 from scanforge._dtypes import FLOAT64, INT64, DType
 from scanforge._engine import elementwise
 from scanforge._engine.arrays import CACHE_SIZE, Argument, Array, Scalar, Spec

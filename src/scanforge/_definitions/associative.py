@@ -14,8 +14,8 @@ from scanforge._calls.call import Call, Definition, Given
 from scanforge._calls.initial import checked_initial, checked_number
 from scanforge._calls.outside import with_outside
 from scanforge._calls.scan_options import EVERY_KIND
-from scanforge._derivatives.combine import CombineRule
 from scanforge._derivatives.rule import Arrays
+from scanforge._derivatives.scan import ScanRule
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine.arrays import Scalar
 from scanforge._engine.scalars import python_number
@@ -29,6 +29,12 @@ _OUTSIDE = "an array that combine takes from outside"
 class _AssociativeScan(Definition):
     leading, operands = ("combine",), ("xs",)
     flags = ("assume_associative",)
+
+    @functools.cached_property
+    def rule(self) -> type[ScanRule]:  # type: ignore[override]
+        with _first_use.lock:
+            from scanforge._derivatives.combine import CombineRule
+        return CombineRule
 
     def members(self, given: Given, name: str) -> dict[str, Any]:
         """Of any argument that mirrors `xs`."""
@@ -58,7 +64,7 @@ class _AssociativeScan(Definition):
 
     def read(self, placement: Placement, given: Given, axis: int | None) -> Call:
         with _first_use.lock:
-            from scanforge._tracing import custom_operator
+            from scanforge._tracing.custom import custom_operator
 
         combine, xs = given["combine"], given["xs"]
         ranks = self._core_ranks(given)
@@ -105,7 +111,7 @@ class _AssociativeScan(Definition):
         return call
 
 
-ASSOCIATIVE_SCAN = _AssociativeScan(_NAME, CombineRule)
+ASSOCIATIVE_SCAN = _AssociativeScan(_NAME)
 
 
 def _check_operands(combine: object, xs: object, identity: object) -> None:

@@ -24,6 +24,7 @@ _NAME = "linear_recurrence"
 
 
 class _LinearRecurrence(Definition):
+    rule = RecurrenceRule
     operands = ("a", "b")
     flags = ("log_a",)
     hides_identity = True
@@ -64,7 +65,7 @@ class _LinearRecurrence(Definition):
         return call
 
 
-LINEAR_RECURRENCE = _LinearRecurrence(_NAME, RecurrenceRule)
+LINEAR_RECURRENCE = _LinearRecurrence(_NAME)
 
 
 def _is_number(placement: Placement, value: object) -> bool:

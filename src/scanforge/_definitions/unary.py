@@ -67,8 +67,8 @@ class UnaryScan(_OfOneArray):
         kinds: Collection[Kind],
         identity: float,
     ):
-        super().__init__(name, rule)
-        self.operator, self.kinds, self.identity = operator, kinds, identity
+        super().__init__(name)
+        self.operator, self.rule, self.kinds, self.identity = operator, rule, kinds, identity
         self.hides_identity = identity == 0
 
     def read(self, placement: Placement, given: Given, axis: int | None) -> Call:
@@ -80,11 +80,12 @@ class UnaryScan(_OfOneArray):
 
 
 class _ExtremeScan(_OfOneArray):
+    rule = ExtremeRule
     flags = ("return_indices",)
     kinds, narrow_kind = REAL_KINDS, "float"
 
     def __init__(self, name: str, highest: bool, has_nat: bool = False):
-        super().__init__(name, ExtremeRule)
+        super().__init__(name)
         self.highest, self.has_nat = highest, has_nat
 
     def for_integers(self, adapter: Adapter, dtype: DType) -> DType:

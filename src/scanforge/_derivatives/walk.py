@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from scanforge._derivatives.broadcast import sum_to
-from scanforge._derivatives.discrete import SAME_OFFSETS
+from scanforge._derivatives.marks import SAME_OFFSETS
 from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._dtypes import at_least_float32
 from scanforge._engine import walk as engine

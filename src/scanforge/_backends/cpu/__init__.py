@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from scanforge._backends.base import Backend, Launch
 from scanforge._backends.cpu import target, tuning
 from scanforge._backends.cpu.threads import get_num_threads, set_num_threads
 from scanforge._expr.program import MapProgram, ScanProgram
-from scanforge._expr.walk import WalkProgram
 from scanforge._first_use import once
 from scanforge._layout import Dim, ScanLayout, WalkLayout
+
+if TYPE_CHECKING:
+    from scanforge._expr.walk import WalkProgram
 
 __all__ = ["CpuBackend", "get_num_threads", "instruction_set", "set_num_threads"]
 

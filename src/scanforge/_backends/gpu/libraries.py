@@ -23,7 +23,7 @@ def nvrtc_path() -> Path:
 @functools.cache
 def hip_path() -> Path:
     """A second copy of the runtime would know none of the framework's streams and memory."""
-    for path in _platform.mapped_files():
+    for path in map(Path, _platform.mapped_files()):
         if path.name.startswith("libamdhip64"):
             return path
     raise ImportError(

@@ -16,7 +16,7 @@ from scanforge._calls.loop.arguments import Given
 from scanforge._calls.loop.plan import Plan
 from scanforge._calls.loop.repeats import Repeated, apply_to_one
 from scanforge._calls.restrictions import Offsets
-from scanforge._derivatives.discrete import IdMarks
+from scanforge._derivatives.marks import IdMarks
 from scanforge._derivatives.walk import WalkRule
 from scanforge._dtypes import BOOL
 from scanforge._engine.arrays import Array, Scalar

@@ -1,24 +1,15 @@
-"""Steps whose results are integers or bools. They have no derivative, but can be batched."""
+"""The rules that turn ids and offsets into marks. They have no derivative, but can be batched."""
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from scanforge._derivatives.rule import ArrayOps, Arrays, Discrete, Frame, Fused, Map, Shapes
-from scanforge._dtypes import BOOL
-from scanforge._engine import elementwise, marks
+from scanforge._derivatives.rule import ArrayOps, Arrays, Discrete, Frame, Shapes
+from scanforge._engine import marks
 from scanforge._engine.arrays import Array, Library
-from scanforge._operators.ieee import AllFinite, IsFinite
 
 SAME_OFFSETS = "offsets must be the same for a whole batch; pass segments, whose ids may differ"
-
-
-class Elementwise(Map, Discrete):
-    def takes_array(self, place: int) -> bool:
-        return True
 
 
 @dataclass(frozen=True)
@@ -53,21 +44,3 @@ class OfOffsets(Discrete):
 
     def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         raise ValueError(SAME_OFFSETS)
-
-
-@dataclass(frozen=True)
-class AllFiniteRule(Fused):
-    def run(self, library: Library, inputs: Arrays) -> Arrays:
-        arrays = [(array, library.describe(array, "array")) for array in inputs]
-        return (elementwise.holds_everywhere(AllFinite, arrays, library, arrays[0][1].device),)
-
-    def spelled_out(self, ops: ArrayOps, inputs: Arrays) -> Arrays:
-        return (functools.reduce(operator.and_, (_finite(ops, x).all() for x in inputs)),)
-
-    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
-        each = (_finite(ops, x).all(tuple(range(1, len(x.shape)))) for x in inputs)
-        return (functools.reduce(operator.and_, each),)
-
-
-def _finite(ops: ArrayOps, array: Array) -> Array:
-    return ops.apply(Elementwise(IsFinite(ops.type_of(array)), BOOL), array)[0]

@@ -1,16 +1,41 @@
-"""The derivative of nextafter: 1 in `x`, 0 in `toward`."""
+"""The rules of the IEEE functions. Only nextafter has a slope: 1 in `x`, and 0 in `toward`."""
 
 from __future__ import annotations
 
+import functools
+import operator
 from dataclasses import dataclass
 
 from scanforge._derivatives.broadcast import broadcast_to, sum_to
-from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
-from scanforge._dtypes import DType, at_least_float32
+from scanforge._derivatives.rule import ArrayOps, Arrays, Discrete, Frame, Fused, Map, Rule, Shapes
+from scanforge._dtypes import BOOL, DType, at_least_float32
 from scanforge._engine import elementwise
-from scanforge._engine.arrays import Library, Scalar
+from scanforge._engine.arrays import Array, Library, Scalar
 from scanforge._layout import Shape
-from scanforge._operators.ieee import NextAfter
+from scanforge._operators.ieee import AllFinite, IsFinite, NextAfter
+
+
+class Elementwise(Map, Discrete):
+    def takes_array(self, place: int) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class AllFiniteRule(Fused):
+    def run(self, library: Library, inputs: Arrays) -> Arrays:
+        arrays = [(array, library.describe(array, "array")) for array in inputs]
+        return (elementwise.holds_everywhere(AllFinite, arrays, library, arrays[0][1].device),)
+
+    def spelled_out(self, ops: ArrayOps, inputs: Arrays) -> Arrays:
+        return (functools.reduce(operator.and_, (_finite(ops, x).all() for x in inputs)),)
+
+    def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
+        each = (_finite(ops, x).all(tuple(range(1, len(x.shape)))) for x in inputs)
+        return (functools.reduce(operator.and_, each),)
+
+
+def _finite(ops: ArrayOps, array: Array) -> Array:
+    return ops.apply(Elementwise(IsFinite(ops.type_of(array)), BOOL), array)[0]
 
 
 @dataclass(frozen=True)
