@@ -1,5 +1,6 @@
 """The `scanforge` command, as a user meets it."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -39,6 +40,8 @@ def test_info(capsys, monkeypatch, tmp_path):
     assert lines["threads"] == str(sf.get_num_threads())
     assert lines["cache folder"] == str(tmp_path)
     assert all(lines[label] for label in ("numpy", "torch", "cpu", "gpu", "instruction set"))
+    assert lines["paddle"] == importlib.metadata.version("paddlepaddle")
+    assert lines["dask"] == importlib.metadata.version("dask")
 
 
 def test_bench_prints_a_table_and_saves_its_figures(capsys, tmp_path):

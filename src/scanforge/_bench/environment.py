@@ -13,11 +13,13 @@ from scanforge import _platform
 from scanforge._backends import cpu, disk_cache
 from scanforge._bench.contenders import is_installed
 
-_PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "torch", "nvrtc", "jax", "cupy", "scipy")
-# These are published under one name for each CUDA or ROCm release. The last one found counts.
+_LIBRARIES = ("torch", "jax", "cupy", "paddle", "dask", "scipy")
+_PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "nvrtc", *_LIBRARIES)
+# These are published under one name for each kind of device. The last one found counts.
 _OTHER_NAMES = {
     "cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy-rocm-7-0"),
     "nvrtc": ("nvidia-cuda-nvrtc-cu12", "nvidia-cuda-nvrtc"),
+    "paddle": ("paddlepaddle", "paddlepaddle-gpu"),
 }
 
 
