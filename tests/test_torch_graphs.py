@@ -50,6 +50,27 @@ def with_gradient(function, x):
     return results, losses and torch.autograd.grad(sum(losses), x)
 
 
+@pytest.mark.parametrize("ids", [[0, 2**63, 2**63], [[2**64 - 2, 2**64 - 1, 2**64 - 1]]])
+def test_listed_ids_may_need_all_64_bits(ids):
+    def calls(x):
+        ys = sf.scan(lambda h, x: (h + x, h + x), 0.0, x, 1, segments=ids)[1]
+        custom = sf.associative_scan(torch.add, x, 1, identity=0, segments=ids)
+        return torch.cat([sf.cumsum(x, 1, segments=ids), custom, ys])
+
+    compiled = torch.compile(calls, backend="aot_eager", fullgraph=True)
+    assert compiled(torch.ones(1, 3)).tolist() == [[1, 1, 2]] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("segments", [-1, 2**63]), ("segments", [0, 2**64]), ("offsets", [0, 2**63])],
+)
+def test_a_list_that_no_tensor_holds_is_refused_by_name(name, values):
+    compiled = torch.compile(lambda x: sf.cumsum(x, **{name: values}), backend="eager")
+    with pytest.raises(ValueError, match=name):
+        compiled(torch.ones(2))
+
+
 @pytest.mark.parametrize("call", CALLS)
 def test_one_graph_serves_every_size(call):
     compiled = torch.compile(call, backend="aot_eager", fullgraph=True, dynamic=True)

@@ -138,11 +138,14 @@ def _limits_and_axis(axes: Any, options: dict[str, Any], like: Any) -> Any:
         x for x in (*axes, options.pop("axis", None), options.pop("dim", None)) if x is not None
     ]
     limits = [options.pop(limit, None) for limit in ("where", "segments", "offsets")]
+    if _exceeds(_extreme(max, limits[1]), 2**63 - 1) and _extreme(min, limits[1]) >= 0:
+        limits[1] = _shifted(limits[1])
     if (
         options
         or len(axes) > 1
         or not all(_is_integer(axis) for axis in axes)
         or not all(x is None or isinstance(x, (torch.Tensor, list, tuple, int)) for x in limits)
+        or any(_exceeds(_extreme(end, x), 2**63 - 1) for x in limits for end in (min, max))
     ):
         return None
     limits = [
@@ -150,6 +153,20 @@ def _limits_and_axis(axes: Any, options: dict[str, Any], like: Any) -> Any:
         for x, place in zip(limits, (like.device, like.device, "cpu"), strict=True)
     ]
     return *limits, axes[0] if axes else None
+
+
+def _extreme(end: Callable[..., Any], values: Any) -> Any:
+    """The `min` or `max` of an integer, or of nested lists of them. Of anything else, 0."""
+    if not isinstance(values, list | tuple):
+        return values if isinstance(values, int) else 0
+    if values and isinstance(values[0], int):
+        return end(values)
+    return end([_extreme(end, row) for row in values] or [0])
+
+
+def _shifted(ids: Any) -> Any:
+    """From the range of uint64 to that of int64. It matters only which are equal."""
+    return [_shifted(x) for x in ids] if isinstance(ids, list | tuple) else ids - 2**63
 
 
 def _custom_scan(args: Any, given_options: dict[str, Any], out: Any) -> Any:
