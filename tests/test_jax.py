@@ -19,6 +19,7 @@ from targets import LONG, ROWS
 
 import scanforge as sf
 from scanforge import array_api
+from scanforge._calls import cache
 
 slow = pytest.mark.slow
 DEVICES = ["jax", *["jax-cuda"] * torch.cuda.is_available()]
@@ -312,6 +313,56 @@ def test_a_new_python_number_compiles_nothing_new(narrow, caplog):
         results = calls(x, 0.1)
         assert "Compiling" not in caplog.text
     assert_near(results, jax.jit(lambda x: calls(x, 0.1))(x), 0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, w: sf.linear_recurrence(2.0, w * x, initial=0.0),
+        lambda x, w: sf.linear_recurrence(2.0, w * x, segments=[0, 0, 0]),
+        lambda x, w: sf.associative_scan(lambda p, q: (2 * p[0] + q[0],), (w * x,), identity=(0,))[
+            0
+        ],
+        lambda x, w: sf.associative_scan(lambda p, q: 2 * p + w * q, x, identity=0, initial=0),
+        lambda x, w: sf.associative_scan(
+            lambda p, q: p + p + q, w * x[:, None], identity=x[:1], core_ndim=1
+        ),
+    ],
+)
+def test_warm_calls_serve_arrays_and_tracers_alike(narrow, monkeypatch, call):
+    def last(w):
+        return call(jnp.ones(3), w)[-1].sum()
+
+    with jax.checking_leaks():
+        for n in range(1, 4):
+            w = jnp.float32(n)
+            assert last(w) == jax.jit(lambda w: last(w))(w) == 7 * n
+            assert jax.grad(last)(w) == 7
+            assert_equal(jax.vmap(last)(jnp.arange(2.0)), [0, 7])
+            if n == 2:
+                monkeypatch.setattr(cache, "bind", None)
+
+
+def test_a_new_number_in_a_walked_combine_compiles_nothing_new(narrow, caplog):
+    x = jnp.ones((3, 1))
+
+    def last(n):
+        ys = sf.associative_scan(lambda p, q: n * p + q, x, identity=x[0], core_ndim=1)
+        return np.asarray(ys)[-1, 0]
+
+    assert [last(2.0) for _ in range(3)] == [7] * 3
+    with jax.log_compiles():
+        assert [last(3.0) for _ in range(3)] == [13] * 3
+    assert "Compiling" not in caplog.text
+
+
+def test_an_identity_may_be_traced_in_some_calls_only():
+    def first(identity):
+        return sf.associative_scan(jnp.add, jnp.ones(2), identity=identity, exclusive=True)[0]
+
+    for n in range(4):
+        assert first(jnp.float32(n)) == n
+    assert jax.value_and_grad(first)(jnp.float32(5)) == (5, 1)
 
 
 def test_calls_work_under_jaxs_strict_settings(here):

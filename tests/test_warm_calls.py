@@ -148,6 +148,44 @@ def test_lists_and_columns_are_soon_bound_no_more(monkeypatch, container):
             monkeypatch.setattr(cache, "bind", never)
 
 
+@pytest.mark.parametrize("limits", [list, pd.Series, np.array])
+@pytest.mark.parametrize("container", [list, pd.Series, np.array])
+def test_lists_and_columns_may_stand_beside_other_arrays(monkeypatch, container, limits):
+    for n in range(4):
+        b, ids, kept = container([n, 2.0, 3, 4]), limits([0, 0, n, n]), limits([True, n > 1] * 2)
+        result = sf.linear_recurrence(0.5, b, segments=ids, where=kept)
+        assert result[-1] == (5.5 if n > 1 else 3)
+        assert result[1] == (n / 2 + 2 if n > 1 else n)
+        if n:
+            monkeypatch.setattr(cache, "bind", never)
+
+
+@pytest.mark.emulated
+def test_lists_may_limit_any_library_s_scan(kernel_target, monkeypatch):
+    x = kernel_target.array(np.ones(4, "f4"))
+    for n in range(1, 5):
+        result = sf.cumsum(x, segments=[0] * n + [1] * (4 - n), where=[False, True, True, True])
+        assert kernel_target.numpy(result).tolist() == [*range(n), *range(1, 5 - n)]
+        if n > 1:
+            monkeypatch.setattr(cache, "bind", never)
+
+
+@pytest.mark.parametrize(
+    ("x", "where", "message"),
+    [
+        (pd.Series([1.0, 2.0]), pd.Series([True, False], [1, 0]), "index"),
+        (pd.Series([1, None], dtype="Int64"), pd.Series([True, True]), "missing"),
+        (pd.Series([1, 2], dtype="Int64"), pd.Series([True, True], [1, 0]), "index"),
+        (torch.ones(2), pd.Series([True, True]), "convert one"),
+    ],
+)
+def test_warm_columns_are_still_checked(x, where, message):
+    for values in ([1.0, 2.0], [1, 2]) * 3:
+        sf.cumsum(pd.Series(values), where=pd.Series([True, True]))
+    with pytest.raises((TypeError, ValueError), match=message):
+        sf.cumsum(x, where=where)
+
+
 Pair = namedtuple("Pair", ["gate", "term"])
 
 
@@ -191,6 +229,55 @@ def test_a_warm_call_follows_its_combine():
             assert sf.associative_scan(combine, x, identity=0)[-1] == last
         (sums,) = sf.associative_scan(lambda p, q: (p[0] + q[0],), (x,), identity=(0,))
         assert sums.tolist() == [1, 2, 3]
+
+
+def matrix_products(target, length, seed):
+    """Of each matrix times a factor from outside, beside the identity: found, and expected."""
+    rng = np.random.default_rng(seed)
+    matrices = np.float32([np.eye(3)[rng.permutation(3)] for _ in range(length)])
+    factor, identity = np.float32([(-1) ** seed]), np.eye(3, dtype="f4") * seed
+    expected = [identity, matrices[0]]
+    for matrix in matrices[1:-1]:
+        expected.append(matrix @ expected[-1] * factor)
+    matrices, factor, identity = map(target.array, (matrices, factor, identity))
+    found = sf.associative_scan(
+        lambda p, q: q @ p * factor, matrices, identity=identity, core_ndim=2, exclusive=True
+    )
+    return target.numpy(found), expected
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("length", [5, 400, 401])
+def test_a_combine_that_runs_as_walks_is_soon_only_traced(kernel_target, monkeypatch, length):
+    for seed in range(6):
+        np.testing.assert_array_equal(*matrix_products(kernel_target, length, seed))
+        if seed == 2:
+            monkeypatch.setattr(cache, "bind", never)
+
+
+def test_a_warm_combine_has_the_gradient_of_an_array_from_outside():
+    x = torch.ones(3)
+    for n, records in [(1, False)] * 4 + [(n, True) for n in range(2, 6)]:
+        w = torch.tensor(n * 1.0, requires_grad=records)
+        y = sf.associative_scan(lambda p, q, w=w: w * p + q, x, identity=0)[-1]
+        assert y == n * n + n + 1
+        assert not records or torch.autograd.grad(y, w)[0] == 2 * n + 1
+
+
+def test_a_warm_identity_may_be_of_another_library():
+    x = torch.ones(2, 2)
+    for n in range(5):
+        options = {"identity": np.full(2, n, "f4"), "core_ndim": 1, "exclusive": True}
+        assert sf.associative_scan(torch.add, x, **options).tolist() == [[n, n], [1, 1]]
+
+
+def test_a_warm_combine_keeps_no_array():
+    x, w, identity = (torch.ones(shape) for shape in [(3, 2), (2,), (2,)])
+    for _ in range(4):
+        sf.associative_scan(lambda p, q, w=w: p + q + w, x, identity=identity, core_ndim=1)
+    references = list(map(weakref.ref, (x, w, identity)))
+    del x, w, identity
+    assert [reference() for reference in references] == [None] * 3
 
 
 def test_a_warm_combine_has_the_gradients_of_its_own_arrays():

@@ -13,22 +13,21 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from scanforge._adapters import adapter_of
-from scanforge._calls import lists
+from scanforge._adapters import NUMPY, adapter_of
+from scanforge._calls import columns, lists, outside
+from scanforge._calls.arguments import Placement
 from scanforge._calls.call import Definition, Given, bind
-from scanforge._calls.columns import is_pandas
 from scanforge._calls.eager import execute
 from scanforge._calls.replays import prepare
 from scanforge._engine import replay
-from scanforge._engine.arrays import Array
+from scanforge._engine.arrays import Array, Scalar
 from scanforge._engine.replay import Entry
 
 _EXACT = {type(None), bool, int}
-_NUMBERS = {*_EXACT, float}
 _bits = struct.Struct("dd").pack
 _MIRRORED = ("xs", "identity", "initial", "out")
-# For the calls that differ only in their `combine`: what traces it, and what nests the results.
-_combining: WeakKeyDictionary[Entry, tuple[Any, Any]] = WeakKeyDictionary()
+# For the calls that differ only in their `combine`: the adapter, `trace` and `result`.
+_combining: WeakKeyDictionary[Entry, tuple[Any, Any, Any]] = WeakKeyDictionary()
 
 
 def function_of(
@@ -41,8 +40,10 @@ def function_of(
         arrays: list[Array] = []
         values = (*args, *kwargs.values()) if kwargs else args
         if not (entry := _entry([definition, *kwargs], values, kwargs, arrays)):
-            if plain := _with_lists_read(definition, args, kwargs):
-                return scan(*plain[0], **plain[1])
+            places = dict(zip(definition.positional, args, strict=False))
+            if read := _read_arrays(definition, places | kwargs):
+                args = (*(read.get(name, x) for name, x in places.items()), *args[len(places) :])
+                return scan(*args, **{name: read.get(name, x) for name, x in kwargs.items()})
             return definition.run(named(*args, **kwargs), lambda *call: execute(bind(*call)))
         if not entry.replay:
             call = bind(definition, named(*args, **kwargs))
@@ -60,13 +61,16 @@ def function_of(
         alike = _entry([definition, type(given["xs"]), *members], members.values(), kwargs, arrays)
         if not alike or alike not in _combining:
             call = bind(definition, given)
-            if alike and not call.placement.adapter.ops.compiles:
-                _combining[alike] = call.trace, call.result
+            if alike and not call.placement.has_read:
+                _combining[alike] = call.placement.adapter, call.trace, call.result
             return execute(call)
-        trace, nested = _combining[alike]
-        operator, outside, _ = traced = trace(given["combine"])
-        entry = Entry() if operator.is_walked else replay.entry(alike, operator, *outside)
+        adapter, trace, nested = _combining[alike]
+        operator, taken, lanes = traced = trace(given["combine"])
+        keys = outside.keys(adapter, taken)
+        entry = replay.entry(alike, operator, lanes, *keys) if all(keys) else Entry()
+        arrays += [x for x in taken if type(x) is not Scalar]
         if not entry.replay:
+            members |= outside.named(taken)
             call = bind(definition, {**given, "traced": traced})
             prepare(entry, call, members)
             if not entry.replay:
@@ -99,22 +103,25 @@ def _entry(
     return replay.entry(library.default_float(), *key) if library else None
 
 
-def _with_lists_read(
-    definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-    """The arguments, with a NumPy array for a list or a column, where that has the same meaning."""
-    if type(offsets := kwargs.get("offsets")) is list:
-        return args, kwargs | {"offsets": lists.as_ndarray(offsets, "offsets")}
-    if not args or definition.positional[1] != "axis" or "dtype" in kwargs:
-        return None
-    x, *others = args
-    if not _NUMBERS.issuperset(map(type, (*others, *(kwargs | {"offsets": None}).values()))):
-        return None  # another array may choose the library, or have labels of its own
-    if type(x) is list:
-        return (lists.as_ndarray(x, definition.positional[0]), *others), kwargs
-    if is_pandas(x) and isinstance(getattr(x, "dtype", None), np.dtype):
-        return (np.asarray(x), *others), kwargs
-    return None
+def _read_arrays(definition: Definition, given: Given) -> dict[str, Array]:
+    """Arrays for those lists and columns that mean just the same as these arrays would."""
+    listed = {name: x for name, x in given.items() if type(x) is list}
+    series = {name: x for name, x in given.items() if columns.is_pandas(x)}
+    if not (listed or series) or "out" in listed or "out" in series:
+        return {}
+    names = (*definition.operands, "initial", "out", "where", "segments")
+    placed = [(name, given[name]) for name in names if adapter_of(given.get(name))]
+    is_numpy, arrays = not placed or adapter_of(placed[0][1]) is NUMPY, {}
+    for name, x in listed.items():
+        if name == "offsets" or (is_numpy and name in names):
+            arrays[name] = lists.as_ndarray(x, name)
+        # In other libraries, an operand's list promotes as one type and is read as another.
+        elif name in ("where", "segments"):
+            arrays[name] = Placement(placed).array(x, name)[0]
+    # With an integer `dtype`, a NaN is a missing value.
+    if series and is_numpy and given.get("dtype") is None and columns.are_plain(series.values()):
+        arrays |= {name: x.to_numpy() for name, x in series.items() if name in names}
+    return arrays
 
 
 def number_key(value: object) -> bytes | None:

@@ -93,9 +93,10 @@ class Call:
     ids: Array = None
     offsets: Offsets | None = None
     outs: Sequence[tuple[Array, Spec]] = ()
-    # Of those inputs and initial values that are arguments. They come first.
+    # Of those inputs, initial values and identities that the caller gives. They come first.
     input_names: Collection[str] = ()
     start_names: Collection[str] = ()
+    identity_names: Collection[str] = ()
     # What the function returns, from the outputs and the final values.
     result: Callable[[Arrays, Arrays], Any] = _lone_or_tuple
     # If it has a `combine`: traces another one in its place, for `bind` to take as "traced".
@@ -185,7 +186,8 @@ def bind(
     limits = ("where", where), ("segments", segments)
     placement = Placement((*operands, *initial.items(), *outs.items(), *limits), stand_ins)
     call = definition.read(placement, given, axis)
-    call.input_names, call.start_names = [name for name, _ in operands], list(initial)
+    call.input_names = call.input_names or [name for name, _ in operands]
+    call.start_names = list(initial)
     keeps_scalar = axis is not None and placement.adapter.axis_keeps_scalar
     operator, shape, axis, _, _, outputs, *_ = call.request
     finals = operator.initial_types if return_final else ()

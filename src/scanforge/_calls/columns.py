@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,15 @@ def is_pandas(value: object) -> bool:
     return pandas is not None and isinstance(
         value, (pandas.Series, pandas.Index, pandas.DataFrame, pandas.api.extensions.ExtensionArray)
     )
+
+
+def are_plain(values: Collection[Any]) -> bool:
+    """Whether they are lines of NumPy's numbers with one index, and so no more than arrays."""
+    types = (getattr(x, "dtype", None) for x in values)
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in types):
+        return False
+    indexes = [x.index for x in values if hasattr(x, "axes")]
+    return all(indexes[0].equals(index) for index in indexes[1:])
 
 
 def read(value: Any, name: str) -> Column:

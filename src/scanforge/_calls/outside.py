@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from scanforge._adapters import NUMPY, adapter_of
+from scanforge._adapters.base import Adapter
 from scanforge._calls.arguments import Placement
-from scanforge._engine.arrays import CPU
+from scanforge._engine.arrays import CPU, Scalar
 from scanforge._engine.scalars import python_number, to_scalar
+
+
+def named(outside: Sequence[Any]) -> dict[str, Any]:
+    return {f"outside[{place}]": x for place, x in enumerate(outside)}
+
+
+def keys(adapter: Adapter, outside: Sequence[Any]) -> list[object]:
+    """A false one for an array that has none, or that must be converted in each call."""
+    return [
+        x if type(x) is Scalar else adapter_of(x) is adapter and adapter.key(x) for x in outside
+    ]
 
 
 def with_outside(placement: Placement, outside: list[Any], name: str) -> Placement:

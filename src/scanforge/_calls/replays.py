@@ -32,6 +32,9 @@ def prepare(entry: Entry, call: Call, arguments: Mapping[str, Any]) -> None:
         known.add("offsets")
     if call.placement.has_read or not known.issuperset(names):
         return
+    held = dict(zip(call.input_names, call.inputs, strict=False))
+    if any(held[name] is not arguments[name] for name in names if name in held):
+        return  # it has been converted or moved
     blank = _with_arrays(call, names, [None if name == "offsets" else ... for name in names])
     operands = (*blank.inputs, *blank.starts, blank.mask, blank.ids)
     if not all(x is None or x is ... or type(x) is Scalar for x in operands):
@@ -40,19 +43,23 @@ def prepare(entry: Entry, call: Call, arguments: Mapping[str, Any]) -> None:
     def run(arrays: Sequence[Array]) -> Any:
         return execute(_with_arrays(blank, names, arrays))
 
+    # A compiled program would hold a number, so each new one would compile again.
+    has_numbers = not {*call.input_names, *call.start_names}.issubset(names)
     if call.outs:
         entry.replay = _into(call, run, names.index("out"), [arguments[name] for name in names])
-    elif not library.ops.compiles:
-        inner = Entry() if call.offsets else entry
-        inner.replay = (
-            _with_gradient(call, blank, names) if call.records else _noting(inner, library, run)
-        )
-        if blank.offsets:
-            entry.replay = _placing(blank.offsets, names.index("offsets"), inner)
-    # A compiled program would hold a number, so each new one would compile again.
-    elif all(name in names for name in (*call.input_names, *call.start_names)):
+    elif library.ops.compiles and not has_numbers:
         compiled = library.ops.compiled(lambda *arrays: run(arrays))
         entry.replay = lambda arrays: compiled(*arrays)
+    else:
+        inner = Entry() if call.offsets else entry
+        if not (call.records or library.ops.compiles):
+            inner.replay = _noting(inner, library, run)
+        elif call.request.operator.is_walked:  # it has several rules
+            inner.replay = run
+        else:
+            inner.replay = _through_rule(call, blank, names)
+        if blank.offsets:
+            entry.replay = _placing(blank.offsets, names.index("offsets"), inner)
 
 
 def _noting(entry: Entry, library: Library, run: Replay) -> Replay:
@@ -83,7 +90,7 @@ def _with_arrays(call: Call, names: Sequence[str], arrays: Sequence[Array]) -> C
         call.placement,
         call.request,
         [new.get(name, x) for name, x in zip_longest(call.input_names, call.inputs)],
-        call.identities,
+        [new.get(name, x) for name, x in zip_longest(call.identity_names, call.identities)],
         [new.get(name, x) for name, x in zip_longest(call.start_names, call.starts)],
         None if call.mask is None else new.get("where", call.mask),
         new.get("segments", call.ids),
@@ -91,10 +98,11 @@ def _with_arrays(call: Call, names: Sequence[str], arrays: Sequence[Array]) -> C
         [(new["out"], spec) for _, spec in call.outs],
         call.input_names,
         call.start_names,
+        call.identity_names,
     )
 
 
-def _with_gradient(call: Call, blank: Call, names: Sequence[str]) -> Replay:
+def _through_rule(call: Call, blank: Call, names: Sequence[str]) -> Replay:
     request, ops, rule = call.request, call.placement.adapter.ops, call.definition.rule
     is_aligned = call.mask is None or len(call.mask.shape) == len(request.shape)
     if request.axis is None or call.ids is not None or call.offsets or not is_aligned:

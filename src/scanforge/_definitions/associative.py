@@ -8,11 +8,10 @@ from typing import Any
 
 from scanforge import _first_use
 from scanforge._adapters import NUMPY, adapter_of
-from scanforge._calls import scan_options
+from scanforge._calls import outside, scan_options
 from scanforge._calls.arguments import PYTHON_NUMBERS, Placement, common_shape, integer, type_name
 from scanforge._calls.call import Call, Definition, Given
 from scanforge._calls.initial import checked_initial, checked_number
-from scanforge._calls.outside import with_outside
 from scanforge._calls.scan_options import EVERY_KIND
 from scanforge._derivatives.rule import Arrays
 from scanforge._derivatives.scan import ScanRule
@@ -83,7 +82,8 @@ class _AssociativeScan(Definition):
         )
         shape, cores = _shapes({name: spec.shape for name, (_, spec) in arrays.items()}, ranks)
         scan_options.require_axis(_NAME, axis, shape)
-        named = zip(self.members(given, "identity").items(), results, cores, strict=True)
+        given_identities = self.members(given, "identity")
+        named = zip(given_identities.items(), results, cores, strict=True)
         identities = [_identity(placement, x, name, type, core) for (name, x), type, core in named]
 
         pack = getattr(xs, "_make", tuple) if isinstance(xs, tuple) else None  # keeps a named tuple
@@ -97,9 +97,9 @@ class _AssociativeScan(Definition):
             assume_associative=bool(given["assume_associative"]),
             has_arrays=any(type(x) is not Scalar for x in identities),
         )
-        operator, outside, lanes = given.get("traced") or trace(combine)
-        with_outside(placement, outside, _OUTSIDE)
-        inputs = (*(array for array, _ in arrays.values()), *outside, *identities)
+        operator, taken, lanes = given.get("traced") or trace(combine)
+        outside.with_outside(placement, taken, _OUTSIDE)
+        inputs = (*(array for array, _ in arrays.values()), *taken, *identities)
 
         def result(*groups: Arrays) -> Any:
             packed = [pack(group) if pack else group[0] for group in groups if group]
@@ -107,6 +107,8 @@ class _AssociativeScan(Definition):
 
         call = Call.of(self, placement, operator, inputs, shape, axis, results, ())
         call.identities, call.result, call.trace = identities, result, trace
+        call.identity_names = list(given_identities)
+        call.input_names = [*members, *outside.named(taken), *given_identities]
         _check_lanes(lanes, call.request)
         return call
 
@@ -160,8 +162,11 @@ def _check_lanes(lanes: Sequence[Shape], request: ScanRequest) -> None:
 def _identity(placement: Placement, value: Any, name: str, dtype: DType, core: Shape) -> Any:
     """A Scalar, or an array that broadcasts to an element."""
     adapter = adapter_of(value)
-    is_plain = adapter and adapter.is_on_host(value, name) and not adapter.ops.records(value)
-    value = value.item() if is_plain and not tuple(value.shape) else python_number(value)
+    if adapter and not tuple(value.shape):
+        placement.has_read = True  # no key says whether it is on the host or traced
+        if adapter.is_on_host(value, name) and not adapter.ops.records(value):
+            value = value.item()
+    value = python_number(value)
     slot = at_least_float32(dtype)
     if isinstance(value, PYTHON_NUMBERS):
         return checked_number(value, name, slot)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from scanforge._adapters import adapter_of, imported_adapters
-from scanforge._calls import trees
+from scanforge._calls import outside, trees
 from scanforge._calls.arguments import Placement
 from scanforge._calls.cache import number_key
 from scanforge._calls.loop import state
@@ -15,8 +15,7 @@ from scanforge._calls.loop.plan import Plan
 from scanforge._calls.loop.runner import Runner
 from scanforge._calls.loop.settling import is_explained
 from scanforge._calls.loop.state import Portable, TracedStep
-from scanforge._calls.outside import with_outside
-from scanforge._engine.arrays import Array, Scalar
+from scanforge._engine.arrays import Array
 from scanforge._engine.devices import plan_cache
 from scanforge._tracing.tracer import Leaf
 
@@ -69,7 +68,7 @@ def bind(given: Given) -> Call:
     is_jaxpr = placement.adapter.ops.compiles and not isinstance(given.step, Portable)
     if arguments.has_library and (not is_jaxpr or is_explained(step.graph, arguments)):
         memo.settled = placement.copy(), leaves
-    placement = with_outside(placement, step.outside, OUTSIDE)
+    placement = outside.with_outside(placement, step.outside, OUTSIDE)
     return Call(given, Runner(planned.plan, placement, given), step)
 
 
@@ -109,15 +108,14 @@ def _again(
         step = state.traced(given, leaves, placement)
     except Exception:  # it may be another step, which needs another state
         return None
-    adapter, outside = placement.adapter, step.outside
-    for x in outside:
-        key.append(x if type(x) is Scalar else adapter_of(x) is adapter and adapter.key(x))
+    adapter = placement.adapter
+    key += outside.keys(adapter, step.outside)
     ready = _memo(memo, step.graph, *key) if all(key) and not adapter.ops.compiles else _Memo()
     if ready.runner:
         return Call(given, ready.runner, step)
     if not (plan := _memo(memo, step.graph, adapter).plan):
         return None
-    own = with_outside(placement, outside, OUTSIDE)
+    own = outside.with_outside(placement, step.outside, OUTSIDE)
     runner = Runner(plan, own, given)
     if own is placement:  # nothing had to be moved
         ready.runner = runner

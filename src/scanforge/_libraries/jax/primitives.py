@@ -57,15 +57,32 @@ class JaxArrayOps(ArrayOps):
     def apply(self, rule: Rule, *inputs: Array) -> Arrays:
         if isinstance(rule, Unbatched):
             return rule.run(self.library, inputs)
-        if Scalar in map(type, inputs):
-            is_eager = not any(isinstance(x, jax.core.Tracer) for x in inputs)
-            inputs = tuple(
-                self._number(x, is_eager) if type(x) is Scalar and rule.takes_array(place) else x
-                for place, x in enumerate(inputs)
-            )
+        step, arrays = self._step(rule, inputs, not _has_tracer(inputs))
+        return _compiled(self, step)(*arrays.values())
+
+    def prepared(self, rule: Rule, inputs: Arrays) -> Callable[..., Arrays]:
+        step, arrays = self._step(rule, inputs, is_eager=True)
+        numbers = {
+            place: x if type(inputs[place]) is Scalar else None for place, x in arrays.items()
+        }
+        compiled = _compiled(self, step)
+
+        def apply(*inputs: Array) -> Arrays:
+            if _has_tracer(inputs):  # which has the key of an array
+                return self.apply(rule, *inputs)
+            return compiled(*[inputs[place] if x is None else x for place, x in numbers.items()])
+
+        return apply
+
+    def _step(self, rule: Rule, inputs: Arrays, is_eager: bool) -> tuple[Step, dict[int, Array]]:
+        """With the arrays that it takes, by their places among the inputs."""
+        inputs = [
+            self._number(x, is_eager) if type(x) is Scalar and rule.takes_array(place) else x
+            for place, x in enumerate(inputs)
+        ]
         operands = tuple([x if x is None or type(x) is Scalar else ... for x in inputs])
-        arrays = [x for x, operand in zip(inputs, operands, strict=True) if operand is ...]
-        return _compiled(self, Step(rule, operands, has_wide_types()))(*arrays)
+        arrays = {place: x for place, x in enumerate(inputs) if operands[place] is ...}
+        return Step(rule, operands, has_wide_types()), arrays
 
     def apply_fused(self, rule: Fused, *inputs: Array) -> Arrays:
         return self.apply(rule, *inputs)
@@ -140,6 +157,10 @@ def _compiled(ops: ArrayOps, step: Step) -> Callable[..., Arrays]:
 
 
 # The types of JAX's values.
+
+
+def _has_tracer(values: Arrays) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in values)
 
 
 def _is_inexact(array: Any) -> bool:
