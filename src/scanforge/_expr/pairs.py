@@ -7,12 +7,14 @@ infinities and signed zeros behave as they do in float64; beside an infinity the
 from __future__ import annotations
 
 import functools
-from fractions import Fraction
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from scanforge._dtypes import FLOAT64
 from scanforge._expr.exact import product_error
 from scanforge._expr.graph import Value, const, fma, is_constant, rarely, where
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 
 class Pair(NamedTuple):
@@ -26,7 +28,7 @@ class Pair(NamedTuple):
     @classmethod
     def constant(cls, number: Fraction) -> Pair:
         high = float(number)
-        return cls(const(high, FLOAT64), const(float(number - Fraction(high)), FLOAT64))
+        return cls(const(high, FLOAT64), const(float(number - number.from_float(high)), FLOAT64))
 
     def negated(self) -> Pair:
         return Pair(-self.high, -self.low)

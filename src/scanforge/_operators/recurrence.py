@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from scanforge import _first_use
 from scanforge._dtypes import FLOAT32, DType
-from scanforge._expr import affine, infinite_gates, numbers, wide_exponential
+from scanforge._expr import affine, infinite_gates, numbers
 from scanforge._expr.elementary import rough_exp
 from scanforge._expr.encoding import Encoding
 from scanforge._expr.graph import Value, const, nodes_in, with_nodes
@@ -66,7 +67,11 @@ class Recurrence(ScaledOperator):
         return Wide.of(given)
 
     def wide_gate(self, given: Number) -> Wide:
-        return wide_exponential.exponential(given) if self.log_gates else Wide.of(given)
+        if not self.log_gates:
+            return Wide.of(given)
+        with _first_use.lock:  # its fractions are slow to import
+            from scanforge._expr.wide_exponential import exponential
+        return exponential(given)
 
     def identity(self) -> State:
         return self.start(
