@@ -50,6 +50,7 @@ class _Trials:
         self._conditions: dict[Value, list[Samples]] = {}
         with_headroom = not any(node.op in _HIDES_WRAPPING for node in combiner.nodes)
         fixed = [x.attr for x in combiner.nodes if x.op == "const" and math.isfinite(x.attr)]
+        fixed += [math.inf] * any(map(_is_isinf, combiner.nodes))
         typed = list(zip(constants, combiner.constant_types, strict=True))
         # A constant that may be anything is drawn like an element, once for each triple.
         types = (*combiner.slots, *(type for number, type in typed if number is None))
@@ -104,6 +105,11 @@ class _Trials:
 def _is_guard(node: Value) -> bool:
     """A test for NaN, or one of `logsumexp`'s for an infinity, which may well be rare."""
     return node.op == "isnan" or any(x.op == "const" and math.isinf(x.attr) for x in node.args)
+
+
+def _is_isinf(node: Value) -> bool:
+    """A combine that asks for infinities expects them."""
+    return node.op == "eq" and any(x.op == "const" and x.attr == math.inf for x in node.args)
 
 
 def _with_row(pair: Bounded, row: int, element: Samples) -> Bounded:
