@@ -127,6 +127,29 @@ def test_any_number_of_maps_falls_into_groups(kernel_target, chunks):
         assert_near(scanned(kernel_target, gated, 0.0, xs), looped(gated, 0.0, xs), 32)
 
 
+def kahan(state, x):
+    total, lost = state
+    term = x - lost
+    new = total + term
+    return (new, (new - total) - term), new
+
+
+def two_sum(state, x):
+    total, lost = state
+    new = total + x
+    added = new - total
+    return (new, lost + ((total - (new - added)) + (x - added))), None
+
+
+@pytest.mark.parametrize("step", [kahan, two_sum])
+def test_a_compensated_sum_keeps_its_correction(kernel_target, step):
+    x, initial = sequences((RAGGED,))[0], (np.float32(0), np.float32(0))
+    with small_cuts.small():
+        results = scanned(kernel_target, step, (0.0, 0.0), x)
+    for result, expected in zip(results, looped(step, initial, x), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
 def test_the_final_state_is_the_last_result(kernel_target):
     for length in 640, RAGGED:
         with small_cuts.small():

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
+import random
 from typing import NamedTuple
 
 from scanforge._backends.base import Cutting
 from scanforge._expr.affine_steps import DOUBLE, PAIRED, AffineStep, Precision
 from scanforge._expr.affinity import Affinity, affinity_of
-from scanforge._expr.graph import ordered
+from scanforge._expr.graph import Value, ordered
 from scanforge._expr.walk import INTERVAL, Port, Walk
 from scanforge._layout import Shape
 
 # How many times dearer arithmetic is in pairs.
 _PAIR_COST = 4
 _MOST_CANDIDATES = 512
+_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
 
 
 class Recurrence(NamedTuple):
@@ -85,7 +87,7 @@ def _ports(walk: Walk) -> list[Port]:
 
 @functools.lru_cache(256)
 def _recurrence_of(walk: Walk) -> Recurrence | None:
-    if not (affinity := affinity_of(walk)):
+    if not (affinity := affinity_of(walk)) or (not walk.back and _measures_rounding(walk)):
         return None
     nexts = walk.forward.nexts + (walk.back.nexts if walk.back else ())
     step = AffineStep({number: nexts[number] for number in affinity.carried}, {})
@@ -93,6 +95,24 @@ def _recurrence_of(walk: Walk) -> Recurrence | None:
     varies = any(x.op == "state" or walk.inputs[x.attr].time is not None for x in leaves)
     constants = None if varies else tuple(x.attr for x in leaves)
     return Recurrence(affinity, step, _precision_for(walk, step), constants)
+
+
+def _measures_rounding(walk: Walk) -> bool:
+    """Whether a sum with the state in it would be 0 but for rounding, as in Kahan's summation.
+
+    Such a step corrects its own errors, and would correct them again after an exact carry.
+    """
+    source, stateful = random.Random(0), set[Value]()
+    # Sums are exact, of a large random number for each value that is no sum.
+    numbers: dict[Value, int] = {}
+    for node in ordered(walk.forward.nexts):
+        if node.op == "state" or not stateful.isdisjoint(node.args):
+            stateful.add(node)
+        if signs := _SIGNS.get(node.op):
+            numbers[node] = sum(s * numbers[x] for s, x in zip(signs, node.args, strict=True))
+        else:
+            numbers[node] = source.getrandbits(128)
+    return not all(numbers[node] for node in stateful)
 
 
 def _precision_for(walk: Walk, step: AffineStep) -> Precision:
