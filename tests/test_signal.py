@@ -182,6 +182,47 @@ def test_a_filter_for_each_line(library_target, are_numpys):
             assert_agrees(result[k, :, line], wanted, "float32")
 
 
+@pytest.mark.parametrize(
+    "taps, a, dtype",
+    [(1026, [2], "float32"), (2049, [2, -1.9], "float32"), (2500, [1j], "complex128")],
+)
+def test_more_taps_than_a_lane_holds(library_target, taps, a, dtype):
+    b, x, zi = (
+        noise((2, taps), "float64"),
+        noise(3000, dtype, 1),
+        noise((1, taps - 1), "float64", 2),
+    )
+    y, final = library_target.run(lambda x: signal.lfilter(b, a, x, zi=zi), x)
+    for line in range(2):
+        expected, last = scipy.lfilter(b[line], a, in_double(x), zi=zi[0])
+        assert_agrees(y[line], expected, dtype)
+        assert_agrees(final[line], last)
+
+
+def test_many_taps_keep_their_digits_in_jax_without_doubles_and_in_dask():
+    """Each block of taps passes far more of this tone than the whole filter does."""
+    b, x = scipy.firwin(2001, 0.2), np.cos(np.arange(5000) * 0.65).astype("float32")
+    expected = scipy.lfilter(b, 1, in_double(x))[2000:]
+    with jax.enable_x64(False):
+        for held in jax.numpy.asarray(x), dask.array.from_array(x, 1700):
+            assert_agrees(np.asarray(signal.lfilter(b, 1, held))[2000:], expected, "float32")
+
+
+@pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_gradients_of_many_taps(is_compiled):
+    b, x, weights = (noise(size, "float64", size) for size in (1100, 1500, 1501))
+    leaves, weights = [torch.tensor(v, requires_grad=True) for v in (b, x)], weights[1:]
+    function = torch.compile(
+        signal.lfilter, fullgraph=True, backend="aot_eager", disable=not is_compiled
+    )
+    gradients = torch.autograd.grad(
+        function(leaves[0], 1, leaves[1]), leaves, torch.tensor(weights)
+    )
+    for gradient, other in zip(gradients, (x, b), strict=True):
+        expected = np.correlate(weights, other, "full")[len(other) - 1 :]
+        assert_agrees(gradient.numpy(), expected[: len(gradient)])
+
+
 def test_jax_without_doubles_keeps_the_digits_of_numpys_coefficients():
     x, sos = noise((2, 5000)), SECTIONS["order 16"]
     assert sos[0, 0] < 1e-45
@@ -252,8 +293,10 @@ def test_further_refusals():
     x = torch.ones(5)
     with pytest.raises(ValueError, match=r"a\[0\] must not be 0"):
         signal.lfilter([1], torch.tensor([0.0, 1], requires_grad=True), x)
-    with pytest.raises(ValueError, match="order 1,025, but the limit is 1,024"):
-        signal.lfilter(np.ones(1026), 1, x)
+    with pytest.raises(ValueError, match="a has order 1,025, but the limit is 1,024"):
+        signal.lfilter(1, np.ones(1026), x)
+    with pytest.raises(TypeError, match="a is a PyTorch array but x is"):
+        signal.lfilter([1], torch.ones(2), [1.0, 2.0])
     with pytest.raises(TypeError, match="a is a PyTorch array but x is a NumPy array"):
         signal.lfilter([1], torch.ones(2), _X)
     with pytest.raises(TypeError, match=r"^x has dtype"):

@@ -9,7 +9,7 @@ from typing import Any
 
 from scanforge import math
 from scanforge._engine.arrays import Array
-from scanforge._filters.call import Call
+from scanforge._filters.call import Call, Step
 from scanforge._layout import broadcasts_to
 from scanforge._libraries.paddle.static import left_alone
 from scanforge._tracing.functions import Operand
@@ -34,7 +34,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     call = Call(x, axis)
     b, a = call.coefficients(b, "b", 1), call.coefficients(a, "a", 1)
     size = max(b.shape[-1], a.shape[-1])
-    _check_order(size - 1)
+    _check_order("a", a.shape[-1] - 1)
     if call.arrays.has_zero(a, 0):
         raise ValueError("a[0] must not be 0")
     if zi is not None:
@@ -44,19 +44,41 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
             raise ValueError(f"zi must have shape {expected}, but has shape {tuple(zi.shape)}")
         zi = _moved(zi, call.axis, -1)
 
-    def step(z: Operand, x: Operand) -> tuple[Operand, Operand]:
+    if size - 1 <= MOST_NUMBERS:
+        final, y = call.run(_direct_form(call, b, a), zi)
+    else:
+        final, y = _in_blocks(call, b, a, zi)
+    return y if zi is None else (y, _moved(final, -1, call.axis))
+
+
+def _direct_form(call: Call, b: Array, a: Array) -> Step:
+    size = max(b.shape[-1], a.shape[-1])
+
+    def step(z: Operand, x: Operand, fed: Operand = None) -> tuple[Operand, Operand]:
         top, bottom = call.lifted(b, 1, x), call.lifted(a, 1, x)
         top, bottom = [_padded(row / bottom[..., :1], size) for row in (top, bottom)]
         y, rest = top[..., 0] * x, top[..., 1:] * x[..., None]
         if size == 1:
             return z + rest, y
         z = z if z.ndim else math.stack([z] * (size - 1))
-        y, rest = z[..., 0] + y, _joined(z[..., 1:] + rest[..., :-1], rest[..., -1:])
+        y, shifted = z[..., 0] + y, z[..., 1:] + rest[..., :-1]
+        rest = _joined(shifted, rest[..., -1:] if fed is None else fed[..., None])
         # Without feedback, a NaN leaves the state again.
         return rest - bottom[..., 1:] * y[..., None] if a.shape[-1] > 1 else rest, y
 
-    final, y = call.run(step, zi)
-    return y if zi is None else (y, _moved(final, -1, call.axis))
+    return step
+
+
+def _in_blocks(call: Call, b: Array, a: Array, zi: Array | None) -> tuple[Array, Array]:
+    """For more taps than a lane holds. The later ones are a filter that feeds the earlier ones."""
+    finals: list[Array] = []
+    y: Any = ()
+    for first in range(0, b.shape[-1] - 1, MOST_NUMBERS)[::-1]:
+        stop = first + MOST_NUMBERS
+        step = _direct_form(call, b[..., first : stop + 1], a[..., :1] if first else a)
+        final, y = call.run(step, None if zi is None else zi[..., first:stop], y, first > 0)
+        finals.insert(0, final)
+    return _joined(*finals), y
 
 
 @left_alone
@@ -79,7 +101,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sections = sos.shape[-2]
     if sos.shape[-1] != 6:
         raise ValueError(f"sos must be [sections, 6], but has shape {tuple(sos.shape)}")
-    _check_order(2 * sections)
+    _check_order("sos", 2 * sections)
     if call.arrays.has_zero(sos, 3):
         raise ValueError("sos[:, 3] must not be 0")
     if zi is not None:
@@ -103,9 +125,9 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return y if zi is None else (y, _moved(_moved(final, -2, 0), -1, call.axis))
 
 
-def _check_order(order: int) -> None:
+def _check_order(name: str, order: int) -> None:
     if order > MOST_NUMBERS:
-        raise ValueError(f"the filter has order {order:,}, but the limit is {MOST_NUMBERS:,}")
+        raise ValueError(f"{name} has order {order:,}, but the limit is {MOST_NUMBERS:,}")
 
 
 def _padded(row: Operand, size: int) -> Operand:

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from scanforge import math
 from scanforge._adapters import NUMPY, adapter_of
 from scanforge._api.capture import is_recording
-from scanforge._calls.arguments import Placement
+from scanforge._calls.arguments import Placement, type_name
 from scanforge._dtypes import BY_NAME, COMPLEX128, FLOAT64, DType
 from scanforge._engine.arrays import Array
 from scanforge._tracing import functions
@@ -24,12 +24,15 @@ class Eager:
 
     def __init__(self, x: Any):
         self._placement = Placement([("x", x)])
+        self._placement.name = "x"  # for errors, even if it is a list
         self._adapter = adapter = self._placement.adapter
         self._takes_numbers = adapter is not NUMPY and not adapter.ops.traces(x)
         self.default_float = adapter.default_float()
 
     def checked(self, value: Any, name: str, may_be_numpy: bool) -> tuple[Array, DType]:
         if hasattr(value, "__dask_graph__"):
+            if not hasattr(value, "chunksize"):
+                raise TypeError(f"{name} must be an array, not {type_name(value)}")
             return value, NUMPY.describe(np.empty(0, value.dtype), name).dtype
         is_foreign = may_be_numpy and adapter_of(value) in (None, NUMPY)
         array, spec = (Placement(()) if is_foreign else self._placement).array(value, name)
@@ -56,6 +59,14 @@ class Eager:
                 return _by_value(array, x)
         return functions.traced(array, [x])
 
+    def kept_whole(self, y: Operand) -> tuple[Operand, ...]:
+        """Values that add up to `y`, in types that the library can store."""
+        dtype = self._adapter.available(y._term.dtype)
+        if dtype is y._term.dtype:
+            return (y,)
+        high = cast(y, dtype)
+        return high, cast(math.where(functions.isfinite(high), y - high, 0), dtype)
+
 
 class Recorded:
     """While PyTorch records a graph, which can ask no adapter. `torch.compile` traces this."""
@@ -77,6 +88,9 @@ class Recorded:
 
     def lifted(self, array: Array, rank: int, x: Operand) -> Operand:
         return array
+
+    def kept_whole(self, y: Operand) -> tuple[Operand, ...]:
+        return (y,)
 
 
 def arrays_beside(x: Any) -> Eager | Recorded:

@@ -17,6 +17,9 @@ from scanforge._layout import Shape, padded, with_item, without_item
 from scanforge._tracing.functions import Operand
 from scanforge._tracing.type_rules import complex_of
 
+# From the state, a sample and perhaps what another filter feeds in, to the state and the result.
+Step = Callable[..., tuple[Operand, Operand]]
+
 
 class Call:
     def __init__(self, x: Any, axis: Any):
@@ -60,15 +63,18 @@ class Call:
         return self._widened(self.arrays.lifted(array, rank, x))
 
     def run(
-        self, step: Callable[[Operand, Operand], tuple[Operand, Operand]], zi: Array | None
-    ) -> tuple[Array, Array]:
+        self, step: Step, zi: Array | None, fed: tuple[Array, ...] = (), feeds: bool = False
+    ) -> tuple[Array, Any]:
+        """One that `feeds` another gives y with all its digits, as arrays for the other's `fed`."""
         dtype = complex_of(self._types[0]) if self._is_complex else self._types[0]
 
-        def rounding(z: Operand, x: Operand) -> tuple[Operand, Operand]:
-            z, y = step(z, self._widened(x))
-            return z, cast(y, dtype)
+        def rounding(z: Operand, xs: Operand) -> tuple[Operand, Operand]:
+            x, *parts = [self._widened(x) for x in (xs if fed else [xs])]
+            z, y = step(z, x, sum(parts[1:], parts[0])) if fed else step(z, x)
+            return z, self.arrays.kept_whole(y) if feeds else cast(y, dtype)
 
-        return scan(Portable(rounding), 0.0 if zi is None else zi, self.x, self.axis)
+        xs = (self.x, *fed) if fed else self.x
+        return scan(Portable(rounding), 0.0 if zi is None else zi, xs, self.axis)
 
     @property
     def _is_complex(self) -> bool:
