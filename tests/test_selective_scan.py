@@ -220,6 +220,7 @@ def test_no_time_leaves_the_initial_state(kernel_target):
         ("u", np.ones((BATCH, CHANNELS, LENGTH), int), TypeError, "u must hold real floats"),
         ("A", np.ones((CHANNELS, STATES), complex), TypeError, "A must hold real floats"),
         ("A", np.ones((1, STATES)), ValueError, r"A must be \[channels, N\] = \(6, 4\)"),
+        ("A", np.ones((CHANNELS, 1025)), ValueError, "A has N = 1,025, but the limit is 1,024"),
         ("B", np.ones((BATCH, LENGTH, STATES)), ValueError, r"B must be \[batch, N, time\]"),
         ("C", np.ones((BATCH, 4, STATES, LENGTH)), ValueError, "4 groups .* 6 channels"),
         ("z", np.ones((BATCH, 1, LENGTH)), ValueError, "z must be"),

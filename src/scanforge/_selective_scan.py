@@ -8,6 +8,7 @@ from scanforge import math
 from scanforge._api.loop import scan
 from scanforge._calls.loop.state import Portable
 from scanforge._libraries.paddle.static import left_alone
+from scanforge._tracing.walks import MOST_NUMBERS
 
 # The shapes that each argument may have.
 _PROJECTION: list[tuple[str, ...]] = [
@@ -134,6 +135,8 @@ def _check(arrays: dict[str, Any], offsets: Any) -> int:
 
     sizes = dict(zip(("batch", "channels", "time"), arrays["u"].shape, strict=True))
     sizes["N"] = arrays["A"].shape[1]
+    if sizes["N"] > MOST_NUMBERS:
+        raise ValueError(f"A has N = {sizes['N']:,}, but the limit is {MOST_NUMBERS:,}")
     counts = [arrays[name].shape[1] for name in "BC" if arrays[name].ndim == 4]
     groups: int = max(counts) if counts else 1
     if not groups or sizes["channels"] % groups:
