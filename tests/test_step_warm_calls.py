@@ -40,7 +40,8 @@ def test_new_values_take_one_trace_and_no_plan(target, monkeypatch):
         traces.clear()
         outside = a * seed, 1.0 + seed // 4
         got = scanned(target, step, float(seed // 3), xs, 1, outside=outside)
-        assert len(traces) == (1 if seed else 2)
+        # At first twice to settle the state, and each time again to look for random numbers.
+        assert len(traces) == (1 if seed else 4)
         assert_trees(got, loop(lambda h, x, own=outside: step(h, x, *own), seed // 3, xs, 1))
         monkeypatch.setattr(call, "Plan", never)
         monkeypatch.setattr(call, "checked", never)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import Array, Device
@@ -65,6 +68,17 @@ class Dialect:
 
     def copied(self, array: Array) -> Array:
         return array.copy()
+
+    def refusing_draws(self) -> contextlib.AbstractContextManager[object]:
+        """For a library that can tell when it is asked for random numbers."""
+        return contextlib.nullcontext()
+
+    def differ(self, first: Any, second: Any) -> bool:
+        """Of two numbers or arrays from outside. False if asking could wait for a device."""
+        if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+            return first.tobytes() != second.tobytes()
+        is_number = isinstance(first, int | float | complex)
+        return is_number and first != second and first == first
 
     def from_dtype(self, dtype: DType) -> Any:
         return numpy_dtype(dtype)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import linecache
+import sys
 import traceback
 from collections.abc import Callable, Iterable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 # The user's line is the innermost one outside these.
-_PACKAGES = frozenset({"scanforge", "numpy", "torch", "jax", "cupy", "paddle"})
+_PACKAGES = frozenset({"scanforge", "numpy", "scipy", "torch", "jax", "cupy", "paddle"})
+_GO_BETWEENS = ("scanforge._tracing.", "scanforge._libraries.", "scanforge.math", "torch.")
 _OFFERED = "Write it with Python's operators and sf.math"
 
 
@@ -59,6 +61,14 @@ def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
             file = frame.f_code.co_filename
             return f"{file}:{number}  {linecache.getline(file, number).strip()}".rstrip()
     return ""
+
+
+def calling_code() -> CodeType:
+    """Of the function that has asked for the operation being traced."""
+    frame = sys._getframe(3)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_GO_BETWEENS):
+        frame = frame.f_back
+    return frame.f_code
 
 
 def refusing_library(error: Exception) -> str | None:
@@ -145,6 +155,13 @@ def writes_outside() -> UnsupportedError:
     return UnsupportedError(
         "cannot write a traced value into a real array. Write `a = a + b` for `a += b`, "
         "or make `a` with zeros_like of a traced value"
+    )
+
+
+def unsteady() -> UnsupportedError:
+    return UnsupportedError(
+        "cannot draw random numbers, or read anything else that changes each time it is called, "
+        "since one call stands for all positions. Make the values beforehand, and pass them in xs"
     )
 
 

@@ -11,6 +11,7 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,6 +26,7 @@ from scanforge._dtypes import (
     at_least_float32,
 )
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Scalar
+from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import python_number, to_scalar
 from scanforge._expr.graph import ordered
 from scanforge._expr.walk import argument
@@ -82,6 +84,12 @@ class Graph:
 _graph = functools.lru_cache(CACHE_SIZE)(Graph)
 
 
+@plan_cache
+def _steady(graph: Graph, reader: CodeType | None) -> list[bool]:
+    """Empty until that code has twice in a row taken the same values from outside."""
+    return []
+
+
 def trace(
     function: Callable[[list[Any]], Iterable[Any]],
     leaves: Sequence[Leaf],
@@ -99,6 +107,15 @@ def trace(
     results = record.run(function, leaves, subject, fitted)
     graph = _graph(tuple(record.arguments), results)
     outside = record.take_outside()
+    if outside and record.stands_for_a_loop and not (steady := _steady(graph, record.reader)):
+        # What is drawn at random would be the same in every step. A second call shows it.
+        with dialect.refusing_draws():
+            again = dialect.begin(device)
+            again.run(function, leaves, subject, fitted)
+        others = again.take_outside()
+        if len(others) != len(outside) or any(map(dialect.differ, outside, others)):
+            raise TypeError(f"{subject} {errors.unsteady()}")
+        steady.append(True)
     for number, dtype in graph.numbers.items():
         outside[number - len(leaves)] = to_scalar(outside[number - len(leaves)], dtype)
     return graph, outside
@@ -145,6 +162,10 @@ class Trace:
         self.dialect = dialect
         self.device = device
         self.arguments: list[Term] = []
+        # Whether its author may expect it to be called anew for each position.
+        self.stands_for_a_loop = not dialect.is_of_combines
+        # The first code to take a value from outside.
+        self.reader: CodeType | None = None
         self._failure: TracingError | None = None
         self._stand_in: Callable[[Trace, Term], Any] = dialect.stand_in
         self._terms = dialect.promotion.terms
@@ -327,6 +348,7 @@ class Trace:
 
     def _number(self, number: Any, dtype: DType, weak: bool, extreme: int) -> Term:
         self._outside.append(number)
+        self.reader = self.reader or errors.calling_code()
         return self._argument(NumberTerm, dtype, weak, extreme)
 
     def _array(self, array: Array, dtype: DType) -> Term:
@@ -346,6 +368,7 @@ class Trace:
         term = self._argument(_array_term, tuple(array.shape), dtype, False)
         self._arrays[id(array)] = _Outside(array, version, kept, term)
         self._outside.append(kept)
+        self.reader = self.reader or errors.calling_code()
         return term
 
     def _argument(self, make: Callable[..., Term], *description: Any) -> Term:

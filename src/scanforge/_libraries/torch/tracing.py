@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import Array, Device
@@ -52,9 +53,11 @@ class TracedTensor(Traced):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Asked by a custom Function, and the only sign of one that returns its argument."""
-        if sys._getframe(1).f_globals.get("__name__") == "torch._functorch.utils":
+        frame = sys._getframe(1)
+        if frame.f_globals.get("__name__") == "torch._functorch.utils":
             self._trace.enter_function()  # type: ignore[attr-defined]
-        return TracedTensor
+        # No other may take this for a tensor: PyTorch's C++ would read it as one.
+        return torch.Tensor if frame.f_code is torch.is_tensor.__code__ else TracedTensor
 
     @classmethod
     def __torch_function__(
@@ -92,6 +95,15 @@ class TensorTrace(Trace):
         if torch.is_grad_enabled():
             self._differentiates = torch.is_grad_enabled
 
+    def call(
+        self, function: Callable[[list[Any]], Iterable[Any]], inputs: list[Any]
+    ) -> Iterable[Any]:
+        if not _internals._autograd._top_saved_tensors_default_hooks(False):
+            return function(inputs)
+        # `checkpoint` counts the tensors that are saved, and a first call traces more than once.
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x):
+            return function(inputs)
+
     def _detached(self, term: Term) -> Term:
         if not _internals._is_fwd_grad_enabled():
             self.enter_function()
@@ -110,6 +122,22 @@ class TensorTrace(Trace):
         super().write(target, value)
 
 
+class _NoDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes a second."""
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Attention and recurrent layers have the tag too, for a dropout that may be off.
+        is_seeded = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
+        if is_seeded and not any("dropout" in x.name for x in func._schema.arguments):
+            raise errors.unsteady()
+        return func(*args, **(kwargs or {}))
+
+
 class TorchDialect(Dialect):
     name = "PyTorch"
     stand_in = TracedTensor
@@ -123,6 +151,9 @@ class TorchDialect(Dialect):
 
     def copied(self, array: Array) -> Array:
         return array.clone()
+
+    def refusing_draws(self) -> _NoDraws:
+        return _NoDraws()  # type: ignore[no-untyped-call]
 
     def from_dtype(self, dtype: DType) -> Any:
         return getattr(torch, dtype.name)
