@@ -70,6 +70,13 @@ TORCH = [
     lambda x, y: x.double().view(2, 3, 1, -1).flatten(-2) + W.to(y) + (x > 0).type_as(y),
     lambda x, y: torch.zeros(x.shape, dtype=x.dtype, device=x.device) + (W - x) / (W // y) % W,
     lambda x, y: x.narrow(2, -2, 2).transpose(0, 1).select(1, 0).long() / 2,
+    lambda x, y: (x / 3).tan() + y.atan() + torch.sinh(x) + y.cosh() + torch.fmax(W, x.trunc()),
+    lambda x, y: torch.nan_to_num(x.log(), 2) + torch.addmm(W, x[0, :, :3], W) + y.diff().sum(),
+    lambda x, y: x.norm(dim=-1) + torch.linalg.norm(y) + torch.linalg.vector_norm(x, dim=(0, 2)),
+    lambda x, y: x.var(-1) + torch.std(y, 2, False) + x.var(correction=2) + torch.var(y, False),
+    lambda x, y: F.pad(x, (2, -1, 0, 1), value=3) + F.pad(F.glu(y), (0, 3, 1, 0)),
+    lambda x, y: F.dropout(x, training=False) * torch.numel(y) if torch.is_tensor(x) else y,
+    lambda x, y: F.layer_norm(x, (3, 4), W, y[0]) + F.rms_norm(y / 999, (4,)),
     lambda x, y: torch.complex(x, y).exp().conj().imag + torch.clamp(W, min=x),
 ]
 
@@ -101,6 +108,10 @@ JAX = [
     lambda x, y: (
         jax.vmap(jax.checkpoint(lambda a, b: a.T @ b))(x, y) @ jnp.linalg.inv(A.T @ A + jnp.eye(4))
     ),
+    lambda x, y: jnp.tan(x / 3) + jnp.arctan(y) + jnp.sinh(x) + jnp.cosh(y),
+    lambda x, y: jnp.tile(x.at[0].max(y[1]).at[..., 1].min(0), (2, 1)),
+    lambda x, y: lax.fori_loop(1, 3, lambda i, h: jnp.sin(h) + i * y[:, i, None], x),
+    lambda x, y: sum(lax.scan(lambda h, v: (h * v[0] + v[1], h), A, (x, Y), reverse=True)),
     lambda x, y: lax.dynamic_update_slice(x, lax.dynamic_slice_in_dim(y, 3, 2, 2), (0, 0, 1)),
 ]
 
@@ -170,6 +181,8 @@ def test_paddle():
         return h.sum(-1, keepdim=True).astype(x.dtype) + alias
 
     agree(function, paddle.to_tensor)
+    agree(lambda x, y: x.var(-1) + y.roll(1, 1).std(2, False) + x.var(), paddle.to_tensor)
+    agree(lambda x, y: (x.atan() + y.sinh() + x.cosh() + y.tan()).chunk(2, -1)[1], paddle.to_tensor)
     for refused in (paddle.exp, paddle.nn.functional.relu, lambda x: weight < x):
         with pytest.raises(TypeError, match=r"Paddle's functions.*sf\.math"):
             traced(refused, weight)

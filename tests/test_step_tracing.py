@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from graphs import traced, traced_on
+from scipy import special
 
 import scanforge as sf
 from scanforge._adapters import NUMPY
@@ -35,6 +36,14 @@ def writes_to_parts(x, y):
     return z * x / np.size(x)
 
 
+def writes_through_masks(x, y):
+    x = x.copy()
+    x[x > y] = 0.5
+    x[y[..., 0] > 0] = A[0]
+    x[0][A > 0] = y[0, 0, 0]
+    return x
+
+
 def reuses_a_scratch_array(x, y):
     unit, total = np.zeros(4, "float32"), 0
     for i in range(4):
@@ -65,6 +74,14 @@ FUNCTIONS = [
     lambda x, y: np.expand_dims(x, 1).reshape(2, 3, 1, -1).squeeze(2).T,
     lambda x, y: np.round(np.floor(x * 8) / 2) + np.ceil(y) + np.isfinite(x) + x**-2,
     lambda x, y: ((x + 1j * y).conj() * x).sum(0).imag,
+    lambda x, y: np.tan(x / 3) + np.arctan(y) + np.sinh(x) + np.cosh(y) + np.trunc(3 * x),
+    lambda x, y: np.fmax(np.where(x > 0, x, np.nan), y) + np.fmin(x, np.where(y > 0, y, np.nan)),
+    lambda x, y: np.nan_to_num(np.where(x > 0, np.where(y > 0, np.inf, -np.inf), x), posinf=2),
+    lambda x, y: np.nan_to_num(np.where(x > 0, np.nan, x), nan=3),
+    lambda x, y: x.std(-1) + np.var(y, 2, ddof=1) + np.linalg.norm(x + 1j * y, axis=-1) + y.var(),
+    lambda x, y: np.concatenate(([x[0, 0, 0], 1.0], np.append(y[0, 0], x[1, 1, 1]))).astype("f"),
+    lambda x, y: np.hstack([np.diff(x, 2, 1), y]) + np.hstack([x[0, 0, 0], y[0, 0, 1:]]),
+    writes_through_masks,
     writes_through_views,
     writes_to_parts,
     reuses_a_scratch_array,
@@ -97,6 +114,9 @@ def test_the_same_operations_give_the_same_graph_whatever_the_numbers():
         (lambda x: np.sum(x, where=x > 0), TypeError, "numpy.sum.*where"),
         (lambda x: x[x > 0], TypeError, "cannot index"),
         (lambda x: A[x.argmax(0)], TypeError, "index"),
+        (lambda x: x.__setitem__(x > 0, A[0]), TypeError, "cannot index"),
+        (lambda x: np.linalg.norm(x, 2), TypeError, "norm with the order 2"),
+        (lambda x: special.softmax(x), TypeError, "into a NumPy array"),
         (lambda x: x.reshape(4, 3), TypeError, "reshape"),
         (lambda x: np.add(A, x, out=A), TypeError, "into a real array"),
         (lambda x: x[3], IndexError, "entry 3"),

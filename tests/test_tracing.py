@@ -92,7 +92,7 @@ GATES, TENSOR = np.ones(3), torch.ones(3)
         (lambda a, b: pow(a, 2, 7), "int32", "% m"),
         (lambda a, b: len(a), "float32", "tuple of arrays"),
         (np.hypot, "float32", r"numpy\.hypot.*operators"),
-        (lambda a, b: np.sinh(a), "float32", r"numpy\.sinh.*sf\.math"),
+        (lambda a, b: np.arcsinh(a), "float32", r"numpy\.arcsinh.*sf\.math"),
         (lambda a, b: np.interp(a, b, b), "float32", r"numpy\.interp.*sf\.math"),
         (lambda a, b: np.array([a, b]), "float32", r"NumPy.*sf\.math"),
         (torch.maximum, "float32", r"torch\.maximum.*sf\.math"),

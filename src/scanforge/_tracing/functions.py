@@ -113,6 +113,18 @@ def full_like(a: Operand, fill_value: Operand, dtype: Any = None) -> Operand:
     return a._trace.apply("assign", (zeros_like(a, dtype), fill_value))
 
 
+def masked_fill(x: Operand, mask: Operand, value: Operand) -> Operand:
+    """What `x[mask] = value` leaves. A mask has the first dimensions of `x`."""
+    mask, value = traced(mask, [x]), traced(value, [x])
+    if mask._term.dtype is not BOOL or value.ndim > builtins.max(x.ndim - mask.ndim, 0):
+        raise UnsupportedError(
+            "cannot index with an array, except to write the same value wherever a mask is true. "
+            "Choose among values with sf.math.where"
+        )
+    mask = mask[(..., *[None] * (x.ndim - mask.ndim))]
+    return apply("where", mask, cast(value, x._term.dtype), x)
+
+
 def index_of(index: Any) -> tuple[Any, ...]:
     """In the form that the operations take."""
     entries = []

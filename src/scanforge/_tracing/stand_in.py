@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from scanforge._layout import Shape
-from scanforge._tracing import errors, functions
+from scanforge._tracing import compounds, errors, functions
 from scanforge._tracing.errors import TracingError, UnsupportedError
 from scanforge._tracing.functions import Operand, operation
 from scanforge._tracing.tracer import StandIn, apply
@@ -40,13 +40,18 @@ _OPERATIONS = (
 )
 _SAME_NAMES = (
     "power astype copy isfinite round zeros_like ones_like full_like broadcast_to swapaxes "
-    "matrix_transpose moveaxis expand_dims squeeze flip roll stack concatenate unstack split "
+    "matrix_transpose moveaxis expand_dims squeeze flip roll stack unstack split "
     "sum mean prod max min any all argmax argmin dot outer einsum real imag"
+)
+_COMPOUNDS = (
+    "tan arctan sinh cosh trunc fmax fmin nan_to_num var std diff concatenate hstack append"
 )
 # By NumPy's names.
 FUNCTIONS: dict[str, Function] = {
     **{op: operation(op) for op in (*OPERATORS.values(), *_OPERATIONS.split())},
     **{name: getattr(functions, name) for name in _SAME_NAMES.split()},
+    **{name: getattr(compounds, name) for name in _COMPOUNDS.split()},
+    "linalg.norm": compounds.norm,
     **{f"logical_{op}": functions.logical(f"bitwise_{op}") for op in ("and", "or", "xor")},
     "logical_not": functions.logical("invert"),
     "where": lambda condition, x, y: apply("where", condition, x, y),
@@ -74,7 +79,7 @@ FUNCTIONS: dict[str, Function] = {
 }
 _METHODS = (
     "astype copy clip round swapaxes squeeze sum mean prod max min any all argmax argmin dot "
-    "conjugate"
+    "conjugate var std"
 )
 # Of its kernels, where they are not NumPy's.
 _CUPY_NAMES = {"true_divide": "divide", "bitwise_not": "invert"}
@@ -175,7 +180,10 @@ class Traced(StandIn):
 
     def __setitem__(self, index: Any, value: Operand) -> None:
         trace = self._trace
-        trace.write(self, trace.apply("assign", (self, value), functions.index_of(index)))
+        if getattr(index, "shape", ()) or isinstance(index, StandIn):
+            trace.write(self, functions.masked_fill(self, index, value))
+        else:
+            trace.write(self, trace.apply("assign", (self, value), functions.index_of(index)))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -210,9 +218,10 @@ class Traced(StandIn):
         raise errors.missing_method(name)
 
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
-        name, module = function.__name__, function.__module__
-        known = FUNCTIONS.get(name) if module == "numpy" else None
-        return functions.typed(called(f"{module}.{name}", known, args, kwargs))
+        name = f"{function.__module__}.{function.__name__}"
+        return functions.typed(
+            called(name, FUNCTIONS.get(name.removeprefix("numpy.")), args, kwargs)
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__ if how == "__call__" else f"{ufunc.__name__}.{how}"

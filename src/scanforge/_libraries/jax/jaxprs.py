@@ -33,6 +33,7 @@ class Reader:
     def __init__(self, trace: Trace, order: int = 0):
         self._trace = trace
         self._order = order
+        trace.stands_for_a_loop = False  # `lax.scan` too calls a step once
 
     def read(self, closed: Any, inputs: Sequence[Any], depth: int = 0) -> list[Any]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -81,6 +82,8 @@ class Reader:
             return self._with_rule(equation, inputs, results) if name in _CUSTOM else results
         if name == "cond":
             return self._chosen(equation, inputs, depth)
+        if name == "scan":
+            return self._unrolled(equation, inputs, depth)
         function, arrays = INDEXING.get(name) or (PRIMITIVES.get(name), range(len(inputs)))
         if function is None:
             raise errors.call(f"JAX's {name}")
@@ -100,6 +103,24 @@ class Reader:
         return [
             PRIMITIVES["select_n"](which, *[self.traced(case, atom.aval) for case in cases])
             for atom, *cases in zip(equation.outvars, *branches, strict=True)
+        ]
+
+    def _unrolled(self, equation: Any, inputs: list[Any], depth: int) -> list[Any]:
+        """A loop of a fixed length, such as a `fori_loop` over an integrator's substeps."""
+        params = equation.params
+        first, count, length = params["num_consts"], params["num_carry"], params["length"]
+        if not length:
+            raise errors.option("lax.scan", "no steps")
+        self._trace.expect(length)
+        carry = inputs[first : first + count]
+        rows: list[list[Any]] = [[]] * length
+        for t in range(length)[:: -1 if params["reverse"] else 1]:
+            xs = [x[t, ...] for x in inputs[first + count :]]
+            results = self.read(params["jaxpr"], [*inputs[:first], *carry, *xs], depth + 1)
+            carry, rows[t] = results[:count], results[count:]
+        return carry + [
+            functions.stack([self.traced(y, atom.aval) for y in ys])
+            for atom, *ys in zip(equation.outvars[count:], *rows, strict=True)
         ]
 
     def _with_rule(self, equation: Any, inputs: list[Any], results: list[Any]) -> list[Any]:

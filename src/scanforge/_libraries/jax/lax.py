@@ -94,6 +94,13 @@ def _pad(x: Operand, value: Operand, padding_config: Any) -> Operand:
     return _assigned(functions.broadcast_to(value, shape), index, x)[tuple(kept)]
 
 
+def _tile(x: Operand, reps: Sequence[int]) -> Operand:
+    for dim, count in enumerate(reps):
+        if count != 1:
+            x = functions.concatenate([x] * count or [functions.along(x, dim, slice(0))], dim)
+    return x
+
+
 def _assigned(x: Operand, index: Sequence[Any], new: Operand) -> Operand:
     return x._trace.apply("assign", (x, new), functions.index_of(tuple(index)))
 
@@ -180,6 +187,8 @@ def _replaced(old: Operand, new: Operand) -> Operand:
 _SAME_NAMES = "add sqrt exp exp2 expm1 log log1p sin cos tanh sign floor ceil square real imag copy"
 _NUMPY_NAMES = {
     **{name: name for name in _SAME_NAMES.split()},
+    **{name: name for name in ("tan", "sinh", "cosh")},
+    "atan": "arctan",
     "add_any": "add",
     "sub": "subtract",
     "mul": "multiply",
@@ -229,6 +238,7 @@ PRIMITIVES: dict[str, Function] = {
     "reshape": _reshape,
     "slice": _slice,
     "pad": _pad,
+    "tile": _tile,
     "dot_general": _dot,
     "squeeze": lambda x, dimensions: functions.squeeze(x, dimensions),
     "transpose": lambda x, permutation: functions.transpose(x, permutation),
@@ -253,6 +263,8 @@ INDEXING: dict[str, tuple[Function, Container[int]]] = {
     "scatter-add": (_scatter(operator.add), (0, 2)),
     "scatter-sub": (_scatter(operator.sub), (0, 2)),
     "scatter-mul": (_scatter(operator.mul), (0, 2)),
+    "scatter-min": (_scatter(FUNCTIONS["minimum"]), (0, 2)),
+    "scatter-max": (_scatter(FUNCTIONS["maximum"]), (0, 2)),
 }
 LIBRARY_FUNCTIONS: dict[str, Function] = {
     name: operation(name) for name in ("relu", "softplus", "logaddexp", "remainder", "floor_divide")

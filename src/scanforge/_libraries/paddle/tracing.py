@@ -27,9 +27,15 @@ def _reduction(function: Function) -> Function:
     return lambda x, axis=None, keepdim=False: function(x, axis, keepdims=keepdim)
 
 
+def _spread(function: Function) -> Function:
+    return lambda x, axis=None, unbiased=True, keepdim=False: function(
+        x, axis, ddof=int(unbiased), keepdims=keepdim
+    )
+
+
 _SAME_NAMES = (
     "sqrt square exp expm1 log log1p logaddexp sin cos tanh sign floor ceil isnan isinf isfinite "
-    "maximum minimum matmul clip"
+    "maximum minimum matmul clip tan sinh cosh"
 )
 _METHODS: dict[str, Function] = {
     **{name: FUNCTIONS[name] for name in _SAME_NAMES.split()},
@@ -38,6 +44,10 @@ _METHODS: dict[str, Function] = {
         name: _reduction(FUNCTIONS[name])
         for name in ("mean", "max", "min", "amax", "amin", "argmax", "argmin", "any", "all")
     },
+    **{name: _spread(FUNCTIONS[name]) for name in ("var", "std")},
+    "atan": FUNCTIONS["arctan"],
+    "roll": lambda x, shifts, axis=None: functions.roll(x, shifts, axis),
+    "chunk": lambda x, chunks, axis=0: [part.clone() for part in functions.split(x, chunks, axis)],
     "logsumexp": _reduction(functions.logsumexp),
     "sum": lambda x, axis=None, dtype=None, keepdim=False: functions.sum(
         x, axis, dtype, keepdims=keepdim
@@ -134,6 +144,12 @@ class PaddleDialect(Dialect):
 
     def version(self, array: Any) -> int:
         return int(array.inplace_version)
+
+    def differ(self, first: Any, second: Any) -> bool:
+        pair = first, second
+        if all(isinstance(x, paddle.Tensor) and x.place.is_cpu_place() for x in pair):
+            return first is not second and super().differ(first.numpy(), second.numpy())
+        return super().differ(first, second)
 
     def from_dtype(self, dtype: DType) -> Any:
         return THEIRS[dtype]

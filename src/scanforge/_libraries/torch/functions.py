@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from scanforge._tracing import errors, functions, stand_in
+from scanforge._libraries.torch.layers import LAYERS
+from scanforge._tracing import compounds, errors, functions, stand_in
 from scanforge._tracing.functions import Operand, along, operation
 from scanforge._tracing.stand_in import Function, in_place
 from scanforge._tracing.terms import dimension
@@ -103,10 +104,30 @@ def _normalize(
     return input / (input * input.conj()).real.sum(dim, True).sqrt().clamp_min(eps)
 
 
-def _linear(input: Operand, weight: Operand, bias: Operand = None) -> Operand:
-    operands = input, weight, bias
-    product = functions.traced(input, operands) @ functions.traced(weight, operands).t()
-    return product if bias is None else product + bias
+def _norm(
+    input: Operand, p: Any = "fro", dim: Any = None, keepdim: bool = False, **more: Any
+) -> Any:
+    """Unlike `linalg.norm`, it takes a matrix for a long vector."""
+    if any(value is not None for value in more.values()):
+        raise errors.option("norm", "dtype or out")
+    return compounds.norm(input, None if p in (2, "fro") else p, dim, keepdim)
+
+
+def _spread(function: Function) -> Function:
+    def spread(
+        input: Operand,
+        dim: Any = None,
+        unbiased: bool = True,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Operand:
+        if isinstance(dim, bool):
+            dim, unbiased = None, dim
+        ddof = int(unbiased) if correction is None else correction
+        return function(input, None if dim in ((), []) else dim, ddof=ddof, keepdims=keepdim)
+
+    return spread
 
 
 def _reduction(function: Function) -> Function:
@@ -207,11 +228,11 @@ def _pair(function: Function) -> Function:
 
 _UNARY = (
     "absolute negative positive square sqrt exp exp2 expm1 log log1p log2 log10 sin cos tanh "
-    "floor ceil isnan isinf isfinite logical_not real imag"
+    "floor ceil isnan isinf isfinite logical_not real imag tan arctan sinh cosh trunc"
 )
 _BINARY = (
     "multiply floor_divide remainder maximum minimum logaddexp arctan2 matmul dot outer "
-    "less less_equal greater greater_equal not_equal "
+    "less less_equal greater greater_equal not_equal fmax fmin "
     "bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor"
 )
 FUNCTIONS: dict[str, Function] = {
@@ -224,6 +245,19 @@ FUNCTIONS: dict[str, Function] = {
     },
     "logsumexp": _reduction(functions.logsumexp),
     "normalize": _normalize,
+    **LAYERS,
+    **{name: _spread(_NUMPY[name]) for name in ("var", "std")},
+    "norm": _norm,
+    "linalg_norm": lambda A, ord=None, dim=None, keepdim=False: compounds.norm(
+        A, ord, dim, keepdim
+    ),
+    "linalg_vector_norm": lambda x, ord=2, dim=None, keepdim=False: _norm(x, ord, dim, keepdim),
+    "nan_to_num": lambda input, nan=0.0, posinf=None, neginf=None: compounds.nan_to_num(
+        input, nan=nan, posinf=posinf, neginf=neginf
+    ),
+    "diff": lambda input, n=1, dim=-1: compounds.diff(input, n, dim),
+    "hstack": lambda tensors: compounds.hstack(tensors),
+    "addmm": lambda input, mat1, mat2: input + functions.traced(mat1, (input, mat2)) @ mat2,
     **{name: _extreme(name) for name in ("max", "min")},
     **{name: _like(_NUMPY[name]) for name in ("zeros_like", "ones_like", "empty_like")},
     "full_like": _like(functions.full_like),
@@ -259,7 +293,6 @@ FUNCTIONS: dict[str, Function] = {
     "log_sigmoid": lambda input: -apply("softplus", -input),
     "softmax": _softmax,
     "log_softmax": _log_softmax,
-    "linear": _linear,
     "einsum": _einsum,
     "detach": lambda input: input._trace.view("stop_gradient", input),
     "clone": lambda input, memory_format=None: functions.copy(input),
@@ -297,6 +330,8 @@ _SYNONYMS = {
     "div": "divide true_divide",
     "floor_divide": "__floordiv__",
     "matmul": "mm bmm mv",
+    "addmm": "addmv baddbmm",
+    "arctan": "atan",
     "arctan2": "atan2",
     "less": "lt",
     "less_equal": "le",
@@ -327,6 +362,7 @@ _CASTS = {
     "bfloat16": torch.bfloat16,
     "long": torch.int64,
     "int": torch.int32,
+    "byte": torch.uint8,
     "bool": torch.bool,
 }
 METHODS: dict[str, Function] = {
@@ -360,4 +396,7 @@ METHODS |= {
 }
 
 
-FUNCTIONS |= {name: METHODS[name] for name in ("relu_", "sigmoid_", "tanh_", "clamp_")}
+FUNCTIONS |= {
+    name: METHODS[name]
+    for name in ("relu_", "sigmoid_", "tanh_", "clamp_", "numel", "is_complex", "is_floating_point")
+}
