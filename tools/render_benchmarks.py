@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmark_summaries import lost_cases, summaries
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -22,7 +23,6 @@ from scanforge._bench.contenders import PEERS
 from scanforge._bench.environment import machine_title
 from scanforge._bench.results import OURS, Record, Run
 from scanforge._bench.suites import SUITES
-from scanforge._bench.summaries import lost_cases, summaries
 from scanforge._bench.tables import Table
 
 FOLDER = Path(__file__).parents[1] / "docs" / "benchmarks"
