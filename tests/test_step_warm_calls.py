@@ -43,7 +43,7 @@ def test_new_values_take_one_trace_and_no_plan(target, monkeypatch):
         # At first twice to settle the state, and each time again to look for random numbers.
         assert len(traces) == (1 if seed else 4)
         assert_trees(got, loop(lambda h, x, own=outside: step(h, x, *own), seed // 3, xs, 1))
-        monkeypatch.setattr(call, "Plan", never)
+        monkeypatch.setattr(call, "LoopPlan", never)
         monkeypatch.setattr(call, "checked", never)
 
 

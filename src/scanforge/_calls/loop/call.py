@@ -11,7 +11,7 @@ from scanforge._calls.arguments import Placement
 from scanforge._calls.cache import number_key
 from scanforge._calls.loop import state
 from scanforge._calls.loop.arguments import NUMBERS, Arguments, Given, checked
-from scanforge._calls.loop.plan import Plan
+from scanforge._calls.loop.plan import LoopPlan
 from scanforge._calls.loop.runner import Runner
 from scanforge._calls.loop.settling import is_explained
 from scanforge._calls.loop.state import Portable, TracedStep
@@ -22,7 +22,7 @@ from scanforge._tracing.tracer import Leaf
 OUTSIDE = "an array that step takes from outside"
 
 
-class Call(NamedTuple):
+class LoopCall(NamedTuple):
     given: Given
     runner: Runner
     step: TracedStep
@@ -43,7 +43,7 @@ class _Memo:
     # For the arguments: where the latest call ran, and the leaves that it was traced on.
     settled: tuple[Placement, list[Leaf]] | None = None
     # With the graph.
-    plan: Plan | None = None
+    plan: LoopPlan | None = None
     # With the numbers too, and the keys of the arrays from outside.
     runner: Runner | None = None
 
@@ -53,7 +53,7 @@ def _memo(*key: object) -> _Memo:
     return _Memo()
 
 
-def bind(given: Given) -> Call:
+def bind(given: Given) -> LoopCall:
     arguments = None
     if not (keys := _keys(given)):
         arguments = checked(given, given.placement())
@@ -64,12 +64,12 @@ def bind(given: Given) -> Call:
     arguments, step, leaves = _settled(given, arguments or checked(given, given.placement()))
     placement = arguments.placement
     planned = _memo(memo, step.graph, placement.adapter)
-    planned.plan = planned.plan or Plan(arguments, step)
+    planned.plan = planned.plan or LoopPlan(arguments, step)
     is_jaxpr = placement.adapter.ops.compiles and not isinstance(given.step, Portable)
     if arguments.has_library and (not is_jaxpr or is_explained(step.graph, arguments)):
         memo.settled = placement.copy(), leaves
     placement = outside.with_outside(placement, step.outside, OUTSIDE)
-    return Call(given, Runner(planned.plan, placement, given), step)
+    return LoopCall(given, Runner(planned.plan, placement, given), step)
 
 
 def _keys(given: Given) -> tuple[list[object], list[object]] | None:
@@ -103,7 +103,7 @@ def _keys(given: Given) -> tuple[list[object], list[object]] | None:
 
 def _again(
     given: Given, memo: _Memo, key: list[object], placement: Placement, leaves: list[Leaf]
-) -> Call | None:
+) -> LoopCall | None:
     try:
         step = state.traced(given, leaves, placement)
     except Exception:  # it may be another step, which needs another state
@@ -112,14 +112,14 @@ def _again(
     key += outside.keys(adapter, step.outside)
     ready = _memo(memo, step.graph, *key) if all(key) and not adapter.ops.compiles else _Memo()
     if ready.runner:
-        return Call(given, ready.runner, step)
+        return LoopCall(given, ready.runner, step)
     if not (plan := _memo(memo, step.graph, adapter).plan):
         return None
     own = outside.with_outside(placement, step.outside, OUTSIDE)
     runner = Runner(plan, own, given)
     if own is placement:  # nothing had to be moved
         ready.runner = runner
-    return Call(given, runner, step)
+    return LoopCall(given, runner, step)
 
 
 def _settled(given: Given, arguments: Arguments) -> tuple[Arguments, TracedStep, list[Leaf]]:

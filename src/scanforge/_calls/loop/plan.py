@@ -18,7 +18,7 @@ from scanforge._tracing.type_rules import outranks
 from scanforge._tracing.walks import Loop, Operand, Result, split
 
 
-class Plan:
+class LoopPlan:
     """Serves all calls with like arguments whose steps give one graph."""
 
     def __init__(self, arguments: Arguments, step: TracedStep):

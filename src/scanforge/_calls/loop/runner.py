@@ -13,7 +13,7 @@ from scanforge._adapters import adapter_of
 from scanforge._calls.arguments import Placement
 from scanforge._calls.initial import checked_number
 from scanforge._calls.loop.arguments import Given
-from scanforge._calls.loop.plan import Plan
+from scanforge._calls.loop.plan import LoopPlan
 from scanforge._calls.loop.repeats import Repeated, apply_to_one
 from scanforge._calls.restrictions import Offsets
 from scanforge._derivatives.marks import IdMarks
@@ -27,7 +27,7 @@ from scanforge._tracing.walks import Part
 class Runner:
     """Serves all calls whose arrays have the keys of one call's, and whose numbers are the same."""
 
-    def __init__(self, plan: Plan, placement: Placement, given: Given):
+    def __init__(self, plan: LoopPlan, placement: Placement, given: Given):
         self.plan, self.placement = plan, placement.copy()
         loop, adapter = plan.loop, placement.adapter
         self._numbers = [

@@ -114,7 +114,7 @@ def _parsed(stored: str) -> dict[str, Any]:
     return fields
 
 
-class _Call:
+class _StoredCall:
     def __init__(
         self,
         stored: str,
@@ -216,11 +216,13 @@ def _forward(
     call: str, tensors: list[Tensor], sizes: list[int], wanted: list[bool]
 ) -> list[Tensor]:
     """The results, then the slots."""
-    bound = _Call(call, tensors, sizes, wanted)
+    bound = _StoredCall(call, tensors, sizes, wanted)
     slots = Slots(bound.slots)
     if bound.slots:
         with with_autograd(), running(slots.fill):
-            outputs = [x.detach() for x in _Call(call, leaves_of(tensors, wanted), sizes).run()]
+            outputs = [
+                x.detach() for x in _StoredCall(call, leaves_of(tensors, wanted), sizes).run()
+            ]
     else:
         with without_gradients():
             outputs = bound.run()
@@ -235,7 +237,7 @@ def _forward(
 def _results(
     call: str, tensors: list[Tensor], sizes: list[int], wanted: list[bool]
 ) -> list[Tensor]:
-    bound = _Call(call, tensors, sizes, wanted)
+    bound = _StoredCall(call, tensors, sizes, wanted)
     outputs = [empty(bound.device, shape, dtype, like) for dtype, shape, like in bound.results]
     return [*outputs, *map(bound.slot, bound.slots)]
 
@@ -250,7 +252,7 @@ def _backward(
     slots: list[Tensor],
 ) -> list[Tensor]:
     def run(inputs: list[Tensor]) -> list[Tensor]:
-        bound, given = _Call(call, inputs, sizes), Slots([len(x) for x in slots], slots)
+        bound, given = _StoredCall(call, inputs, sizes), Slots([len(x) for x in slots], slots)
         with running(given.use) if bound.function == "scan" else skipping_scans():
             return bound.run()
 
