@@ -142,13 +142,13 @@ def test_a_warm_call_takes_arrays_of_any_alignment(kernel_target):
 @pytest.mark.parametrize("container", [list, pd.Series])
 def test_lists_and_columns_are_soon_bound_no_more(monkeypatch, container):
     for n in range(4):
-        result = sf.cumsum(container([n, 2, 3, 4]), offsets=[0, n, 4])
+        result = sf.cumsum(container([n, 2, 3, 4]), offsets=(0, n, 4) if n % 2 else [0, n, 4])
         assert result[-1] == sum([n, 2, 3, 4][n:])
         if n:
             monkeypatch.setattr(cache, "bind", never)
 
 
-@pytest.mark.parametrize("limits", [list, pd.Series, np.array])
+@pytest.mark.parametrize("limits", [list, tuple, pd.Series, np.array])
 @pytest.mark.parametrize("container", [list, pd.Series, np.array])
 def test_lists_and_columns_may_stand_beside_other_arrays(monkeypatch, container, limits):
     for n in range(4):

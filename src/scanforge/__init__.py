@@ -4,7 +4,6 @@ import importlib as _importlib
 import typing as _typing
 
 from scanforge import _first_use
-from scanforge._api.accelerate import accelerate
 from scanforge._api.scans import (
     associative_scan,
     cummax,
@@ -46,6 +45,7 @@ __all__ = [
 # The rest is imported on first use. With the tracer, it takes longer than all of the above.
 if _typing.TYPE_CHECKING:
     from scanforge import array_api, distributed, math, signal
+    from scanforge._api.accelerate import accelerate
     from scanforge._api.elementwise import (
         all_finite,
         isfinite,
@@ -61,6 +61,7 @@ else:
     _MODULES = {
         **{name: name for name in ("array_api", "distributed", "math", "signal")},
         **dict.fromkeys(_IEEE, "_api.elementwise"),
+        "accelerate": "_api.accelerate",
         "scan": "_api.loop",
         "selective_scan": "_selective_scan",
     }

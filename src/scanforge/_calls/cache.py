@@ -105,7 +105,7 @@ def _entry(
 
 def _read_arrays(definition: Definition, given: Given) -> dict[str, Array]:
     """Arrays for those lists and columns that mean just the same as these arrays would."""
-    listed = {name: x for name, x in given.items() if type(x) is list}
+    listed = {name: x for name, x in given.items() if type(x) in (list, tuple)}
     series = {name: x for name, x in given.items() if columns.is_pandas(x)}
     if not (listed or series) or "out" in listed or "out" in series:
         return {}
