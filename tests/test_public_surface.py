@@ -114,6 +114,19 @@ def test_names_that_are_imported_on_first_use_behave_as_the_others():
     )
 
 
+def test_importing_a_module_does_not_wait_for_a_first_use_in_another_thread():
+    """That thread may in turn be waiting for this import."""
+    run_python(
+        "import importlib, threading, scanforge\n"
+        "names = 'signal', '_selective_scan', 'array_api', 'distributed'\n"
+        "def load(): [importlib.import_module('scanforge.' + name) for name in names]\n"
+        "with scanforge._first_use.lock:\n"
+        "    (thread := threading.Thread(target=load, daemon=True)).start()\n"
+        "    thread.join(30)\n"
+        "    assert not thread.is_alive()"
+    )
+
+
 def test_a_name_can_first_be_used_inside_torch_compile():
     pytest.importorskip("torch")
     run_python(

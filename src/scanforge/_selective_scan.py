@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from scanforge import math
+import scanforge.math as math
 from scanforge._api.loop import scan
 from scanforge._calls.loop.state import Portable
 from scanforge._libraries.paddle.static import left_alone

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from scanforge import math
+import scanforge.math as math
 from scanforge._engine.arrays import Array
 from scanforge._filters.call import Call, Step
 from scanforge._layout import broadcasts_to

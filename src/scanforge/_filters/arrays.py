@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from scanforge import math
+import scanforge.math as math
 from scanforge._adapters import NUMPY, adapter_of
 from scanforge._api.capture import is_recording
 from scanforge._calls.arguments import Placement, type_name
