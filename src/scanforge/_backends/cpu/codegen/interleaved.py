@@ -232,6 +232,7 @@ class _Transposer:
         code, count, bits = self._code, self._per_word, self._type.bits
         if count == 1:
             return code.name(numbers[0])
+        numbers = [code.expand(x) if x.op == "composite" else x for x in numbers]
         if all(number.op == "cast" and number.args[0].type is UINT32 for number in numbers):
             fields = ((x.args[0] & (1 << bits) - 1) << i * bits for i, x in enumerate(numbers))
             return code.name(functools.reduce(operator.or_, fields))
