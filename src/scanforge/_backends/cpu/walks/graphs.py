@@ -72,6 +72,7 @@ def _graph(program: WalkProgram, along_core: bool) -> Graph:
     steps, outputs = dict(zip(parts, later, strict=False)), later[len(parts) :]
     hoisted, nodes = _hoisted(program, later), ordered(roots)
     redone = [steps[number] for number in walk.restored]
+    timed = [x for x, own in zip(outputs, walk.outputs, strict=True) if own.port.time is not None]
     return Graph(
         dict(zip(started, roots, strict=False)),
         steps,
@@ -79,7 +80,7 @@ def _graph(program: WalkProgram, along_core: bool) -> Graph:
         hoisted,
         nodes,
         _kept(redone, later[len(redone) :], hoisted),
-        _bulk(ordered(later, {*hoisted}), program),
+        _bulk(ordered([*steps.values(), *timed], {*hoisted}), program),
         _bulk(nodes, program),
         max((x.type.part.itemsize for x in nodes if x.type.is_inexact), default=4),
     )
