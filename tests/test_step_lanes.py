@@ -159,7 +159,7 @@ def test_a_long_delay_line_settles_at_once():
         return (x, *h[:-1]), h[-1]
 
     assert layouts(step, (0.0,) * 1024, np.ones((2, 3), "f4")) == [((3,), [()] * 1024)]
-    assert len(traces) == 2
+    assert len(traces) == 2 * 2  # each new graph is traced again, to look for random numbers
     with refused("1,025", "1,024"):
         sf.scan(step, (0.0,) * 1025, np.ones((2, 3), "f4"))
 

@@ -136,6 +136,19 @@ def test_pytorchs_random_numbers_are_refused_by_their_line(draw):
         sf.scan(lambda h, x: (h + x * draw(h), None), 0.0, torch.ones(5, 3))
 
 
+@pytest.mark.parametrize("way", ["row", "list", "branch"])
+def test_a_step_that_counts_its_calls_is_refused(way):
+    rows, counter = torch.arange(99.0).view(33, 3), itertools.count()
+    rows = [row.clone() for row in rows] if way == "list" else rows
+
+    def step(h, x):
+        t = next(counter)
+        return h + x + ((x if t % 2 else h) if way == "branch" else rows[t]), None
+
+    with pytest.raises(TypeError, match="changes each time it is called"):
+        sf.scan(step, 0.0, torch.ones(5, 3))
+
+
 def test_paddles_random_numbers_are_refused():
     paddle = pytest.importorskip("paddle")
     with pytest.raises(TypeError, match="random numbers"):

@@ -86,7 +86,7 @@ _graph = functools.lru_cache(CACHE_SIZE)(Graph)
 
 @plan_cache
 def _steady(graph: Graph, reader: CodeType | None) -> list[bool]:
-    """Empty until that code has twice in a row taken the same values from outside."""
+    """Empty until that code has twice in a row done the same, with the same values from outside."""
     return []
 
 
@@ -107,13 +107,13 @@ def trace(
     results = record.run(function, leaves, subject, fitted)
     graph = _graph(tuple(record.arguments), results)
     outside = record.take_outside()
-    if outside and record.stands_for_a_loop and not (steady := _steady(graph, record.reader)):
+    if record.stands_for_a_loop and not (steady := _steady(graph, record.reader)):
         # What is drawn at random would be the same in every step. A second call shows it.
         with dialect.refusing_draws():
             again = dialect.begin(device)
-            again.run(function, leaves, subject, fitted)
-        others = again.take_outside()
-        if len(others) != len(outside) or any(map(dialect.differ, outside, others)):
+            repeats = again.run(function, leaves, subject, fitted)
+        is_same = [x.value for x in repeats] == [x.value for x in results]
+        if not is_same or any(map(dialect.differ, outside, again.take_outside())):
             raise TypeError(f"{subject} {errors.unsteady()}")
         steady.append(True)
     for number, dtype in graph.numbers.items():

@@ -138,6 +138,14 @@ class _NoDraws(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return func(*args, **(kwargs or {}))
 
 
+def _is_readable(x: torch.Tensor) -> bool:
+    """Without waiting for a GPU, and outside any transform or recording."""
+    is_watched = (
+        _internals._len_torch_dispatch_stack() or _internals._are_functorch_transforms_active()
+    )
+    return type(x) is torch.Tensor and x.is_cpu and not is_watched
+
+
 class TorchDialect(Dialect):
     name = "PyTorch"
     stand_in = TracedTensor
@@ -154,6 +162,16 @@ class TorchDialect(Dialect):
 
     def refusing_draws(self) -> _NoDraws:
         return _NoDraws()  # type: ignore[no-untyped-call]
+
+    def differ(self, first: Any, second: Any) -> bool:
+        if first is second or not all(isinstance(x, torch.Tensor) for x in (first, second)):
+            return super().differ(first, second)
+        if first._base is not None and first._base is second._base:
+            return bool(first.storage_offset() != second.storage_offset())
+        if not (_is_readable(first) and _is_readable(second)):
+            return False
+        is_like = (first.shape, first.dtype) == (second.shape, second.dtype)
+        return not (is_like and torch.allclose(first.detach(), second.detach(), 0, 0, True))
 
     def from_dtype(self, dtype: DType) -> Any:
         return getattr(torch, dtype.name)
