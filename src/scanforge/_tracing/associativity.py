@@ -12,16 +12,16 @@ import numpy as np
 from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
 from scanforge._engine.scalars import numpy_dtype
 from scanforge._operators.combine import Combine, Outside
-from scanforge._tracing import algebra, search, semirings
-from scanforge._tracing.combiner import combiner_of
+from scanforge._tracing import algebra, empty_elements, search, semirings
+from scanforge._tracing.combiner import Combiner, combiner_of
 
 # Of operations on single numbers: past these, a proof or a search would take many seconds.
 _MOST_PROVEN, _MOST_SEARCHED = 200_000, 25_000
 
 
-def is_associative(combine: Combine, outside: Sequence[Array | Scalar]) -> bool:
-    """It must hold for all values of an array that may differ between lines or be trained."""
-    return _verdict(combine, tuple(map(_known, outside, combine.outside)))
+def parallel_form(combine: Combine, outside: Sequence[Array | Scalar]) -> Combine | None:
+    """If it is associative, for all values of any array that may differ by line or be trained."""
+    return _parallel_form(combine, tuple(map(_known, outside, combine.outside)))
 
 
 def _known(x: Array | Scalar, how: Outside) -> Scalar | bytes | None:
@@ -31,12 +31,16 @@ def _known(x: Array | Scalar, how: Outside) -> Scalar | bytes | None:
 
 
 @functools.lru_cache(CACHE_SIZE)
-def _verdict(combine: Combine, outside: tuple[Scalar | bytes | None, ...]) -> bool:
-    """Algebra settles the results that it can, and a search the others."""
+def _parallel_form(combine: Combine, outside: tuple[Scalar | bytes | None, ...]) -> Combine | None:
     if combine.operations > _MOST_PROVEN:
-        return False
-    combiner = combiner_of(combine)
+        return None
     numbers = [x for pair in zip(outside, combine.outside, strict=True) for x in _numbers(*pair)]
+    is_associative = _is_associative(combiner_of(combine), numbers)
+    return empty_elements.guarded(combine, numbers) if is_associative else None
+
+
+def _is_associative(combiner: Combiner, numbers: Sequence[Any]) -> bool:
+    """Algebra settles the results that it can, and a search the others."""
     verdicts = algebra.verdicts(combiner, numbers)
     if False in verdicts:
         return False

@@ -47,7 +47,7 @@ class Bounded(NamedTuple):
 def evaluate(node: Value, args: Sequence[Bounded]) -> tuple[Bounded, Samples | None]:
     """The result, and where it means nothing: it overflowed, or rounding may have decided it."""
     if node.op == "const":
-        return Bounded(np.full((1, 1), node.attr, host_type(node.type))), None
+        return Bounded(computed(node, ())), None
     values, errors = zip(*args, strict=True)
     is_exact = all(error is None for error in errors)
     function = _function(node)
@@ -83,6 +83,13 @@ def evaluate(node: Value, args: Sequence[Bounded]) -> tuple[Bounded, Samples | N
         is_unrounded &= (sum(map(_or_zero, errors)) == 0) | ~np.isfinite(result)
     rounding = np.where(is_unrounded, 0, abs(result) * _RELATIVE + _ABSOLUTE)
     return Bounded(result, rounding + _or_zero(error)), is_void
+
+
+def computed(node: Value, args: Sequence[Samples]) -> Samples:
+    """The result alone."""
+    if node.op == "const":
+        return np.full((1, 1), node.attr, host_type(node.type))
+    return _function(node)(*args)
 
 
 def _function(node: Value) -> Callable[..., Samples]:

@@ -11,7 +11,7 @@ from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine.arrays import CACHE_SIZE, Array, Device, Scalar
 from scanforge._layout import Shape
 from scanforge._operators.combine import Combine, CombineOperator, WalkedOperator
-from scanforge._tracing.associativity import is_associative
+from scanforge._tracing.associativity import parallel_form
 from scanforge._tracing.combiner import combiner_of
 from scanforge._tracing.dialect import Dialect
 from scanforge._tracing.elements import in_one_line
@@ -48,9 +48,9 @@ def custom_operator(
     graph, taken = record(combine, slots, pack, dialect, device)
     line, used, lanes = in_one_line(graph)
     outside = [taken[place] for place in used]
-    in_order = not (assume_associative or is_associative(line, outside))
+    parallel = line if assume_associative else parallel_form(line, outside)
     is_scalar = not (has_arrays or any(cores)) and all(type(x) is Scalar for x in outside)
-    return Traced(_operator(dtypes, line, in_order, is_scalar), outside, lanes)
+    return Traced(_operator(dtypes, parallel or line, not parallel, is_scalar), outside, lanes)
 
 
 @functools.lru_cache(CACHE_SIZE)
