@@ -136,6 +136,28 @@ def test_pytorchs_random_numbers_are_refused_by_their_line(draw):
         sf.scan(lambda h, x: (h + x * draw(h), None), 0.0, torch.ones(5, 3))
 
 
+class Noisy(nn.Module):
+    def forward(self, x):
+        def step(h, x):
+            return h + x * nn.functional.dropout(torch.ones(3), 0.5, self.training), None
+
+        return sf.scan(step, torch.zeros(3), x)[0]
+
+
+@pytest.mark.parametrize(
+    "recorded",
+    [
+        lambda model, x: torch.compile(model, backend="aot_eager", fullgraph=True)(x),
+        lambda model, x: torch.export.export(model, (x,)).module()(x),
+    ],
+    ids=["compile", "export"],
+)
+def test_random_numbers_are_refused_in_a_graph(recorded):
+    with pytest.raises((TypeError, RuntimeError), match="cannot draw random numbers"):
+        recorded(Noisy(), torch.ones(5, 3))
+    assert recorded(Noisy().eval(), torch.ones(5, 3)).tolist() == [5, 5, 5]
+
+
 @pytest.mark.parametrize("way", ["row", "list", "branch"])
 def test_a_step_that_counts_its_calls_is_refused(way):
     rows, counter = torch.arange(99.0).view(33, 3), itertools.count()

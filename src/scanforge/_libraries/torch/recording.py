@@ -7,7 +7,7 @@ stand-ins, the nodes trace them as an eager call would, and `leave` calls one op
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -121,22 +121,44 @@ def typed(first: Any, returns: Sequence[Any]) -> list[torch.Tensor]:
 
 def _replayed(last: Node) -> Any:
     """The arguments of that node, from a run on stand-ins of all that follows from `enter`."""
-    node = last.all_input_nodes[0].all_input_nodes[0]
-    values: dict[Node, Any] = {}
-
-    def arguments() -> Any:
-        given: Any = node.args, node.kwargs
-        return map_arg(given, lambda x: values[x] if x in values else x.meta["example_value"])
-
-    values[node] = _stand_ins(*arguments()[0])
-    while (node := node.next) is not last:
+    first, *others = _since_enter(last)
+    values = {first: _stand_ins(*_arguments(first, {})[0])}
+    for node in others:
         if any(x in values for x in node.all_input_nodes):
-            args, kwargs = arguments()
-            function: Any = node.target
-            if node.op == "call_method":
-                function, args = getattr(args[0], function), args[1:]
-            values[node] = function(*args, **kwargs)
-    return arguments()[0]
+            values[node] = _run(node, values)
+    return _arguments(last, values)[0]
+
+
+def _refuse_draws(last: Node) -> None:
+    """Whether a function such as `dropout` draws anything shows only when it runs."""
+    for node in _since_enter(last):
+        name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
+        packet = getattr(torch.ops.aten, str(name).removeprefix("wrapped_"), None)  # NumPy's
+        overloads = (getattr(packet, x) for x in getattr(packet, "overloads", tuple)())
+        if any(torch.Tag.nondeterministic_seeded in overload.tags for overload in overloads):
+            with TORCH.dialect().refusing_draws():
+                _run(node, {})
+
+
+def _since_enter(last: Node) -> Iterator[Node]:
+    """For a node whose first input is one of the values from `enter`."""
+    node = last.all_input_nodes[0].all_input_nodes[0]
+    while node is not last:
+        yield node
+        node = node.next
+
+
+def _arguments(node: Node, values: Mapping[Node, Any]) -> Any:
+    given: Any = node.args, node.kwargs
+    return map_arg(given, lambda x: values[x] if x in values else x.meta["example_value"])
+
+
+def _run(node: Node, values: Mapping[Node, Any]) -> Any:
+    args, kwargs = _arguments(node, values)
+    function: Any = node.target
+    if node.op == "call_method":
+        function, args = getattr(args[0], function), args[1:]
+    return function(*args, **kwargs)
 
 
 def _type(dtype: torch.dtype) -> DType:
@@ -155,8 +177,10 @@ def leave(
 ) -> list[torch.Tensor]:
     """The results of the scan. `first` is one of the values from `enter`."""
     writer = Writer(first.device)
-    if get_current_node() is not None:  # only whether they require gradients matters
-        program = Program([], writer.word(returns))
+    if (node := get_current_node()) is not None:
+        if function == "scan":
+            explained("step", _refuse_draws, node)
+        program = Program([], writer.word(returns))  # only whether they require gradients matters
     else:
         program = first._trace.program(returns, writer)
     return writer.call(function, program, arguments, results)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from scanforge._calls import trees
 from scanforge._calls.loop.state import check_pair
 from scanforge._expr.walk import INTERVAL
+from scanforge._libraries.torch.adapter import TORCH
 from scanforge._libraries.torch.elements import unwrapped, wrapped
 from scanforge._libraries.torch.recording import Model, enter, leave, typed
 from scanforge._libraries.torch.traced_scan import carried, custom_results
@@ -23,7 +25,8 @@ _SPARE_ROUNDS = 8
 def _called(subject: str, function: Callable[..., Any], *arguments: Any) -> Any:
     if torch.compiler.is_dynamo_compiling():
         return function(*arguments)
-    return explained(subject, function, *arguments)
+    with TORCH.dialect().refusing_draws() if subject == "step" else contextlib.nullcontext():
+        return explained(subject, function, *arguments)
 
 
 def custom_scan(
