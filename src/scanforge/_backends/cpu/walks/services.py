@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from scanforge._backends.cpu.codegen.ir import Module
+from scanforge._backends.cpu.codegen.ir import Module, Word
 from scanforge._backends.cpu.codegen.vectors import VectorFunction
 from scanforge._backends.cpu.runtime import compiler
 from scanforge._backends.cpu.target import Target
@@ -14,6 +14,10 @@ from scanforge._dtypes import INT32, INT64, DType
 from scanforge._expr import numbers
 from scanforge._expr.encoding import Encoding
 from scanforge._expr.lowering import lower
+from scanforge._expr.numbers import Number
+
+# Summing more vectors side by side would not fit the registers.
+_MOST_AT_ONCE = 16
 
 
 @functools.cache
@@ -43,14 +47,34 @@ def build_for_tallies(type: DType, width: int, output: Encoding, host: Target) -
     # It leaves zeros behind.
     code = VectorFunction(module, "add_up", 5, width)
     tally, vectors, rows, address, pitch = code.arguments
-    element = Form(output, (), 1)
-    with code.loop(0, rows) as row, code.loop(0, vectors) as vector:
-        sums = Memory(code, form, tally + (row * vectors + vector) * form.size)
-        total, count = sums.load(()), width
-        while count := count // 2:
-            upper = code.permute(total, [i % count + count for i in range(width)])
-            total = lower("add", type, (total, upper))
-        place = address + row * pitch + vector * element.size
-        Memory(code, element, place, type=type).store((), total)
-        sums.store((), numbers.constant(0, type))
+
+    def add_up(row: Word, first: Word, count: int) -> None:
+        start = tally + (row * vectors + first) * form.size
+        tallies = [Memory(code, form, start, i * form.size) for i in range(count)]
+        totals = _summed_lanes(code, type, [one.load(()) for one in tallies])
+        place = address + row * pitch + first * output.storage.itemsize
+        Memory(code, Form(output, (), count), place, type=type).store((), totals)
+        for one in tallies:
+            one.store((), numbers.constant(0, type))
+
+    at_once = width if width <= _MOST_AT_ONCE else 1
+    whole = vectors // at_once * at_once
+    with code.loop(0, rows) as row:
+        with code.loop(0, whole, at_once) as first:
+            add_up(row, first, at_once)
+        with code.loop(whole, vectors) as first:
+            add_up(row, first, 1)
     return module
+
+
+def _summed_lanes(code: VectorFunction, type: DType, vectors: Sequence[Number]) -> Number:
+    """Lane i is the sum of vector i. Upper halves go onto lower ones, two vectors at a time."""
+    half = code.width
+    while half := half // 2:
+        low = [i // half * 2 * half + i % half for i in range(code.width)]
+        halves = low, [i + half for i in low]
+        vectors = [
+            lower("add", type, [code.permute(a, picks, b) for picks in halves])
+            for a, b in zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        ]
+    return vectors[0]
