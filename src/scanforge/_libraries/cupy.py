@@ -86,6 +86,9 @@ class CuPy(NumPy):
         self.ops = CuPyArrayOps(self)
         self._dialect = Dialect(self.to_dtype, arrays=(cupy.ndarray,))
 
+    def dialect(self) -> Dialect:
+        return self._dialect
+
     def describe(self, array: Array, name: str) -> Spec:
         memory = array.data
         spec = _spec(array.dtype, memory.device_id, array.shape, array.strides)
