@@ -21,7 +21,7 @@ def _forwarded(function):
     return lambda *args, **kwargs: _wrapped(function(*_bare(args), **kwargs))
 
 
-class ndarray(np.lib.mixins.NDArrayOperatorsMixin):  # noqa: N801
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     """Like CuPy's, it is no NumPy array, and does not silently become one."""
 
     device = contextlib.nullcontext()

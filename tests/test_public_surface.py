@@ -127,6 +127,22 @@ def test_importing_a_module_does_not_wait_for_a_first_use_in_another_thread():
     )
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no fork")
+def test_a_fork_inherits_no_lock_from_a_thread_that_waits_for_a_combines_rule():
+    run_python(
+        "import os, signal, threading, scanforge\n"
+        "from scanforge._definitions.associative import ASSOCIATIVE_SCAN as scan\n"
+        "with scanforge._first_use.lock:\n"
+        "    (thread := threading.Thread(target=lambda: scan.rule)).start()\n"
+        "    thread.join(0.2)\n"
+        "    child = os.fork()\n"
+        "    if not child:\n"
+        "        signal.alarm(30)\n"
+        "        os._exit(not scan.rule)\n"
+        "assert os.waitpid(child, 0)[1] == 0"
+    )
+
+
 def test_a_name_can_first_be_used_inside_torch_compile():
     pytest.importorskip("torch")
     run_python(

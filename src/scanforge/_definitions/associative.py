@@ -29,11 +29,9 @@ class _AssociativeScan(Definition):
     leading, operands = ("combine",), ("xs",)
     flags = ("assume_associative",)
 
-    @functools.cached_property
+    @property  # before Python 3.12 a cached one has a lock, which a fork could inherit
     def rule(self) -> type[ScanRule]:  # type: ignore[override]
-        with _first_use.lock:
-            from scanforge._derivatives.combine import CombineRule
-        return CombineRule
+        return _rule()
 
     def members(self, given: Given, name: str) -> dict[str, Any]:
         """Of any argument that mirrors `xs`."""
@@ -114,6 +112,13 @@ class _AssociativeScan(Definition):
 
 
 ASSOCIATIVE_SCAN = _AssociativeScan(_NAME)
+
+
+@_first_use.once
+def _rule() -> type[ScanRule]:
+    from scanforge._derivatives.combine import CombineRule
+
+    return CombineRule
 
 
 def _check_operands(combine: object, xs: object, identity: object) -> None:
