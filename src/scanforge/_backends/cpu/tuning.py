@@ -101,7 +101,7 @@ WIDEST_STRIP = 1024
 ROW_AHEAD_BYTES = 256
 MOST_PREFETCHED_BYTES = 1 * KIB
 # A walk with more operations than this keeps its core dimensions as loops.
-MOST_UNROLLED_OPERATIONS = 256
+MOST_UNROLLED_OPERATIONS = 512
 # One with more nodes and arrays than the first is split into functions of about the second.
 LONG_WALK = 500
 FUNCTION_OPERATIONS = 100
