@@ -141,7 +141,20 @@ def two_sum(state, x):
     return (new, lost + ((total - (new - added)) + (x - added))), None
 
 
-@pytest.mark.parametrize("step", [kahan, two_sum])
+def fast_two_sum(state, x):
+    total, lost = state
+    new = total + x
+    return (new, lost + (total - new) + x), None
+
+
+def scaled_kahan(state, x):
+    total, kept = state
+    term = x + kept
+    new = total + term
+    return (new, term + -1 * (new - total)), new
+
+
+@pytest.mark.parametrize("step", [kahan, two_sum, fast_two_sum, scaled_kahan])
 def test_a_compensated_sum_keeps_its_correction(kernel_target, step):
     x, initial = sequences((RAGGED,))[0], (np.float32(0), np.float32(0))
     with small_cuts.small():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import random
 from typing import NamedTuple
 
 from scanforge._backends.base import Cutting
@@ -17,7 +16,7 @@ from scanforge._layout import Shape
 # How many times dearer arithmetic is in pairs.
 _PAIR_COST = 4
 _MOST_CANDIDATES = 512
-_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}
+_SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,), "cast": (1,)}
 
 
 class Recurrence(NamedTuple):
@@ -98,21 +97,24 @@ def _recurrence_of(walk: Walk) -> Recurrence | None:
 
 
 def _measures_rounding(walk: Walk) -> bool:
-    """Whether a sum with the state in it would be 0 but for rounding, as in Kahan's summation.
+    """Whether a sum takes a part of the state out again, as in Kahan's summation.
 
     Such a step corrects its own errors, and would correct them again after an exact carry.
     """
-    source, stateful = random.Random(0), set[Value]()
-    # Sums are exact, of a large random number for each value that is no sum.
-    numbers: dict[Value, int] = {}
+    # For each value with the state in it, how often it holds each such value that is no sum.
+    sums: dict[Value, dict[Value, int]] = {}
     for node in ordered(walk.forward.nexts):
-        if node.op == "state" or not stateful.isdisjoint(node.args):
-            stateful.add(node)
-        if signs := _SIGNS.get(node.op):
-            numbers[node] = sum(s * numbers[x] for s, x in zip(signs, node.args, strict=True))
-        else:
-            numbers[node] = source.getrandbits(128)
-    return not all(numbers[node] for node in stateful)
+        if node.op != "state" and sums.keys().isdisjoint(node.args):
+            continue
+        if not (signs := _SIGNS.get(node.op)):
+            sums[node] = {node: 1}
+            continue
+        own = sums[node] = {}
+        for sign, arg in zip(signs, node.args, strict=True):
+            own |= {x: own.get(x, 0) + sign * count for x, count in sums.get(arg, {}).items()}
+        if not all(own.values()):
+            return True
+    return False
 
 
 def _precision_for(walk: Walk, step: AffineStep) -> Precision:
