@@ -1,5 +1,7 @@
 """A parallel scan joins empty elements with each other, which a loop never does."""
 
+import itertools
+
 import numpy as np
 import pytest
 from combines import runs_in_order
@@ -87,3 +89,46 @@ def test_a_nan_in_the_data_stays():
     assert (
         np.isnan(sf.associative_scan(log_sum, x, identity=0)) == (np.arange(LENGTH) >= 50)
     ).all()
+
+
+def mean_by_reciprocal(earlier, later):
+    (n1, mean1), (n2, mean2) = earlier, later
+    return n1 + n2, (n1 * mean1 + n2 * mean2) * (1 / (n1 + n2))
+
+
+def fused(earlier, later):
+    (variance1, mean1), (variance2, mean2) = earlier, later
+    gain = variance1 / (variance1 + variance2)
+    return (1 - gain) * variance1, mean1 + gain * (mean2 - mean1)
+
+
+@pytest.mark.parametrize(
+    ("combine", "empty", "values"),
+    [
+        (weighted_mean, 0, SCORES + 1j * SCORES[::-1]),
+        (mean_by_reciprocal, 0, SCORES),
+        (fused, inf, SCORES),
+        (lambda p, q: (p[0] + M.softplus(q[0] - p[0]), q[1]), -inf, SCORES),
+    ],
+    ids=["complex", "reciprocal", "variances", "softplus"],
+)
+def test_other_spellings_give_the_fold(combine, empty, values):
+    xs = with_gaps(np.exp(SCORES), empty), values
+    folded = zip(*itertools.accumulate(zip(*xs, strict=True), combine), strict=True)
+    results = sf.associative_scan(combine, xs, identity=(0, 0))
+    for result, expected in zip(results, folded, strict=True):
+        np.testing.assert_allclose(result, expected, 1e-9)
+
+
+@pytest.mark.parametrize("core", [(), (1,)])
+def test_the_gradient_by_a_weight_of_zero(torch_target, core):
+    scores = np.resize(SCORES, 4 * LENGTH)
+    weights = with_gaps(np.exp(scores), 0)
+
+    def last_mean(w):
+        pair = w, w.new_tensor(scores).reshape(-1, *core)
+        options = {"identity": (0, 0), "core_ndim": (0, len(core))}
+        return sf.associative_scan(weighted_mean, pair, 0, **options)[1][-1].sum()
+
+    expected = (scores - np.average(scores, weights=weights)) / weights.sum()
+    np.testing.assert_allclose(torch_target.gradient(last_mean, weights), expected, 1e-8, 1e-14)

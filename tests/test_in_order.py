@@ -202,3 +202,24 @@ def test_a_saved_program_keeps_the_choice(tmp_path, assumed):
     for graph in loaded, torch.compile(Queue(), backend="aot_eager", fullgraph=True):
         assert torch.equal(graph(x), Queue()(x))
         assert (graph(x)[-1] > 0) == assumed
+
+
+def test_a_product_of_counts_does_not_wrap():
+    def merge(earlier, later):
+        (n1, mean1, squares1), (n2, mean2, squares2) = earlier, later
+        n, gap = n1 + n2, mean2 - mean1
+        return n, mean1 + gap * n2 / n, squares1 + squares2 + gap * gap * (n1 * n2) / n
+
+    x = np.arange(300_000.0)
+    xs = np.ones(1, "int32"), x, np.zeros(1)
+    squares = sf.associative_scan(merge, xs, identity=(0, 0, 0))[2]
+    np.testing.assert_allclose(squares[-1] / len(x), x.var(), 1e-9)
+    assert not runs_in_order(merge, "int64 float64 float64")
+
+
+def test_integer_gates_of_floats_do_not_wrap():
+    def horner(earlier, later):
+        return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+    _, values = sf.associative_scan(horner, (np.full(200, 10), np.full(200, 9.0)), identity=(1, 0))
+    np.testing.assert_allclose(values, 10.0 ** np.arange(1, 201) - 1, 1e-13)

@@ -16,7 +16,7 @@ from scanforge._engine.walk import Extent
 from scanforge._expr.graph import ordered
 from scanforge._layout import Shape, ceil_div, padded, resized, with_item, without_item
 from scanforge._operators import combine_walks
-from scanforge._operators.combine import CombineOperator, Place, operations_of
+from scanforge._operators.combine import Combine, CombineOperator, Place, operations_of
 from scanforge._operators.combine_walks import MARKS, MASK, Form, Key, Stage
 
 # A cut doubles the work and triples the launches. It does not pay on a line with fewer steps or
@@ -37,10 +37,10 @@ class CombineRule(NoRule):
     is_holomorphic = False
 
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
-        return Chunks(ops, self.request, inputs).pulled(cotangents, self.shapes)
+        return Chunks(ops, self.request, inputs, self.shapes).pulled(cotangents, self.shapes)
 
     def jvp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> Arrays:
-        return Chunks(ops, self.request, inputs).pushed(tangents)
+        return Chunks(ops, self.request, inputs, tangents).pushed(tangents)
 
 
 class Operands:
@@ -105,11 +105,27 @@ def _is_cheap_in_order(form: Form) -> bool:
     return _LEAST_SAVING * own <= form.operator.graph.operations
 
 
+@functools.lru_cache(CACHE_SIZE)
+def _weights(combine: Combine) -> frozenset[int]:
+    """The arrays in the divisor of a quotient that a select guards against 0 / 0.
+
+    Two elements of weight 0 lose their values when joined, but the weights' derivatives need them.
+    """
+    branches = (x for node in combine.nodes if node.op == "select" for x in node.args[1:])
+    nodes = ordered([x.args[1] for x in branches if x.op == "div"])
+    count = len(combine.results)
+    return frozenset(x.attr % count for x in nodes if x.op == "argument" and x.attr < 2 * count)
+
+
 class Chunks(Operands):
     """Cuts the arrays into chunks, runs the walks or their derivatives, and joins the results."""
 
-    def __init__(self, ops: ArrayOps, request: ScanRequest, inputs: Arrays):
+    def __init__(
+        self, ops: ArrayOps, request: ScanRequest, inputs: Arrays, moving: Sequence[object] = ()
+    ):
+        """`moving` has None for each input that is not differentiated, where that is known."""
         super().__init__(request, inputs)
+        moving = moving or [x if ops.records(x) else None for x in inputs]
         shape, axis = request.shape, self.axis
         self._ops, self._like, self._length = ops, inputs[0], shape[axis]
         self._is_cut = (
@@ -117,6 +133,7 @@ class Chunks(Operands):
             and self._length >= _LEAST_STEPS
             and self._length * self.operator.graph.operations >= _LEAST_OPERATIONS
             and math.prod(shape[axis + 1 :]) < _MOST_LANES
+            and all(moving[number] is None for number in _weights(self.operator.graph))
             and not (
                 ("initial", 0) in self.given
                 and ops.is_on_cpu(self._like)

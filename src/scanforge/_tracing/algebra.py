@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import cmath
 import functools
+import math
 import operator
 import random
 from collections.abc import Callable, Mapping, Sequence
 
-from scanforge._dtypes import BOOL, DType
+from scanforge._dtypes import BOOL
 from scanforge._expr.graph import Value
 from scanforge._tracing.combiner import Combiner
 
@@ -38,13 +39,14 @@ def verdicts(combiner: Combiner, constants: Sequence[complex | None]) -> list[bo
     """
     source = random.Random(1)
     residues = [source.randrange(PRIME) if x is None else _residue(x) for x in constants]
+    degrees = _degrees(combiner)
 
     def apply(node: Value, args: list[_Residue]) -> _Residue:
         if node.op == "const":
             return _residue(node.attr)
         if node.op not in _OPERATIONS or node.type is BOOL or None in args:
             return None
-        if node.op == "cast" and not _keeps_arithmetic(node.args[0].type, node.type):
+        if node.op == "cast" and not _keeps_arithmetic(node, degrees[node.args[0]]):
             return None
         if node.op == "div" and args[1] == 0:
             return None
@@ -58,11 +60,33 @@ def verdicts(combiner: Combiner, constants: Sequence[complex | None]) -> list[bo
     return [None if x is None or y is None else x == y for x, y in pairs]
 
 
-def _keeps_arithmetic(source: DType, target: DType) -> bool:
-    """An integer that has wrapped shows it in a wider type. A count of 32 bits is trusted."""
+def _degrees(combiner: Combiner) -> dict[Value, float]:
+    """How many counts an integer is the product of. A slot that multiplies has no limit."""
+    count = len(combiner.slots)
+    slots = [1.0] * count
+    while True:
+        degrees: dict[Value, float] = {}
+        for node in combiner.nodes:
+            own = [degrees[x] for x in node.args]
+            if node.op == "argument":
+                own = [slots[node.attr % count] if node.attr < 2 * count else 0]
+            degree = sum(own) if node.op == "mul" else max(own, default=0)
+            degrees[node] = degree if node.type.is_integer else 0
+        grown = [
+            math.inf if degrees[x] > 1 else old
+            for x, old in zip(combiner.results, slots, strict=True)
+        ]
+        if grown == slots:
+            return degrees
+        slots = grown
+
+
+def _keeps_arithmetic(cast: Value, degree: float) -> bool:
+    """An integer that has wrapped shows it in a wider type. A count is trusted to fit 32 bits."""
+    source, target = cast.args[0].type, cast.type
     if not source.is_integer:
         return source.is_inexact and target.is_inexact
-    return source.bits >= (32 if target.is_inexact else target.bits)
+    return source.bits >= (32 * max(degree, 1) if target.is_inexact else target.bits)
 
 
 def _residue(number: complex) -> _Residue:

@@ -2,10 +2,12 @@
 
 A left fold meets those one at a time, but a parallel scan also joins them with each other, where
 -inf - -inf or 0 / 0 is NaN. Such an operation gives 0 instead, if that makes the groupings agree.
+If it does not, the combine runs in order.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Collection, Sequence
@@ -22,6 +24,8 @@ from scanforge._tracing.samples import Samples, host_type
 _EMPTY = (0, -math.inf, math.inf)
 # An operation gives NaN where both its arguments are one of these.
 _SINGULAR = {"div": (0,), "sub": (-math.inf, math.inf)}
+# Without one of these, empty elements make no NaN.
+_INVERSES = frozenset({"div", "sub", "neg", "power"})
 _MOST_OPERATIONS, _MOST_GUARDS = 2000, 24
 # Which of three elements are empty, in four draws each.
 _ARE_EMPTY = np.array([*itertools.product((False, True), repeat=3)] * 4).T[:, None]
@@ -29,18 +33,21 @@ _ARE_EMPTY = np.array([*itertools.product((False, True), repeat=3)] * 4).T[:, No
 _Guard = tuple[Value, float]
 
 
-def guarded(combine: Combine, constants: Sequence[complex | None]) -> Combine:
-    """For an associative one. A constant that may be anything is None."""
-    real = (node for node in combine.nodes if node.type.kind == "float")
-    guards = [(node, value) for node in real for value in _SINGULAR.get(node.op, ())]
-    if not 0 < len(guards) <= _MOST_GUARDS or combine.operations > _MOST_OPERATIONS:
+def guarded(combine: Combine, constants: Sequence[complex | None]) -> Combine | None:
+    """For an associative one, or None if in order. A constant that may be anything is None."""
+    inverses = [x for x in combine.nodes if x.type.is_inexact and x.op in _INVERSES]
+    if not inverses or combine.operations > _MOST_OPERATIONS:
         return combine
     trials = _Trials(combine, constants)
     left, right = trials.groupings(combine)
     is_spurious = (~np.isnan(left).any(0) & np.isnan(right).any(0)).any(-1)
     if not is_spurious.any():
         return combine
+    guards = [(node, value) for node in inverses for value in _SINGULAR.get(node.op, ())]
+    guards = guards if len(guards) <= _MOST_GUARDS else []
     is_mended = is_spurious & trials.agree(_with(combine, guards))
+    if (is_spurious & ~is_mended & trials.are_skipped(combine)).any():
+        return None
     for guard in list(guards):
         others = [other for other in guards if other is not guard]
         if trials.agree(_with(combine, others))[is_mended].all():
@@ -60,6 +67,9 @@ class _Trials:
         ]
         random, shape = np.random.default_rng(0), (3, len(rows), _ARE_EMPTY.shape[-1])
         places, values = (np.array(column)[:, None] for column in zip(*rows, strict=True))
+        # The array that each row makes empty, and that of each slot.
+        self._places = places
+        self._owners = np.repeat(range(len(arrays)), [math.prod(x.shape) for x in combine.results])
         self._slots = [
             np.where((places == place) & _ARE_EMPTY, values, random.uniform(1, 4, shape)).astype(
                 host_type(array.type)
@@ -74,14 +84,23 @@ class _Trials:
 
     def groupings(self, combine: Combine) -> tuple[Samples, Samples]:
         """(a b) c and a (b c), each as [slot, row, triple]."""
-
-        def joined(earlier: Sequence[Samples], later: Sequence[Samples]) -> Sequence[Samples]:
-            return combiner_of(combine).evaluate(earlier, later, self._constants, bounds.computed)
-
+        joined = functools.partial(self._joined, combine)
         a, b, c = zip(*self._slots, strict=True)
-        with np.errstate(all="ignore"):
-            both = np.broadcast_arrays(*joined(joined(a, b), c), *joined(a, joined(b, c)), a[0])
+        both = np.broadcast_arrays(*joined(joined(a, b), c), *joined(a, joined(b, c)), a[0])
         return np.stack(both[: len(a)]), np.stack(both[len(a) : -1])
+
+    def are_skipped(self, combine: Combine) -> Samples:
+        """For each row, whether its empty element leaves that array of an earlier one as it is."""
+        a, b, _ = zip(*self._slots, strict=True)
+        is_same = np.array(list(map(np.isclose, self._joined(combine, a, b), a)))
+        is_same = (is_same | (self._owners[:, None, None] != self._places)).all(0)
+        return np.asarray(is_same[:, ~_ARE_EMPTY[0, 0] & _ARE_EMPTY[1, 0]].all(1))
+
+    def _joined(
+        self, combine: Combine, earlier: Sequence[Samples], later: Sequence[Samples]
+    ) -> Sequence[Samples]:
+        with np.errstate(all="ignore"):
+            return combiner_of(combine).evaluate(earlier, later, self._constants, bounds.computed)
 
     def agree(self, combine: Combine) -> Samples:
         """For each row. A NaN agrees with nothing."""
