@@ -89,6 +89,7 @@ def leaves_like(tree: Tree, value: Any, name: str) -> list[Any]:
         return leaves
     if isinstance(value, (tuple, list)) and tree and tree[0] and tree[1] is None:
         children = list(value) if len(value) == len(tree[2]) else None
+        _check_fields(getattr(tree[0], "_fields", ()), getattr(value, "_fields", ()), name)
     elif isinstance(value, dict) and tree and isinstance(tree[1], list):
         children = [value[key] for key in tree[1]] if value.keys() == set(tree[1]) else None
     else:
@@ -100,6 +101,15 @@ def leaves_like(tree: Tree, value: Any, name: str) -> list[Any]:
         )
     pairs = zip(_steps(tree).items(), children, strict=True)
     return [x for (step, part), child in pairs for x in leaves_like(part, child, name + step)]
+
+
+def _check_fields(given: tuple[str, ...], returned: tuple[str, ...], name: str) -> None:
+    """The next step would read one value by its name, and another by its place."""
+    if any(old != new and new in given for old, new in zip(given, returned, strict=False)):
+        raise TypeError(
+            f"step must return a state like initial, but {name} has the fields {given} and step "
+            f"returned {returned} for it"
+        )
 
 
 def _described(tree: Tree, value: object = None) -> str:

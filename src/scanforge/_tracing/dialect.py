@@ -15,8 +15,11 @@ from scanforge._engine.arrays import Array, Device
 from scanforge._engine.scalars import numpy_dtype
 from scanforge._tracing import numpy_math
 from scanforge._tracing.stand_in import Traced
+from scanforge._tracing.terms import Term
 from scanforge._tracing.tracer import Trace
 from scanforge._tracing.type_rules import NUMPY_PROMOTION, Promotion
+
+_PYTHON_CLASSES = {"bool": bool, "int": int, "uint": int, "float": float, "complex": complex}
 
 
 class Dialect:
@@ -35,6 +38,7 @@ class Dialect:
         self.to_dtype = to_dtype
         self.promotion = promotion
         self._arrays = arrays
+        self._class = arrays[0] if arrays else np.ndarray
 
     def with_arrays(self, kinds: tuple[type, ...]) -> Dialect:
         """One whose functions may also take such arrays from outside."""
@@ -61,6 +65,13 @@ class Dialect:
         """Of one of the library's arrays."""
         is_own = isinstance(value, self._arrays)
         return self.to_dtype(value.dtype) if is_own else None
+
+    def class_of(self, term: Term) -> type:
+        """That of its value in the loop."""
+        if term.weak:
+            return _PYTHON_CLASSES[term.dtype.kind]
+        is_scalar = self._class is np.ndarray and not term.shape
+        return numpy_dtype(term.dtype).type if is_scalar else self._class
 
     def version(self, array: Array) -> int | None:
         """How often one of those was written to, if that is known."""

@@ -10,7 +10,7 @@ from scanforge._dtypes import BOOL, BY_NAME, FLOAT64, INT8, INT64, UINT64, DType
 from scanforge._expr import core
 from scanforge._expr.graph import Value, const, sqrt, where
 from scanforge._tracing.errors import InvalidError, UnsupportedError
-from scanforge._tracing.terms import NumberTerm, Term, aligned, holds
+from scanforge._tracing.terms import NumberTerm, PythonFlag, Term, aligned, holds
 from scanforge._tracing.type_rules import Promotion, complex_of
 
 Rule = Callable[..., Term]
@@ -83,8 +83,8 @@ def _plain(name: str, op: str, arity: int, *checks: Callable[[str, DType], DType
     def rule(types: Promotion, *terms: Term) -> Term:
         assert len(terms) == arity
         dtype = types.common(terms)
-        if op == "add" and dtype is BOOL and all(term.weak for term in terms):
-            dtype = INT64  # Python's bools add as integers
+        if op == "add" and dtype is BOOL and all(x.weak or type(x) is PythonFlag for x in terms):
+            return Term(Value(op, INT64, _operands(INT64, terms)), INT64, True)
         for check in checks:
             dtype = check(name, dtype)
         return _result(Value(op, at_least_float32(dtype), _operands(dtype, terms)), dtype, terms)
@@ -114,7 +114,8 @@ def _comparison(name: str, op: str) -> Rule:
             real_only(name, dtypes[0])
         if not a.dtype.is_inexact and not b.dtype.is_inexact:
             dtypes = _exactly_compared(dtypes[0], a, b)
-        return Term(Value(op, BOOL, aligned(a.cast(dtypes[0]), b.cast(dtypes[1]))), BOOL)
+        kind = PythonFlag if a.weak and b.weak else Term
+        return kind(Value(op, BOOL, aligned(a.cast(dtypes[0]), b.cast(dtypes[1]))), BOOL)
 
     return rule
 

@@ -6,13 +6,16 @@ import linecache
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
 
 # The user's line is the innermost one outside these.
-_PACKAGES = frozenset({"scanforge", "numpy", "scipy", "torch", "jax", "cupy", "paddle"})
+_PACKAGES = frozenset({"scanforge", "numpy", "scipy", "torch", "jax", "cupy", "paddle", "dask"})
 _GO_BETWEENS = ("scanforge._tracing.", "scanforge._libraries.", "scanforge.math", "torch.")
 _OFFERED = "Write it with Python's operators and sf.math"
+# The refusals so far, while a function is traced.
+REFUSALS: ContextVar[list[UnsupportedError]] = ContextVar("refusals")
 
 
 class TracingError(Exception):
@@ -23,7 +26,10 @@ class TracingError(Exception):
 
 
 class UnsupportedError(TracingError, TypeError):
-    pass
+    def __init__(self, message: str, *, fails_in_loop: bool = False):
+        super().__init__(message)
+        if not fails_in_loop:
+            REFUSALS.get([]).append(self)
 
 
 class InvalidError(TracingError, ValueError):
@@ -54,10 +60,21 @@ def explained(subject: str, function: Callable[..., Any], *arguments: Any) -> An
         raise located(error, subject, error) from error.__cause__
 
 
+def raise_caught(refusals: Iterable[UnsupportedError]) -> None:
+    """A function that has caught one went on in a way that the loop would not have taken."""
+    for error in refusals:
+        if error.__traceback__ and is_users(error.__traceback__.tb_frame):
+            raise error
+
+
+def is_users(frame: FrameType) -> bool:
+    return _package(frame.f_globals) not in _PACKAGES
+
+
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """`frames` go from the innermost outwards."""
     for frame, number in frames:
-        if _package(frame.f_globals) not in _PACKAGES:
+        if is_users(frame):
             file = frame.f_code.co_filename
             return f"{file}:{number}  {linecache.getline(file, number).strip()}".rstrip()
     return ""
@@ -120,14 +137,16 @@ def option(name: str, what: str) -> UnsupportedError:
     return UnsupportedError(f"cannot call {name} with {what}")
 
 
-def missing_method(name: str) -> MissingMethodError:
-    return MissingMethodError(f"cannot use .{name} of a traced value. {_OFFERED}")
+def missing_method(name: str, owner: type) -> MissingMethodError:
+    message = f"cannot use .{name} of a traced value. {_OFFERED}"
+    return MissingMethodError(message, fails_in_loop=not hasattr(owner, name))
 
 
 def one_number() -> UnsupportedError:
     return UnsupportedError(
         "cannot unpack, index or use @ on a value that is one number. "
-        "For several numbers at each position, pass xs as a tuple of arrays, one for each"
+        "For several numbers at each position, pass xs as a tuple of arrays, one for each",
+        fails_in_loop=True,
     )
 
 

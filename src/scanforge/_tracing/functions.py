@@ -20,7 +20,7 @@ from scanforge._tracing import errors
 from scanforge._tracing.elementwise import FIXED_POWERS
 from scanforge._tracing.errors import InvalidError, UnsupportedError
 from scanforge._tracing.structure import ELLIPSIS
-from scanforge._tracing.terms import dimension
+from scanforge._tracing.terms import PythonFlag, dimension
 from scanforge._tracing.tracer import StandIn, apply, trace_of
 from scanforge._tracing.type_rules import NUMPY_PROMOTION
 
@@ -54,7 +54,9 @@ def cast(x: Operand, dtype: DType) -> Operand:
 
 def typed(result: Any) -> Any:
     """Of Python's numbers, a function makes one of NumPy's, which keeps its type beside arrays."""
-    is_weak = isinstance(result, StandIn) and result._term.weak
+    is_weak = isinstance(result, StandIn) and (
+        result._term.weak or type(result._term) is PythonFlag
+    )
     if is_weak and result._trace.dialect.promotion is NUMPY_PROMOTION:
         return cast(result, result._term.dtype)
     return result

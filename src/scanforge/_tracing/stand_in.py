@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from scanforge._layout import Shape
-from scanforge._tracing import compounds, errors, functions
+from scanforge._tracing import classes, compounds, errors, functions
 from scanforge._tracing.errors import TracingError, UnsupportedError
 from scanforge._tracing.functions import Operand, operation
 from scanforge._tracing.tracer import StandIn, apply
@@ -151,6 +152,11 @@ class Traced(StandIn):
     def __repr__(self) -> str:
         return f"<traced {self._term.dtype}{list(self._term.shape) or ''}>"
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        is_asked = classes.is_users_question(sys._getframe(1))
+        return self._trace.dialect.class_of(self._term) if is_asked else type(self)
+
     @property
     def shape(self) -> Shape:
         return self._term.value.shape
@@ -206,6 +212,9 @@ class Traced(StandIn):
     __pos__ = __copy__ = functions.copy
     __divmod__ = FUNCTIONS["divmod"]
 
+    def __deepcopy__(self, memo: object) -> Operand:
+        return functions.copy(self)
+
     def __rdivmod__(self, other: Operand) -> Any:
         return FUNCTIONS["divmod"](other, self)
 
@@ -215,7 +224,7 @@ class Traced(StandIn):
     __array__ = _refusing(errors.to_array)
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise errors.missing_method(name)
+        raise errors.missing_method(name, self._trace.dialect.class_of(self._term))
 
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}"

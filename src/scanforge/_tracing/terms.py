@@ -40,6 +40,12 @@ class Term:
         return value if value.type is type else Value("cast", type, (value,))
 
 
+class PythonFlag(Term):
+    """A comparison of Python's numbers. It has a type of its own, but adds as an integer."""
+
+    __slots__ = ()
+
+
 class TooWideError(Exception):
     """With the number of an argument, and the integer type that does not hold it."""
 

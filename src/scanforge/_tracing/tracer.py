@@ -31,7 +31,7 @@ from scanforge._engine.scalars import python_number, to_scalar
 from scanforge._expr.graph import ordered
 from scanforge._expr.walk import argument
 from scanforge._layout import Shape
-from scanforge._tracing import elementwise, errors, structure
+from scanforge._tracing import counters, elementwise, errors, structure
 from scanforge._tracing.errors import InvalidError, TracingError
 from scanforge._tracing.terms import NumberTerm, Term, TooWideError
 
@@ -85,7 +85,7 @@ _graph = functools.lru_cache(CACHE_SIZE)(Graph)
 
 
 @plan_cache
-def _steady(graph: Graph, reader: CodeType | None) -> list[bool]:
+def _steady(graph: Graph, *code: CodeType | None) -> list[bool]:
     """Empty until that code has twice in a row done the same, with the same values from outside."""
     return []
 
@@ -97,28 +97,38 @@ def trace(
     subject: str = "step",
     device: Device = CPU,
     fitted: Fitting | None = None,
+    wrapped: Callable[..., Any] | None = None,
 ) -> tuple[Graph, list[Array | Scalar]]:
     """The graph of `function`, from a list of stand-ins to flat results, and its further arguments.
 
     Those are the numbers and arrays that it took from outside. An array is the call's library's or
-    NumPy's. Errors call the function `subject`. `fitted` may change each result.
+    NumPy's. Errors call the function `subject`. `fitted` may change each result. `wrapped` is
+    the user's own function, which `function` calls.
     """
     record = dialect.begin(device)
     results = record.run(function, leaves, subject, fitted)
     graph = _graph(tuple(record.arguments), results)
     outside = record.take_outside()
-    if record.stands_for_a_loop and not (steady := _steady(graph, record.reader)):
+    code = getattr(wrapped, "__code__", None)
+    if record.stands_for_a_loop and not (steady := _steady(graph, record.reader, code)):
         # What is drawn at random would be the same in every step. A second call shows it.
+        versions, counts = _versions(dialect, outside), counters.numbers_of(wrapped)
         with dialect.refusing_draws():
             again = dialect.begin(device)
             repeats = again.run(function, leaves, subject, fitted)
         is_same = [x.value for x in repeats] == [x.value for x in results]
+        is_same &= versions == _versions(dialect, outside)
+        is_same &= not counters.have_moved(counts, counters.numbers_of(wrapped))
         if not is_same or any(map(dialect.differ, outside, again.take_outside())):
             raise TypeError(f"{subject} {errors.unsteady()}")
         steady.append(True)
     for number, dtype in graph.numbers.items():
         outside[number - len(leaves)] = to_scalar(outside[number - len(leaves)], dtype)
     return graph, outside
+
+
+def _versions(dialect: Dialect, outside: Iterable[Any]) -> list[int | None]:
+    return [dialect.version(x) for x in outside if dialect.type_of(x)]
 
 
 class StandIn:
@@ -184,8 +194,11 @@ class Trace:
         subject: str,
         fitted: Fitting | None,
     ) -> tuple[Term, ...]:
+        refusals: list[errors.UnsupportedError] = []
+        token = errors.REFUSALS.set(refusals)
         try:
             values = self.call(function, self.inputs(leaves))
+            errors.raise_caught(refusals)
             if fitted:
                 values = [fitted(self, place, value) for place, value in enumerate(values)]
             results = tuple(map(self.term, values))
@@ -201,6 +214,7 @@ class Trace:
                 raise errors.located(refusal, subject, error) from error
             raise
         finally:
+            errors.REFUSALS.reset(token)
             self._is_open, self._left = False, 0
             self._views.clear()
             self._arrays.clear()

@@ -61,7 +61,8 @@ def traced(
         y_tree = trees.flatten(pair[1], results)
         return results
 
-    return TracedStep(*trace(flat_step, leaves, dialect, "step", placement.device), y_tree)
+    graph, outside = trace(flat_step, leaves, dialect, "step", placement.device, wrapped=given.step)
+    return TracedStep(graph, outside, y_tree)
 
 
 def check_pair(returned: object) -> None:

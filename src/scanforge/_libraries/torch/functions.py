@@ -84,13 +84,20 @@ def _broadcast_tensors(*tensors: Operand) -> tuple[Operand, ...]:
     return tuple([functions.broadcast_to(functions.traced(x, tensors), shape) for x in tensors])
 
 
-def _log_softmax(input: Operand, dim: int, dtype: Any = None, _stacklevel: int = 0) -> Operand:
+def _classes_dim(input: Operand, dim: int | None) -> int:
+    """Without one, a softmax takes the first after what it guesses to be a batch."""
+    return int(input.ndim not in (0, 1, 3)) if dim is None else dim
+
+
+def _log_softmax(input: Operand, dim: Any, dtype: Any = None, _stacklevel: int = 0) -> Operand:
+    dim = _classes_dim(input, dim)
     x = input if dtype is None else input.to(dtype)
     x = x - functions.max(x, dim, keepdims=True).detach()
     return x - x.exp().sum(dim, True).log()
 
 
-def _softmax(input: Operand, dim: int, dtype: Any = None, _stacklevel: int = 0) -> Operand:
+def _softmax(input: Operand, dim: Any, dtype: Any = None, _stacklevel: int = 0) -> Operand:
+    dim = _classes_dim(input, dim)
     x = input if dtype is None else input.to(dtype)
     weights = (x - functions.max(x, dim, keepdims=True).detach()).exp()
     return weights / weights.sum(dim, True)

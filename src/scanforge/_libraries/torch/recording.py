@@ -7,6 +7,7 @@ stand-ins, the nodes trace them as an eager call would, and `leave` calls one op
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -22,13 +23,16 @@ from scanforge._libraries.torch.adapter import TORCH
 from scanforge._libraries.torch.traced_scan import Writer
 from scanforge._libraries.torch.tracing import TensorTrace
 from scanforge._tracing.dialect import Dialect
-from scanforge._tracing.errors import explained
+from scanforge._tracing.errors import explained, unsteady
 from scanforge._tracing.terms import Term
 from scanforge._tracing.text import Program
 from scanforge._tracing.tracer import Leaf
 
 # Of a function's argument: its shape, its type, whether it requires a gradient, and if it is weak.
 Model = tuple[Sequence[int], torch.dtype, bool, bool]
+_WRITES = re.compile(
+    r"i(add|sub|mul|truediv|floordiv|mod|xor)|setitem|(?!and_|or_|not_|is_)\w*[^_]_"
+)
 _F = TypeVar("_F")
 _allow_in_graph: Callable[[_F], _F] = torch.compiler.allow_in_graph
 
@@ -132,12 +136,26 @@ def _replayed(last: Node) -> Any:
 def _refuse_draws(last: Node) -> None:
     """Whether a function such as `dropout` draws anything shows only when it runs."""
     for node in _since_enter(last):
-        name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
-        packet = getattr(torch.ops.aten, str(name).removeprefix("wrapped_"), None)  # NumPy's
+        packet = getattr(torch.ops.aten, _name(node).removeprefix("wrapped_"), None)  # NumPy's
         overloads = (getattr(packet, x) for x in getattr(packet, "overloads", tuple)())
         if any(torch.Tag.nondeterministic_seeded in overload.tags for overload in overloads):
             with TORCH.dialect().refusing_draws():
                 _run(node, {})
+
+
+def _refuse_counters(last: Node) -> None:
+    """A tensor from outside that a step changes in place would change only once."""
+    inside = dict.fromkeys(_since_enter(last))
+    for node in inside:
+        target = node.args[0] if node.args and _WRITES.fullmatch(_name(node)) else None
+        if isinstance(target, Node) and target not in inside:
+            is_read = node.users or len(inside.keys() & target.users.keys()) > 1
+            if is_read and isinstance(target.meta.get("example_value"), torch.Tensor):
+                raise unsteady()
+
+
+def _name(node: Node) -> str:
+    return str(node.target if node.op == "call_method" else getattr(node.target, "__name__", ""))
 
 
 def _since_enter(last: Node) -> Iterator[Node]:
@@ -180,6 +198,7 @@ def leave(
     if (node := get_current_node()) is not None:
         if function == "scan":
             explained("step", _refuse_draws, node)
+            explained("step", _refuse_counters, node)
         program = Program([], writer.word(returns))  # only whether they require gradients matters
     else:
         program = first._trace.program(returns, writer)

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from scanforge._dtypes import DType
 from scanforge._engine.arrays import Array, Device
 from scanforge._libraries.torch.functions import FUNCTIONS, METHODS
-from scanforge._tracing import errors, functions
+from scanforge._tracing import classes, errors, functions
 from scanforge._tracing.dialect import Dialect
 from scanforge._tracing.stand_in import Function, Traced, called
 from scanforge._tracing.terms import Term
@@ -56,7 +56,8 @@ class TracedTensor(Traced):
         frame = sys._getframe(1)
         if frame.f_globals.get("__name__") == "torch._functorch.utils":
             self._trace.enter_function()  # type: ignore[attr-defined]
-        # No other may take this for a tensor: PyTorch's C++ would read it as one.
+        if classes.is_users_question(frame):
+            return self._trace.dialect.class_of(self._term)
         return torch.Tensor if frame.f_code is torch.is_tensor.__code__ else TracedTensor
 
     @classmethod
