@@ -129,6 +129,19 @@ def test_a_counter_that_decides_a_later_branch_is_refused(make):
         sf.scan(make(), 0.0, LINE)
 
 
+def test_a_tally_of_the_traces_is_allowed():
+    calls, tallies, holder = 0, {"calls": 0}, Warming()
+
+    def step(h, x):
+        nonlocal calls
+        calls += 1
+        tallies["calls"] += 1
+        holder.t += 1
+        return h + x, h + x
+
+    assert_like_the_loop(step, 0.0, LINE)
+
+
 class Counting(torch.nn.Module):
     def __init__(self):
         super().__init__()
