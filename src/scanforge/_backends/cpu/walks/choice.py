@@ -15,6 +15,8 @@ def arranged(program: WalkProgram, layout: WalkLayout) -> WalkLayout:
     """With the lanes that vectors run along last. Their size is 1 if vectors have no lanes."""
     graph, lanes = graph_of(program), list(layout.lanes)
     along = planning.innermost_of(lanes, _register_lanes(graph))
+    wide = (i for i, dim in enumerate(lanes) if dim.size >= _register_lanes(graph) * _chains(graph))
+    along = min((along, *wide), key=lambda i: _scattered(program, layout.time, lanes[i]))
     if 2 * lanes[along].size <= _core_width(graph):
         lanes.append(Dim(1, (0,) * len(layout.cores)))
     else:
@@ -61,6 +63,13 @@ def tile_steps(frame: Frame, layout: WalkLayout, strip: int) -> int:
     """Memory is read in long runs: of lanes in a short tile, or of steps in a long one."""
     is_short = strip > frame.variant.width and not _is_turned(layout)
     return min(frame.most_steps, INTERVAL * frame.variant.blocks) if is_short else frame.most_steps
+
+
+def _scattered(program: WalkProgram, time: Dim, lanes: Dim) -> int:
+    """How many arrays would be moved an element at a time, with vectors along these lanes."""
+    sizes = (encoding.storage.itemsize for _, encoding in program.arrays)
+    strides = zip(sizes, time.strides, lanes.strides, strict=True)
+    return sum(0 not in pair and size not in map(abs, pair) for size, *pair in strides)
 
 
 def _is_turned(layout: WalkLayout) -> bool:
