@@ -142,6 +142,11 @@ def test_a_tally_of_the_traces_is_allowed():
     assert_like_the_loop(step, 0.0, LINE)
 
 
+def test_a_step_is_steady_when_the_table_of_terms_overflows(monkeypatch):
+    monkeypatch.setattr("scanforge._tracing.tracer._MOST_TERMS", 3)
+    assert_like_the_loop(lambda h, x: (np.cos(h) * x - h / 7, h - x), 0.0, LINE)
+
+
 class Counting(torch.nn.Module):
     def __init__(self):
         super().__init__()

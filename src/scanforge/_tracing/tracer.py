@@ -28,7 +28,7 @@ from scanforge._dtypes import (
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Scalar
 from scanforge._engine.devices import plan_cache
 from scanforge._engine.scalars import python_number, to_scalar
-from scanforge._expr.graph import ordered
+from scanforge._expr.graph import listing, ordered
 from scanforge._expr.walk import argument
 from scanforge._layout import Shape
 from scanforge._tracing import counters, elementwise, errors, structure
@@ -116,7 +116,9 @@ def trace(
         with dialect.refusing_draws():
             again = dialect.begin(device)
             repeats = again.run(function, leaves, subject, fitted)
-        is_same = [x.value for x in repeats] == [x.value for x in results]
+        # Like nodes are one object, unless the table of terms was cleared in between.
+        first, second = ([x.value for x in terms] for terms in (results, repeats))
+        is_same = first == second or listing(first) == listing(second)
         is_same &= versions == _versions(dialect, outside)
         is_same &= not counters.have_moved(counts, counters.numbers_of(wrapped))
         if not is_same or any(map(dialect.differ, outside, again.take_outside())):
