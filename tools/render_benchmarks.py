@@ -64,7 +64,7 @@ better, and 1 is the practical limit.
 - On the CPU the arrays are NumPy's. The copy runs on scanforge's threads and, like the call, fills
   a new array. A call that writes a smaller share of its bytes than the copy does can come in below
   1, because fresh pages are the costly part. Both CPUs are shared virtual machines, on which a
-  single figure moves by 15% or more between runs.
+  single figure moves by 15% between runs, and on the two cores at times by a factor of 2 or more.
 - On the H100 and on 16 cores, most peers were timed in separate runs, each with its own copy.
   Cases that the page lacks have not been timed with the present kernels.
 - Start-up times assume that Python's bytecode is cached, as it is after `pip install`.
