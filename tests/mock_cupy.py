@@ -14,7 +14,8 @@ def _wrapped(x):
 def _bare(x):
     if isinstance(x, list | tuple):
         return type(x)(map(_bare, x))
-    return x.host if isinstance(x, ndarray) else x
+    # As in compiled code, which never asks an object for its `__class__`.
+    return x.host if issubclass(type(x), ndarray) else x
 
 
 def _forwarded(function):
