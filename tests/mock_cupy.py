@@ -47,7 +47,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a CuPy array becomes NumPy's only through get()")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-        if any(hasattr(x, "__array_ufunc__") and not isinstance(x, ndarray) for x in inputs):
+        if any(hasattr(x, "__array_ufunc__") and type(x) is not ndarray for x in inputs):
             return NotImplemented
         return _forwarded(getattr(ufunc, method))(*inputs, **kwargs)
 
