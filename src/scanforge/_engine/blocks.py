@@ -17,6 +17,7 @@ from scanforge._engine.arrays import (
     CPU,
     Argument,
     Array,
+    Device,
     Library,
     Scalar,
     Spec,
@@ -111,10 +112,13 @@ class Block(NamedTuple):
         return Monoid.of(self.request.operator, self.request.segmented, values)
 
     @property
+    def device(self) -> Device:
+        return next(kind.device for _, kind in self.inputs if isinstance(kind, Spec))
+
+    @property
     def may_grow(self) -> bool:
         """On a GPU, asking would mean waiting."""
-        device = next(kind.device for _, kind in self.inputs if isinstance(kind, Spec))
-        return self.request.operator.may_grow and device == CPU
+        return self.request.operator.may_grow and self.device == CPU
 
     def grows(self) -> bool:
         """Whether a gate would multiply the error of its total, so that it must be advanced."""

@@ -26,7 +26,7 @@ from scanforge._libraries.ranks.autograd import (
     rebuilding_operator,
 )
 from scanforge._libraries.ranks.boundaries import Boundaries, edge_ids
-from scanforge._libraries.ranks.ranks import Ranks
+from scanforge._libraries.ranks.ranks import Ranks, numbers_on
 from scanforge._libraries.ranks.relay import Relay
 from scanforge._libraries.torch.adapter import TORCH
 from scanforge._libraries.torch.autograd import _frame_tracer, untraced
@@ -54,7 +54,7 @@ def _scan(definition: Definition, given: Given) -> Any:
 
     def whole_length(placement: Placement, own: int) -> int:
         agreement.compare(_HAS_OFFSETS)
-        (gathered,) = ranks.gather([_numbers(placement, own)])
+        (gathered,) = ranks.gather([numbers_on(placement.device, own)])
         lengths.extend(gathered[:, 0].tolist())
         return sum(lengths)
 
@@ -152,7 +152,7 @@ class _Shard:
         messages = [relay.message(blocks[0])]
         for block in blocks[1:]:
             messages.append(relay.message(block) if self._records else block.start()[None])
-        header = _numbers(self._placement, self.fingerprint(), request.shape[axis])
+        header = numbers_on(self._placement.device, self.fingerprint(), request.shape[axis])
         edges = [] if self._ids is None else [edge_ids(self._ids, axis)]
         pieces = [header, relay.alarm(blocks[0]), *messages, *edges]
         headers, alarms, *gathered = self._ranks.gather(pieces)
@@ -218,11 +218,3 @@ def _widen_indices(call: Call) -> None:
     if isinstance(operator, IndexedExtreme):
         call.request = call.request._replace(operator=replace(operator, index_type=INT64))
         call.inputs = (call.inputs[0], *[Scalar(INT64, (0,))] * operator.mirrored)
-
-
-def _numbers(placement: Placement, *numbers: int) -> Array:
-    """Filled in on the device: a copy from the host would wait for it."""
-    tensor = TORCH.allocator((len(numbers),), (0,), INT64, placement.device)()
-    for index, number in enumerate(numbers):
-        tensor[index].fill_(number)
-    return tensor

@@ -9,6 +9,9 @@ import torch
 import torch.distributed as dist
 
 from scanforge._calls.arguments import type_name
+from scanforge._dtypes import INT64
+from scanforge._engine.arrays import Array, Device
+from scanforge._libraries.torch.adapter import TORCH
 
 
 class Ranks:
@@ -59,3 +62,11 @@ class Ranks:
         copy = tensor.clone(memory_format=torch.contiguous_format)
         dist.broadcast(copy, source, group=self._group)
         return copy
+
+
+def numbers_on(device: Device, *numbers: int) -> Array:
+    """Filled in on the device: a copy from the host would wait for it."""
+    tensor = TORCH.allocator((len(numbers),), (0,), INT64, device)()
+    for index, number in enumerate(numbers):
+        tensor[index].fill_(number)
+    return tensor

@@ -8,7 +8,7 @@ import torch
 
 from scanforge._engine.arrays import Array
 from scanforge._engine.blocks import Block
-from scanforge._libraries.ranks.ranks import Ranks
+from scanforge._libraries.ranks.ranks import Ranks, numbers_on
 
 
 class Carries(NamedTuple):
@@ -65,8 +65,7 @@ class Relay(NamedTuple):
 
     def alarm(self, block: Block) -> Array:
         """Whether this rank's gates grow, as one number, or none if the question does not arise."""
-        device = next(x.device for x, _ in block.inputs if isinstance(x, torch.Tensor))
-        return torch.full((int(block.may_grow),), block.grows(), dtype=torch.int64, device=device)
+        return numbers_on(block.device, *[block.grows()] if block.may_grow else ())
 
     def carries(self, block: Block, messages: Array, alarms: Array) -> Carries:
         """`messages` and `alarms` have each rank's, in the order of the ranks."""
