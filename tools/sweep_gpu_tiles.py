@@ -39,10 +39,16 @@ TRAFFIC |= {"log_a": 3, "log_a_gradient": 5}
 MAPS = ("isnan", "all_finite", "nextafter")
 
 
+def shape_and_axis(name):
+    """One of `SHAPES`, or like "2671x2287:0"."""
+    sizes, _, axis = name.partition(":")
+    return SHAPES.get(name) or (tuple(map(int, sizes.split("x"))), int(axis or 0))
+
+
 def call(row, shape):
     import torch
 
-    (function, dtype), (shape, axis) = row.split(":"), SHAPES[shape]
+    (function, dtype), (shape, axis) = row.split(":"), shape_and_axis(shape)
     dtype = getattr(torch, dtype)
     x = torch.randn(shape, dtype=dtype if dtype.is_complex else None, device="cuda").to(dtype)
     if function in MAPS:
@@ -146,7 +152,7 @@ def agrees(result, expected):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="+", metavar="FUNCTION:DTYPE")
-    parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=list(SHAPES))
+    parser.add_argument("--shapes", nargs="+", default=list(SHAPES), metavar="NAME|2x900:AXIS")
     parser.add_argument("--vary", nargs="+", default=[], metavar="FIELD=VALUE,...")
     options = parser.parse_args()
     variations = ["", *options.vary]

@@ -76,7 +76,7 @@ class Grid(NamedTuple):
         stacks, steps, across = self.counts
         is_row = known.extents[LANE] and self.extents[LANE] == 1
         for d, dim in enumerate(self.dims):
-            arguments.int64(f"grid.size[{d}]", dim.size)
+            arguments.int64(f"grid.size[{d}]", dim.size, d == AXIS and known.extents[AXIS])
         for d, extent in enumerate(self.extents):
             arguments.int32(f"grid.extent[{d}]", extent, known.extents[d])
         arguments.int32("grid.threads", self.threads, known.threads)
@@ -320,8 +320,7 @@ def _describe_view(arguments: Arguments, name: str, view: _View, grid: Grid, kno
         arguments.int32(f"{name}.pitch[{d}]", pitch, is_common or (known.extents[d] and not pitch))
     counts = loops[0].length, loops[1].length
     if motion == "ROWS":
-        row = loops[0].length * size
-        counts = ceil_div(row, PIECE), ceil_div(row + PIECE - view.storage.type.itemsize, PIECE)
+        counts = ceil_div(loops[0].length * size, PIECE), 1
     is_known = motion == "ROWS" and loops[0].dims == (LANE,) and known.extents[LANE]
     for index, count in enumerate(counts):
         arguments.divisor(f"{name}.divisors[{index}]", count, is_known)

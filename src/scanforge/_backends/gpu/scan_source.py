@@ -26,6 +26,8 @@ class ScanVariant(NamedTuple):
     # The opposite scan whose outputs are the first inputs of `program`, in a round trip.
     outward: ScanProgram | None
     schedule: str
+    # Whether a short line is a single run.
+    is_alone: bool
     rank: int
     accesses: tuple[Access, ...]
     constants: Constants
@@ -73,6 +75,7 @@ def scan_kernel(variant: ScanVariant) -> Kernel:
         Outward="::Outward" if outward else "void",
         Fetched=arrays(lifted_inputs(outward)) if outward and variant.saves else "::Inputs",
         Chained="::Outward" if variant.saves else "::Operator",
+        ALONE=variant.is_alone,
         SAVES=variant.saves,
         CHECKPOINTS=variant.checkpoints,
         LOOKS=variant.chain[0],

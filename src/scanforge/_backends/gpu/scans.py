@@ -102,8 +102,11 @@ class _Plan:
             self.schedule = "IN_ORDER" if program.sequential else "SHORT"
         has_usual_lanes = layout.lanes.size == 1 or teams.lanes == tiling.usual_lanes(work, setting)
         has_no_stack = self.is_chained or teams.cut.warps > 1
+        # For a great many tiny lines, a loop would cost more than its steps.
+        is_tiny = teams.rounds > 1 and steps == self.run <= setting.tiny_line
+        self._chunk = min(setting.chunk, steps) if is_tiny else setting.chunk
         self._known = Known(
-            extents=(has_no_stack, False, has_usual_lanes),
+            extents=(has_no_stack, is_tiny, has_usual_lanes),
             threads=has_usual_lanes and self.is_chained,
             one_step=self.schedule == "SHORT",
         )
@@ -124,13 +127,14 @@ class _Plan:
             self._program,
             outward,
             self.schedule,
+            self.schedule == "SHORT" and self._teams.cut.steps == self.run,
             len(grid.batch),
             images.accesses,
             arguments.constants,
             (self.chain.looks, self.chain.batch, self.chain.sums_apart),
             saves,
             ceil_div(self.run, self._interval) if self._interval and not outward else 0,
-            setting.chunk,
+            self._chunk,
             setting.longest_run if outward else 1,
             tuning.registers_for(setting, grid.threads),
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.images import (
+    AXIS,
     LANE,
     SHORTEST_ROW,
     Known,
@@ -52,6 +53,10 @@ class Tiling(NamedTuple):
         return self.teams * self.cut.width * self.cut.warps
 
     @property
+    def rounds(self) -> int:
+        return ceil_div(self.stack * self.lanes, self.teams)
+
+    @property
     def first_warp(self) -> tuple[Triple, ...]:
         return _first_warp(self.cut, self.stack, self.lanes)
 
@@ -65,12 +70,11 @@ class Tiling(NamedTuple):
     def describe(self, arguments: Arguments, known: Known, regions: tuple[int, int]) -> None:
         run, width, warps = self.cut
         arguments.int32("teams.width_bits", width.bit_length() - 1, fixed=True)
-        arguments.int32("teams.run", run)
+        arguments.int32("teams.run", run, known.extents[AXIS])
         arguments.divisor("teams.warps", warps, warps == 1 or not known.one_step)
         arguments.divisor("teams.lanes", self.lanes, known.extents[LANE])
         arguments.int32("teams.count", self.teams)
-        rounds = ceil_div(self.stack * self.lanes, self.teams)
-        arguments.int32("teams.rounds", rounds, warps > 1)
+        arguments.int32("teams.rounds", self.rounds, warps > 1)
         arguments.int32("teams.first_region", regions[0], fixed=True)
         arguments.int32("teams.region_bytes", regions[1], known.threads)
 
@@ -127,7 +131,7 @@ def tile(work: Work, setting: Setting, batch: int, length: int, lanes: int) -> T
 @functools.lru_cache(1024)
 def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, int]:
     """Also how many adjacent lines a tile takes at least."""
-    is_padded = lanes * work.itemsize % 32 == 0 or lanes > 3 * setting.threads // _NARROWEST
+    is_padded = lanes * work.itemsize % 32 == 0 or lanes > setting.most_flat * setting.threads // _NARROWEST
     room = setting.tile_bytes * 8 // (8 + is_padded)
     positions = max(room // work.position_bytes, WARP)
     longest = max(positions // setting.threads, min(_SHORTEST_RUN, positions // WARP))
@@ -137,7 +141,7 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
     most = threads // _NARROWEST
     across = min(lanes, usual_lanes(work, setting), most)
     # All lanes together are one stretch of memory, whatever their number.
-    if lanes <= 3 * most and (lanes < 2 * across or lanes * work.itemsize % 32):
+    if lanes <= setting.most_flat * most and (lanes < 2 * across or lanes * work.itemsize % 32):
         across = lanes
     # Lines that share a warp should be adjacent, so that they use different banks.
     width = max(WARP // (across & -across), _NARROWEST)

@@ -43,6 +43,10 @@ class Setting(NamedTuple):
     short_run_bytes: int = 140
     # The fewest members for a short row. One alone would meet others in the same bank.
     fewest: int = 4
+    # Up to this length, a thread's whole line has a kernel of its own length.
+    tiny_line: int = 8
+    # Up to this many times the lanes that a block's threads suit, a tile takes all of them.
+    most_flat: int = 3
     # Each tile waits for its predecessor alone if one step of a line's strips is this much to read.
     relay_kib: int = 2400
     # Otherwise tiles form spans, which are to be this much. Keeping order makes long ones dearer.

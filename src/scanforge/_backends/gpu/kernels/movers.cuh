@@ -36,15 +36,19 @@ template <class Item, Way WAY, bool REREAD> struct Mover {
     store_once((Piece*)memory, bits_as<Piece>(parts));
   }
 
-  // Pieces at equal distances, four at a time.
-  template <class Stride> DEVICE void pieces(char* memory, Stride stride, int image, int pitch, int first, int end, int step) {
+  // Calls move(memory, image) at equal distances, AT_ONCE at a time.
+  template <int AT_ONCE, class Move, class Stride> static DEVICE void repeat(Move move, char* memory, Stride stride, int image, int pitch, int first, int end, int step) {
 #pragma unroll 1
-    for (; first + 3 * step < end; first += 4 * step) {
+    for (; first + (AT_ONCE - 1) * step < end; first += AT_ONCE * step) {
 #pragma unroll
-      for (int k = 0; k < 4; k++, memory += stride, image += pitch) piece(memory, image);
+      for (int k = 0; k < AT_ONCE; k++, memory += stride, image += pitch) move(memory, image);
     }
 #pragma unroll 1
-    for (; first < end; first += step, memory += stride, image += pitch) piece(memory, image);
+    for (; first < end; first += step, memory += stride, image += pitch) move(memory, image);
+  }
+
+  template <class... Distances> DEVICE void pieces(char* memory, Distances... distances) {
+    repeat<4>([&](char* in_memory, int in_image) INLINED { piece(in_memory, in_image); }, memory, distances...);
   }
 
   // Only what lies before the first whole piece and after the last goes part by part.
@@ -65,39 +69,47 @@ template <class Item, Way WAY, bool REREAD> struct Mover {
     }
   }
 
-  // `widths` are the pieces that a row spans at most: if it is aligned, and if not.
-  DEVICE void rows(char* memory, int image, int count, int bytes, const Loop& loop, const Divisor (&widths)[2]) {
-    if ((((u64)memory | loop.stride | image | loop.pitch | bytes) & 15) || widths[0].by > threads)
-      return WAY == PREFETCH ? void() : ragged_rows(*this, memory, image, count, bytes, loop.stride, loop.pitch, widths[1]);
+  // A row spans `width` pieces if it is aligned.
+  DEVICE void rows(char* memory, int image, int count, int bytes, const Loop& loop, Divisor width) {
+    if ((((u64)memory | loop.stride | image | loop.pitch | bytes) & 15) || width.by > threads)
+      return ragged_rows(*this, memory, image, count, bytes, loop.stride, loop.pitch);
     // A thread keeps its place within the rows.
     u32 row = threadIdx.x, step = threads;
-    int at = 16 * widths[0].split(row);
-    widths[0].split(step);
+    int at = 16 * width.split(row);
+    width.split(step);
     if (at < bytes && row < step)
       pieces(memory + row * loop.stride + at, step * loop.stride, image + row * loop.pitch + at, step * loop.pitch, row, count, step);
   }
 
-  static OUTLINED void ragged_rows(Mover mover, char* memory, int image, int count, int bytes, i64 stride, int pitch, Divisor width) {
-    // Between the tile's first byte and its last, a read may take more than its row, if the image
+  static OUTLINED void ragged_rows(Mover mover, char* memory, int image, int count, int bytes, i64 stride, int pitch) {
+    // Between the first row and the last, a read may round a row out to whole pieces, if the image
     // has room for that.
-    i64 reach = (count - 1) * stride, lowest = reach < 0 ? reach : 0, highest = (reach < 0 ? 0 : reach) + bytes;
-    bool overreads = !OUT && pitch >= bytes + 16;
+    if (!OUT && count > 2 && pitch >= bytes + 16 && (stride >= 16 || stride <= -16)) {
+      mover.template alike_rows<true>(memory + stride, image + pitch, count - 2, bytes, stride, pitch);
+      stride *= count - 1, pitch *= count - 1, count = 2;
+    }
+    if (WAY != PREFETCH) mover.template alike_rows<false>(memory, image, count, bytes, stride, pitch);
+  }
+
+  // A thread takes rows that are aligned alike, so it finds their pieces and edges only once.
+  template <bool ROUNDS_OUT> DEVICE void alike_rows(char* memory, int image, int count, int bytes, i64 stride, int pitch) {
+    constexpr u32 APART = WAY == PREFETCH ? 64 : 16;
+    int low = (stride | pitch | 16) & 31, period = least(16 / (low & -low), count);
+    u32 width = least((bytes + (ROUNDS_OUT ? 2 * APART - 1 - PART : APART - 1)) / APART, (u32)threads / period);
+    int row = threadIdx.x / width, column = threadIdx.x % width, step = threads / width / period * period;
+    if (row >= least(step, count)) return;
+    memory += row * stride, image += row * pitch, stride *= step, pitch *= step;
+    int head = ROUNDS_OUT ? -((int)(u64)memory & 15) : least(-(int)(u64)memory & 15, bytes);
+    int tail = ROUNDS_OUT ? bytes : head + ((bytes - head) & -16);
 #pragma unroll 1
-    for (u32 k = threadIdx.x; k < count * width.by; k += mover.threads) {
-      u32 row = k;
-      int at = 16 * width.split(row);
-      at -= (int)(u64)(memory + row * stride) & 15;
-      if (at >= bytes) continue;
-      i64 offset = row * stride + at;
-      int to = image + row * pitch + at;
-      if (overreads ? offset >= lowest && offset + 16 <= highest : at >= 0 && at + 16 <= bytes) {
-        if (OUT && to & 15) mover.shifted_piece(memory + offset, to);
-        else mover.piece(memory + offset, to);
-      } else {
-#pragma unroll
-        for (int next = 0; next < 16; next += PART)
-          if ((u32)(at + next) < (u32)bytes) mover.part(memory + offset + next, to + next);
-      }
+    for (int at = head + APART * column; at < tail; at += APART * width) {
+      if (OUT && (image + at) & 15) repeat<2>([&](char* to, int from) INLINED { shifted_piece(to, from); }, memory + at, stride, image + at, pitch, row, count, step);
+      else pieces(memory + at, stride, image + at, pitch, row, count, step);
+    }
+#pragma unroll 1
+    for (int edge = PART * column; !ROUNDS_OUT && edge < head + bytes - tail; edge += PART * width) {
+      int at = edge < head ? edge : edge - head + tail;
+      repeat<4>([&](char* in_memory, int in_image) INLINED { part(in_memory, in_image); }, memory + at, stride, image + at, pitch, row, count, step);
     }
   }
 

@@ -24,7 +24,8 @@ template <class Scan> struct Run {
     place.stack = line;
     place.axis = index * args.teams.run;
     has_line = place.stack < tile.extent[STACK] && place.lane < tile.extent[LANE];
-    count = has_line ? most(least(tile.extent[AXIS] - place.axis, args.teams.run), 0) : 0;
+    if constexpr (Scan::ALONE) count = tile.extent[AXIS];
+    else count = has_line ? most(least(tile.extent[AXIS] - place.axis, args.teams.run), 0) : 0;
     from = Scan::Inputs::offsets(args, tile, place);
     to = Scan::Outputs::offsets(args, tile, place);
   }
@@ -171,6 +172,19 @@ template <class Scan> struct Run {
       put<Op>(at, other, op.emit(previous, prefixes.state, inputs, other));
     });
     end(op, prefixes.state);
+  }
+
+  // With results that follow one another from that of the state before the run.
+  template <class Op> DEVICE void follow_from(const Op& op, const typename Op::State& before) const {
+    Prefixes<Op> prefixes(op, before);
+    auto level = op.level(before);
+    walk<Op::REVERSE, Op::MONOTONE ? 1 : Scan::CHUNK, false>(nullptr, [&](const Inputs& inputs, Passed& none, int at, bool opens) INLINED {
+      prefixes.add(op, inputs, none, opens);
+      auto previous = level, own = op.level(prefixes.state);
+      level = op.follow(previous, own, op.moves(inputs, own));
+      put<Op>(at, none, op.emit_levels(previous, level, prefixes.state, inputs));
+    });
+    end(op, op.settled(prefixes.state, level));
   }
 
   // With results that follow one another from the carry's level to its last.

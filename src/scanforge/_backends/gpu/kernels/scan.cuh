@@ -30,6 +30,26 @@ DEVICE void write_results(const Op& op, const Run<Scan>& run, const Member& memb
   }
 }
 
+// A thread that has a whole line needs no carry but the line's start, and has no end to keep to.
+template <class Scan, class Op> DEVICE void scan_alone(const Op& op, Run<Scan>& run, typename Scan::Passed* passed) {
+  auto start = run.start(op);
+  if constexpr (Op::STEPS) {
+    run.step_through(op.loop(), op.to_loop(start), passed);
+  } else if constexpr (Scan::Outputs::COUNT == 0) {
+    run.end(op, op.combine(start, run.total(op, passed)));
+  } else if constexpr (!Op::ORDERED) {
+    run.join_prefixes(op, start, passed);
+  } else if constexpr (!Op::MONOTONE) {
+    run.follow_from(op, start);
+  } else if constexpr (Op::HAS_LOOP) {
+    run.total(op, passed);
+    if (run.is_in_range) run.join_prefixes(op.loop(), op.to_loop(start), passed);
+    else run.follow_from(op, start);
+  } else {
+    run.join_prefixes(op, start, passed);
+  }
+}
+
 template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& given) {
   const auto args = with_constants(given);
   Tile tile(args.grid, blockIdx.x, false);
@@ -39,20 +59,21 @@ template <class Scan> DEVICE void scan_short(const typename Scan::Arguments& giv
   for (int round = 0; round < args.teams.rounds; round++) {
     Run<Scan> run(args, tile, round * args.teams.count + member.team, member.run());
     typename Scan::Passed passed[Scan::LONGEST_RUN];
-    auto carry_of = [&](auto op, const auto& total, Region region) INLINED {
+    if (Scan::ALONE && !run.has_line) continue;
+    auto scan_line = [&](auto op, Region region) INLINED {
       typedef decltype(op) Op;
-      Carry<Op> start = {run.start(op)};
-      if constexpr (Op::ORDERED) start.level = op.level(start.state);
-      return spread<false>(op, member, start, total, member.scan<Op::REVERSE, false>(op, total, region));
+      if constexpr (Scan::ALONE) {
+        scan_alone(op, run, passed);
+      } else {
+        auto total = run.total(op, passed);
+        Carry<Op> start = {run.start(op)};
+        if constexpr (Op::ORDERED) start.level = op.level(start.state);
+        auto folds = member.scan<Op::REVERSE, false>(op, total, region);
+        write_results(op, run, member, spread<false>(op, member, start, total, folds), total, passed);
+      }
     };
-    if constexpr (Scan::ROUND_TRIP) {
-      const typename Scan::Outward outward = {args};
-      auto total = run.total(outward, passed);
-      write_results(outward, run, member, carry_of(outward, total, OUTWARD_STATES), total, passed);
-    }
-    const typename Scan::Operator op = {args};
-    auto total = run.total(op, passed);
-    write_results(op, run, member, carry_of(op, total, RUN_STATES), total, passed);
+    if constexpr (Scan::ROUND_TRIP) scan_line(typename Scan::Outward{args}, OUTWARD_STATES);
+    scan_line(typename Scan::Operator{args}, RUN_STATES);
   }
   Scan::Outputs::send(given, args, tile);
 }

@@ -22,7 +22,7 @@ struct View {
   i64 batch[RANK], stride[3];
   Loop outer, middle, inner;
   int pitch[3];
-  // For rows: their pieces if they are aligned, and if not. Otherwise the inner and middle counts.
+  // The inner and middle counts. For rows, the first counts pieces.
   Divisor divisors[2];
 };
 
@@ -127,7 +127,7 @@ struct Array {
     if constexpr (MOTION == FLAT) {
       mover.flat(first, at, inner * sizeof(Item));
     } else if constexpr (MOTION == ROWS) {
-      mover.rows(first, at, middle, inner * sizeof(Item), view.middle, view.divisors);
+      mover.rows(first, at, middle, inner * sizeof(Item), view.middle, view.divisors[0]);
     } else if constexpr (WAY != PREFETCH) {
       Loop loops[] = {view.inner, view.middle, view.outer};
       mover.scattered(first, at, inner, middle, tile.count(view.outer), loops, view.divisors);
