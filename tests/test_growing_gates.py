@@ -45,6 +45,17 @@ def test_a_constant_gate_in_an_array(recurrence, dtype, shape):
         assert_within_an_ulp(recurrence(gates, leading_to(states, gates), 0), states)
 
 
+@pytest.mark.parametrize("dtype", ["float32", emulated("float64"), "complex128"])
+@pytest.mark.parametrize("gate", [1.5, 1 + 2**-7])
+def test_states_at_the_ends_of_the_range(recurrence, dtype, gate):
+    info, gates = np.finfo(dtype), np.full(3000, gate, dtype)
+    least = 128 * info.smallest_subnormal
+    for unit in least, least * 2**20, info.tiny * 2**8, 2.0 ** (info.maxexp - 40):
+        states = states_of(3000, dtype) * unit
+        errors = abs(recurrence(gates, leading_to(states, gates)) - states)
+        assert errors.max() <= max(np.spacing(abs(states).max()), 2.0**-1050)
+
+
 @pytest.mark.parametrize("gate", [2, 1.01, 1 + 2**-12])
 def test_a_fixed_point_in_every_library(library_target, gate):
     gate = np.float32(gate).item()

@@ -23,7 +23,7 @@ from scanforge._expr.scaled import Scaled
 from scanforge._expr.signs import is_negative, with_sign_of, without_sign
 from scanforge._expr.wide import Wide
 from scanforge._operators.cumprod import ScaledOperator
-from scanforge._operators.recurrence_loop import RecurrenceLoop
+from scanforge._operators.recurrence_loop import RecurrenceLoop, enlarged, true_size
 
 if TYPE_CHECKING:
     from scanforge._operators.recurrence import Recurrence
@@ -41,6 +41,7 @@ class _Map(NamedTuple):
     gate: Wide
     # Only in double precision. In single, a product that leaves float64 has left the loop's range.
     exponent: Number
+    # Enlarged.
     term: Wide
     # Its sign is set from a term that is NaN on, since no steps could give anything else.
     magnitude: Value
@@ -77,10 +78,10 @@ class CheckedRecurrence(ScaledOperator):
         return self._checked(self.inner.identity())
 
     def start(self, *initial: Number) -> State:
-        return self._checked(self.inner.start(*initial))
+        return self._checked(self.inner.start(*map(enlarged, initial)))
 
     def lift(self, *inputs: Number) -> State:
-        return self._checked(self.inner.lift(*inputs))
+        return self._checked(self.inner.lift(*inputs[:-1], enlarged(inputs[-1])))
 
     def combine(self, earlier: State, later: State) -> State:
         first, second = self._map(earlier), self._map(later)
@@ -96,7 +97,7 @@ class CheckedRecurrence(ScaledOperator):
         return self._state_of(product, term, self._signed(size, first.magnitude, second.magnitude))
 
     def finish(self, state: State) -> tuple[Number, ...]:
-        return (self.narrowed(self._map(state).term.rounded()),)
+        return (self.narrowed(true_size(self._map(state).term)),)
 
     def emit(self, state: State, *inputs: Number) -> tuple[Number, ...]:
         return self.inner.emit(self.inner.start(*self.finish(state)), *inputs)
@@ -114,7 +115,7 @@ class CheckedRecurrence(ScaledOperator):
         return holds | (is_negative(map.magnitude) & (not self.inner.absorbs))
 
     def _size(self, term: Wide) -> Value:
-        return numbers.size(self.narrowed(term.rounded()))
+        return numbers.size(self.narrowed(true_size(term)))
 
     def _checked(self, state: State) -> State:
         """From one of `inner`."""

@@ -20,6 +20,18 @@ if TYPE_CHECKING:
 
 # Below this a pair of float64s loses digits.
 _TINY = 2.0**-900
+# Terms that are pairs are kept so many times too large, which gives subnormal ones their spare
+# digits too. A term that overflows by it is found by the loop's own steps.
+_ENLARGED = 2.0**80
+
+
+def enlarged(term: Number) -> Number:
+    return tuple(part * _ENLARGED if part.type is FLOAT64 else part for part in term)
+
+
+def true_size(term: Wide) -> Number:
+    """An enlarged term, in float64."""
+    return tuple(part * (1 / _ENLARGED) if term.low else part for part in term.rounded())
 
 
 class _Steps(NamedTuple):
@@ -32,7 +44,7 @@ class _Steps(NamedTuple):
     product: Wide
     # For a product that is a pair: the smallest size that it has had.
     lowest: Number
-    # The term as it is passed on, and what it would be if nothing cancelled.
+    # The term as it is passed on, enlarged, and what it would be if nothing cancelled.
     total: Wide
     magnitude: Value
 
@@ -67,7 +79,7 @@ class RecurrenceLoop(ScanOperator):
         term = self.inner.term(gate, inputs[-1])
         steps = _Steps(term, gate, product, lowest, product, numbers.size(term))
         # If a 0 meets an inf, the stretch is not sound anyway.
-        total = self.inner.wide_term(self._wide_gate(steps), inputs[-1], absorbs=False)
+        total = self.inner.wide_term(self._wide_gate(steps), enlarged(inputs[-1]), absorbs=False)
         return nodes_in(steps._replace(total=total))
 
     def combine(self, earlier: State, later: State) -> State:
@@ -104,7 +116,8 @@ class RecurrenceLoop(ScanOperator):
         if self._adds_logarithms:
             product = Wide((const(0, FLOAT64),) * len(product.high))
         lowest = product.high[:1] if product.low else ()
-        return nodes_in(_Steps(term, gate, product, lowest, Wide.of(term), numbers.size(term)))
+        total = Wide.of(enlarged(term))
+        return nodes_in(_Steps(term, gate, product, lowest, total, numbers.size(term)))
 
     def map(self, state: State) -> tuple[Scaled, Wide, Value]:
         """The gate, the term and the magnitude of a stretch that `is_in_range`."""
