@@ -53,6 +53,21 @@ def test_the_kernels_of_both_passes_compile_at_once(name):
     assert len(runtime.bound) > 1 and runtime.bound == runtime.prepared and not runtime.late
 
 
+def test_a_backward_pass_from_one_result_of_two_compiles_at_once():
+    with gpu_emulator.running_on(runtime := Noting()):
+        _, states = sf.associative_scan(
+            lambda a, b: (b[0] @ a[0], b[0] @ a[1] + b[1]),
+            (leaf(2, 1024, 4, 4), leaf(2, 1024, 4, 1)),
+            1,
+            identity=(torch.eye(4), 0.0),
+            core_ndim=2,
+        )
+        runtime.bound.clear()
+        guessed = set(runtime.prepared)
+        states.backward(torch.empty_like(states))
+    assert len(runtime.prepared - guessed) > 1 and not runtime.late
+
+
 def test_no_backward_pass_compiles_unless_one_is_recorded():
     with gpu_emulator.running_on(runtime := Noting()), torch.no_grad():
         CALLS["whole"]()

@@ -6,9 +6,10 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 
+from scanforge._derivatives.chain import Link, prepared
 from scanforge._derivatives.rule import ArrayOps, Arrays
 from scanforge._derivatives.scan import NoRule
-from scanforge._derivatives.walk import Link, WalkRule, prepare_chain
+from scanforge._derivatives.walk import WalkRule
 from scanforge._dtypes import BOOL, FLOAT64, at_least_float32
 from scanforge._engine.arrays import CACHE_SIZE, Array, Scalar
 from scanforge._engine.scan_plan import ScanRequest
@@ -154,9 +155,7 @@ class Chunks(Operands):
     def scanned(self) -> Arrays:
         arrays = self._operands(key for key, x in self.given.items() if self._ops.pulls(x))
         links = [Link(self._rule(stage), stage.reads, stage.writes) for stage in self._stages]
-        if self._is_cut:
-            prepare_chain(self._ops, links, arrays)
-        for rule, reads, writes in links:
+        for rule, reads, writes in prepared(self._ops, links, arrays) if self._is_cut else links:
             arrays.update(zip(writes, self._ops.apply(rule, *map(arrays.get, reads)), strict=True))
         return self._results(arrays)
 

@@ -6,9 +6,9 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from scanforge._derivatives.broadcast import sum_to
 from scanforge._derivatives.marks import SAME_OFFSETS
@@ -16,7 +16,7 @@ from scanforge._derivatives.rule import ArrayOps, Arrays, Frame, Rule, Shapes
 from scanforge._dtypes import DType, at_least_float32
 from scanforge._engine import walk as engine
 from scanforge._engine.arrays import CACHE_SIZE, CPU, Array, Device, Library, Scalar, Spec
-from scanforge._engine.devices import plan_cache
+from scanforge._engine.devices import is_first_time
 from scanforge._engine.walk import Extent
 from scanforge._expr import walk_derivatives
 from scanforge._expr.walk import Port, Walk
@@ -24,7 +24,6 @@ from scanforge._expr.walk_derivatives import Derived, Target
 from scanforge._layout import Shape
 
 _Item = TypeVar("_Item")
-_Key = TypeVar("_Key")
 Kinds = Sequence[Spec | DType]
 
 _cached = functools.lru_cache(CACHE_SIZE)
@@ -92,43 +91,50 @@ class _OfWalk(Rule):
 class WalkRule(_OfWalk):
     """From a walk's inputs, of which at least one is an array, to its outputs and any saves."""
 
+    # Hears which outputs have cotangents, before the backward pass is planned.
+    on_pull: Callable[[tuple[bool, ...]], None] | None = field(default=None, compare=False)
+
     @property
     def saves(self) -> int:
         return len(self.walk.saves)
 
+    @property
+    def likely_cotangents(self) -> tuple[bool, ...]:
+        """The sequences get them, and a last state only if it is alone."""
+        outputs = self.walk.outputs
+        given = tuple(x.dtype.is_inexact for x in outputs)
+        timed = (x.port.time is not None and x.port.entry is None for x in outputs)
+        sequences = tuple(map(operator.and_, given, timed))
+        return sequences if any(sequences) else given
+
     def for_gradients(self, shapes: Shapes) -> WalkRule:
         wanted = _given(shapes)
-        return WalkRule(_recording(self.walk, wanted), self.extent, wanted)
+        return WalkRule(_recording(self.walk, wanted), self.extent, wanted, self.on_pull)
 
     def anticipate(self, library: Library, device: Device, kinds: Kinds) -> None:
         """The first time that it is recorded, both passes compile at once."""
         is_worth_it = any(self.wanted) and engine.compiles_ahead(device)
-        if is_worth_it and next(_once(self.walk, self.wanted, device), False):
-            results = engine.prepare(self.walk, self.extent, library, device, kinds)
-            with contextlib.suppress(ValueError):  # a pass that is too large may never be asked for
-                self._prepare_backward(library, device, kinds, results)
+        if is_worth_it and is_first_time(self.walk, self.wanted, device):
+            engine.prepare(self.walk, self.extent, library, device, kinds)
+            self.prepare_backward(library, device, kinds, self.likely_cotangents)
 
-    def _prepare_backward(
-        self, library: Library, device: Device, kinds: Kinds, results: Sequence[Spec]
-    ) -> None:
-        """On the guess that the sequences get dense cotangents, and a last state only if alone."""
+    def prepare_backward(
+        self, library: Library, device: Device, kinds: Kinds, given: tuple[bool, ...]
+    ) -> Sequence[int]:
+        """For dense cotangents of the `given` outputs. Returns which inputs get gradients."""
         walk, count = self.walk, len(self.walk.outputs)
-        given = tuple(x.dtype.is_inexact for x in walk.outputs)
-        timed = (x.port.time is not None and x.port.entry is None for x in walk.outputs)
-        if any(sequences := tuple(map(operator.and_, given, timed))):
-            given = sequences
+        results = engine.specs_of(walk, self.extent, library, device)
         targets = tuple(
             _target(self.extent, port, x.shape, x.dtype) if wanted and type(x) is Spec else None
             for port, x, wanted in zip(walk.inputs, kinds, self.wanted, strict=False)
         )
-        back, numbers, saved = _vjp_walk(_saving(walk), given, targets, conjugated=True)
-        if numbers:
-            kinds = (
-                *kinds,
-                *itertools.compress(results, given),
-                *(results[count + n] for n in saved),
-            )
-            engine.prepare(back, self.extent, library, device, kinds)
+        with contextlib.suppress(ValueError):  # a pass that is too large may never be asked for
+            back, numbers, saved = _vjp_walk(_saving(walk), given, targets, conjugated=True)
+            if numbers:
+                read = *itertools.compress(results, given), *(results[count + n] for n in saved)
+                engine.prepare(back, self.extent, library, device, (*kinds, *read))
+            return numbers
+        return ()
 
     def is_linear(self, inputs: Collection[int]) -> bool:
         return _is_linear(self.walk, frozenset(inputs))
@@ -136,6 +142,8 @@ class WalkRule(_OfWalk):
     def vjp(self, ops: ArrayOps, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> Arrays:
         count, targets = len(self.walk.outputs), self._targets(ops, inputs)
         saves, cotangents = outputs[count:], cotangents[:count]
+        if self.on_pull:
+            self.on_pull(_given(cotangents))
         gradients = _pulled(ops, self.walk, self.extent, inputs, saves, cotangents, targets)
         return _summed(ops, gradients, inputs)
 
@@ -150,14 +158,6 @@ class WalkRule(_OfWalk):
 
     def batch(self, ops: ArrayOps, size: int, inputs: Arrays) -> Arrays:
         return ops.apply(WalkRule(*self._batched(size, inputs)), *inputs)
-
-
-class Link(NamedTuple, Generic[_Key]):
-    """A walk in a chain, with names for its inputs and its outputs."""
-
-    rule: WalkRule
-    reads: Sequence[_Key]
-    writes: Sequence[_Key]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,34 +238,6 @@ class GradientRule(_OfWalk):
         return dict(zip(numbers, results, strict=False)), gradients[: len(point)]
 
 
-def prepare_chain(ops: ArrayOps, links: Sequence[Link[_Key]], arrays: Mapping[_Key, Array]) -> None:
-    """Starts to compile walks that will be applied in turn, so that none waits for another."""
-    if ops.traces(*arrays.values()):
-        return
-    library, first = ops.library, links[0]
-    like = next(x for x in map(arrays.get, first.reads) if type(x) is not Scalar)
-    device = library.describe(like, "array").device
-    if not engine.compiles_ahead(device):
-        return
-    moving = {key for key, x in arrays.items() if ops.pulls(x)}
-    if not next(_once(first.rule.walk, frozenset(moving), device), False):
-        return
-    kinds = {key: library.argument(x)[1] for key, x in arrays.items()}
-    recorded = []
-    for rule, reads, writes in links:
-        own = [kinds[key] for key in reads]
-        rule = rule.for_gradients([() if key in moving else None for key in reads])
-        results = engine.prepare(rule.walk, rule.extent, library, device, own)
-        kinds.update(zip(writes, results, strict=False))
-        if any(rule.wanted):
-            moving.update(
-                key for key, x in zip(writes, results, strict=False) if x.dtype.is_inexact
-            )
-        recorded.append((rule, own))
-    for rule, own in reversed(recorded):
-        rule.anticipate(library, device, own)
-
-
 def _pulled(
     ops: ArrayOps,
     walk: Walk,
@@ -280,12 +252,6 @@ def _pulled(
     _, numbers, saved = rule.derived
     operands = (*inputs, *_present(cotangents), *(saves[number] for number in saved))
     return _placed(ops.apply(rule, *operands) if numbers else (), numbers, range(len(inputs)))
-
-
-@plan_cache
-def _once(*key: object) -> Iterator[bool]:
-    """Yields only once for each key."""
-    return iter([True])
 
 
 @_cached

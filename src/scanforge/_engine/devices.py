@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from scanforge._backends.base import Backend, Launch
@@ -24,6 +24,16 @@ def plan_cache(function: Planner) -> Planner:
     cached = functools.lru_cache(CACHE_SIZE)(function)
     _plan_caches.append(cached)
     return cast(Planner, cached)
+
+
+def is_first_time(*key: object) -> bool:
+    """Since plans were last forgotten."""
+    return next(_once(*key), False)
+
+
+@plan_cache
+def _once(*key: object) -> Iterator[bool]:
+    return iter([True])
 
 
 def forget_plans() -> None:

@@ -61,9 +61,13 @@ def compiles_ahead(device: Device) -> bool:
 
 def prepare(
     walk: Walk, extent: Extent, library: Library, device: Device, kinds: Sequence[Spec | DType]
-) -> list[Spec]:
-    """Starts to compile what `run` needs for such arguments, and describes its results."""
+) -> None:
+    """Starts to compile what `run` needs for such arguments."""
     _plan(walk, extent, library, device, *kinds)
+
+
+def specs_of(walk: Walk, extent: Extent, library: Library, device: Device) -> list[Spec]:
+    """Of what `run` returns."""
     return [
         Spec(
             library, device, Encoding(x), shape, dense_strides(shape, range(len(shape)), x.itemsize)

@@ -131,7 +131,9 @@ def tile(work: Work, setting: Setting, batch: int, length: int, lanes: int) -> T
 @functools.lru_cache(1024)
 def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, int]:
     """Also how many adjacent lines a tile takes at least."""
-    is_padded = lanes * work.itemsize % 32 == 0 or lanes > setting.most_flat * setting.threads // _NARROWEST
+    is_padded = (
+        lanes * work.itemsize % 32 == 0 or lanes > setting.most_flat * setting.threads // _NARROWEST
+    )
     room = setting.tile_bytes * 8 // (8 + is_padded)
     positions = max(room // work.position_bytes, WARP)
     longest = max(positions // setting.threads, min(_SHORTEST_RUN, positions // WARP))
