@@ -30,7 +30,8 @@ def check_scans():
         for shape in [(5, 37), (3, 1003)]:
             x = numbers(*shape, skew=skew)
             assert np.array_equal(sf.cumsum(x, 1, dtype="int16"), x.cumsum(1))
-        for x in [numbers(90, 48, skew=skew), numbers(90, 67, skew=skew)[::-1, :49]]:
+        wide = numbers(3, 1003, skew=skew)
+        for x in [numbers(90, 48, skew=skew), numbers(90, 67, skew=skew)[::-1, :49], wide]:
             result = sf.cumsum(x, 0, dtype="int16", reverse=True)
             assert np.array_equal(result, x[::-1].cumsum(0)[::-1])
     x = numbers(701, 6, dtype="float32")[:, 1::2]

@@ -45,6 +45,7 @@ def _walk_back(step, initial, *shapes):
 CALLS = {
     "short rows": lambda: sf.cumsum(_ones(8, 40, dtype=torch.bfloat16), 1, include_initial=True),
     "short columns": lambda: sf.logcumsumexp(_ones(9, 900, dtype=torch.complex64), 0),
+    "tiny lines": lambda: sf.cumprod(_ones(3, 2**20 + 1), 0),
     "chained rows": lambda: sf.logcumsumexp(_ones(LONG, dtype=torch.float16), 0),
     "chained columns": lambda: sf.cumsum(_ones(9000, 200, dtype=torch.int32), 0, reverse=True),
     "chained segments": lambda: sf.linear_recurrence(

@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from scanforge._backends.gpu import tuning
+from scanforge._backends.gpu import tiling, tuning
 from scanforge._engine.devices import forget_plans
 
 # Tiles of rows have two warps and runs of up to 3. Those of columns have 4 members to a warp.
@@ -25,5 +25,14 @@ def shrunk(chain):
 
     forget_plans()
     with mock.patch.object(tuning, "setting_for", setting_for):
+        yield
+    forget_plans()
+
+
+@contextlib.contextmanager
+def crowded():
+    """Tiles take as many short lines as they do in a large array."""
+    forget_plans()
+    with mock.patch.object(tiling, "_ENOUGH_BLOCKS", 1):
         yield
     forget_plans()

@@ -1,10 +1,12 @@
 """The GPU's schedules at their seams: runs, warps, tiles and spans of tiles."""
 
 import numpy as np
+import ordering
 import pytest
 import reference
 import torch
-from small_tiles import CHAINS, shrunk
+from inputs import operands_for, options_for
+from small_tiles import CHAINS, crowded, shrunk
 from targets import describe
 
 import scanforge as sf
@@ -93,6 +95,34 @@ def test_many_arrays_that_are_aligned_differently(small_tiles, shape):
     )
     for x, y in zip(xs, results, strict=True):
         assert np.array_equal(small_tiles.numpy(y), x.cumsum(0))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((700, 3), 1), ((8, 701), 0)], ids=describe)
+@pytest.mark.parametrize(
+    ("scan", "dtype", "names"),
+    [
+        ("cumsum", "float32", "reverse"),
+        ("cumsum", "float64", "initial segments"),
+        ("cumprod", "float32", "exclusive return_final"),
+        ("logcumsumexp", "float32", "initial return_final"),
+        ("linear_recurrence", "float32", "where reverse"),
+    ],
+)
+def test_a_kernel_for_tiny_lines_changes_no_bit(gpu, scan, dtype, names, shape, axis):
+    operands = operands_for(scan, shape, dtype)
+    options = options_for(scan, names, shape, axis, dtype)
+    few = gpu.run(getattr(sf, scan), *operands, **options)
+    with crowded():
+        gpu.check(scan, *operands, **options)
+        many = gpu.run(getattr(sf, scan), *operands, **options)
+    np.testing.assert_equal(many, few)
+
+
+@pytest.mark.parametrize(("scan", "way"), ordering.COURSES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_order_survives_in_a_thread_that_has_a_whole_line(gpu, scan, way, dtype):
+    x = ordering.weights(scan, (13, 900), dtype, way, axis=0)
+    ordering.assert_ordered(scan, gpu.run(getattr(sf, scan), x, 0), x, 0)
 
 
 def test_in_place(small_tiles):
