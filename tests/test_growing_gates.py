@@ -56,6 +56,33 @@ def test_states_at_the_ends_of_the_range(recurrence, dtype, gate):
         assert errors.max() <= max(np.spacing(abs(states).max()), 2.0**-1050)
 
 
+@pytest.mark.parametrize("length", [4, 300, 9000])
+@pytest.mark.parametrize("dtype", [emulated("float64"), "complex128"])
+def test_a_huge_start_of_a_line_or_segment(recurrence, dtype, length):
+    gates, terms = np.full(length, -1, dtype), np.zeros(length, dtype)
+    states = 1e300 * gates.cumprod()
+    assert (recurrence(gates, terms, initial=1e300) == states).all()
+    offsets = np.array([0, 2, length])
+    assert (recurrence(gates, terms, initial=1e300, offsets=offsets) == states).all()
+    terms[::length] = terms[2] = -1e300
+    assert (recurrence(gates, terms, offsets=offsets) == states).all()
+
+
+@pytest.mark.parametrize("length", [4, 300, 9000])
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.emulated
+def test_gradients_beside_a_huge_start(torch_target, length, reverse):
+    """The last state is the first times all gates."""
+    ones = np.ones(length)
+    for initial, cotangent in (1e300, 1.0), (1.0, 1e300):
+
+        def last(gates, initial=initial):
+            options = {"initial": initial, "reverse": reverse, "return_final": True}
+            return sf.linear_recurrence(gates, 0 * gates.detach(), 0, **options)[1]
+
+        assert (torch_target.gradient(last, ones, np.array(cotangent)) == 1e300).all()
+
+
 @pytest.mark.parametrize("gate", [2, 1.01, 1 + 2**-12])
 def test_a_fixed_point_in_every_library(library_target, gate):
     gate = np.float32(gate).item()

@@ -108,7 +108,8 @@ class CheckedRecurrence(ScaledOperator):
         def is_within(ratio: float, size: Value) -> Value:
             return map.magnitude <= fma(size, ratio, _NEGLIGIBLE[type])
 
-        holds = is_within(_MOST_CANCELLED[type], self._size(map.term)) & (map.magnitude < inf)
+        size = self._size(map.term)
+        holds = is_within(_MOST_CANCELLED[type], size) & (map.magnitude < inf) & (size < inf)
         (parts,) = self.finish(state)
         for part in parts if len(parts) == 2 else ():
             holds = holds & (part.equals(0) | is_within(_ALL_CANCELLED[type], abs(part)))

@@ -22,6 +22,7 @@ from scanforge._expr.order import Moves, Order, follow, settled
 from scanforge._expr.program import Element, Operands, ScanProgram, Steps
 
 _COMBINE = "State combine(const State& earlier, const State& later)"
+_START = "State start(const LineInputs::Items& line)"
 
 
 def takes_steps(program: ScanProgram) -> bool:
@@ -86,9 +87,7 @@ class OperatorSource:
             *self._walker(program),
             *traits(ORDERED=order is not None, HAS_LOOP=loop is not None),
             *traits(STEPS=takes_steps(program)),
-            function(
-                "State start(const LineInputs::Items& line)", program.start(self._line_inputs)
-            ),
+            function(_START, program.start(self._line_inputs)),
         ]
         members += self._ordering(order) if order else traits(Level="u32")
         if loop:
@@ -102,7 +101,9 @@ class OperatorSource:
                 *(self._checkpointing(loop.plain) if self._checkpoints else ()),
             ]
             state, quick = fields("state", like), fields("quick", plain)
-            if not loop.steps:
+            if loop.steps:
+                own.append(function(_START, loop.plain.start(self._line_inputs)))
+            else:
                 joined = loop.plain.combine(fields("earlier", plain), fields("later", plain))
                 own.append(function(_COMBINE, joined))
             members += [

@@ -36,8 +36,9 @@ DEVICE auto start_in_order(const Op& op, const Run<Scan>& run, const Member& mem
 
 template <bool CHAINED, class Op, class Scan>
 DEVICE void write_steps(const Op& op, const Run<Scan>& run, const Member& member, const typename Op::State& carry, typename Scan::Passed* passed) {
-  auto state = op.to_loop(carry);
   bool starts_line = run.tile.step == 0 && run.template opens<Op::REVERSE>();
+  // A carry may lack the range for an initial value.
+  auto state = starts_line ? run.start(op.loop()) : op.to_loop(carry);
   bool in_doubt = run.count && !starts_line && !op.is_sound(carry);
   if (member.any(in_doubt)) state = start_in_order<CHAINED>(op, run, member, state, in_doubt);
   state = run.step_through(op.loop(), state, passed);

@@ -34,7 +34,7 @@ DEVICE void write_results(const Op& op, const Run<Scan>& run, const Member& memb
 template <class Scan, class Op> DEVICE void scan_alone(const Op& op, Run<Scan>& run, typename Scan::Passed* passed) {
   auto start = run.start(op);
   if constexpr (Op::STEPS) {
-    run.step_through(op.loop(), op.to_loop(start), passed);
+    run.step_through(op.loop(), run.start(op.loop()), passed);
   } else if constexpr (Scan::Outputs::COUNT == 0) {
     run.end(op, op.combine(start, run.total(op, passed)));
   } else if constexpr (!Op::ORDERED) {
@@ -91,7 +91,7 @@ template <class Scan, class Op> DEVICE typename Op::Loop::State resumed(const Op
   const Grid& grid = run.args.grid;
   if (!run.count) return outward.loop().identity();
   // The upper end of a line has no checkpoint.
-  if (Op::REVERSE && run.tile.origin[AXIS] + run.place.axis + run.count == grid.size[AXIS]) return outward.to_loop(run.start(outward));
+  if (Op::REVERSE && run.tile.origin[AXIS] + run.place.axis + run.count == grid.size[AXIS]) return run.start(outward.loop());
   u64 tile = Op::REVERSE ? run.tile.step : grid.steps - 1 - run.tile.step;
   u64 number = tile * member.width * member.warps + member.run() + Op::REVERSE;
   return outward.loop().resume(Scan::Checkpoints::read_line(run.args, at_checkpoint(run.tile, number), run.place));
