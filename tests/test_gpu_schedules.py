@@ -125,6 +125,30 @@ def test_order_survives_in_a_thread_that_has_a_whole_line(gpu, scan, way, dtype)
     ordering.assert_ordered(scan, gpu.run(getattr(sf, scan), x, 0), x, 0)
 
 
+@pytest.mark.parametrize("scan", ordering.ORDERED)
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((7001, 77), "float32"), ((1901, 215), "float32"), ((1901, 215), "bfloat16")],
+    ids=describe,
+)
+def test_long_columns_of_an_odd_width(gpu, scan, shape, dtype):
+    """Their teams have only two members."""
+    x = ordering.weights(scan, shape, dtype, axis=0)
+    gpu.check(scan, x, axis=0, reverse=True)
+    ordering.assert_ordered(scan, gpu.run(getattr(sf, scan), x, 0), x, 0)
+
+
+def test_a_recurrence_on_many_columns_of_an_odd_width(gpu):
+    gates, terms = operands_for("linear_recurrence", (411, 1027))
+    gpu.check("linear_recurrence", gates, terms, axis=0, return_final=True)
+    gates[:], terms[:] = 30, -29
+    assert (gpu.run(sf.linear_recurrence, gates, terms, 0, initial=1) == 1).all()
+    gates[:], terms[:] = 1, 1
+    gradient = gpu.gradient(lambda a: sf.linear_recurrence(a, gpu.array(terms), 0), gates)
+    steps = np.arange(411)[:, None]
+    assert (gradient == steps * (411 - steps)).all()
+
+
 def test_in_place(small_tiles):
     x = reference.sample((2, 1037), "int64")
     array = small_tiles.array(x, writable=True)

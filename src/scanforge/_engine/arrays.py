@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from scanforge._dtypes import DType
+from scanforge._dtypes import UINT8, DType
 from scanforge._expr.encoding import Encoding, Source
 from scanforge._layout import Shape, Strides
 
 Array = Any
+# Takes a launch's words and a stream.
+Run = Callable[[Sequence[int], int], None]
 # How many descriptions and plans each cache keeps. Kernels are cached apart from them.
 CACHE_SIZE = 1024
 
@@ -114,6 +116,19 @@ class Library(ABC):
         self, shape: Shape, order: Sequence[int], dtype: DType, device: Device
     ) -> Callable[[], Array]:
         """Makes uninitialised dense arrays; `order` lists their dimensions slowest first."""
+
+    def with_scratch(self, run: Run, size: int, device: Device) -> Run:
+        """Adds the address of `size` bytes as a last word.
+
+        They are freed on return, which is safe: allocators reuse memory in the stream's order.
+        """
+        allocate, address = self.allocator((size,), (0,), UINT8, device), self.address
+
+        def run_with_scratch(words: Sequence[int], stream: int) -> None:
+            scratch = allocate()
+            run([*words, address(scratch)], stream)
+
+        return run_with_scratch
 
     def stream(self, device: Device) -> int:
         """The handle of the caller's current stream."""

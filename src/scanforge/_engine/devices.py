@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from scanforge._backends.base import Backend, Launch
-from scanforge._dtypes import UINT8
 from scanforge._engine.arrays import ANY_GPU, CACHE_SIZE, META, Device, Library
 
 Runner = Callable[[Sequence[int]], None]
@@ -71,14 +70,11 @@ def backend_for(device: Device) -> Backend:
 
 def runner(launch: Launch, library: Library, device: Device) -> Runner:
     """Runs `launch` on the caller's stream, with scratch memory from the caller's library."""
-    run, stream, address = launch.run, library.stream, library.address
-    size = launch.scratch_bytes
-    allocate = library.allocator((size,), (0,), UINT8, device) if size else None
+    run, stream, size = launch.run, library.stream, launch.scratch_bytes
+    if size:
+        run = library.with_scratch(run, size, device)
 
     def run_on_stream(words: Sequence[int]) -> None:
-        if allocate:
-            scratch = allocate()  # freed on return, which is safe: allocators reuse in stream order
-            words = [*words, address(scratch)]
         run(words, stream(device))
 
     launches[run_on_stream] = launch, device

@@ -69,7 +69,7 @@ class _Plan:
         sizes = stack.size, layout.axis.size, layout.lanes.size
         tile = tiling.tile_in_order if program.sequential else tiling.tile
         for is_long in (False, True):
-            setting = self._setting = tuning.setting_for(work, layout.lanes.size == 1, is_long)
+            setting = self._setting = tuning.setting_for(work, layout.lanes.size, is_long)
             teams = self._teams = tile(work, setting, *sizes)
             if teams.cut.steps >= layout.axis.size or program.sequential:
                 break

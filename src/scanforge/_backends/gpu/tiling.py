@@ -14,7 +14,7 @@ from scanforge._backends.gpu.images import (
     Triple,
     bank_conflicts,
 )
-from scanforge._backends.gpu.tuning import CROWD, Setting, Work
+from scanforge._backends.gpu.tuning import CROWD, Setting, Work, most_flat_lanes
 from scanforge._dtypes import BY_NAME
 from scanforge._expr.program import Storage
 from scanforge._layout import ceil_div
@@ -22,8 +22,6 @@ from scanforge._layout import ceil_div
 WARP = 32
 # With shorter runs, a team would spend its time on combining them.
 _SHORTEST_RUN = 7
-# A look-back needs some members in one warp to share its reading.
-_NARROWEST = 4
 # With fewer blocks than this, a smaller tile keeps more of a GPU busy.
 _ENOUGH_BLOCKS = 1024
 
@@ -131,26 +129,23 @@ def tile(work: Work, setting: Setting, batch: int, length: int, lanes: int) -> T
 @functools.lru_cache(1024)
 def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, int]:
     """Also how many adjacent lines a tile takes at least."""
-    is_padded = (
-        lanes * work.itemsize % 32 == 0 or lanes > setting.most_flat * setting.threads // _NARROWEST
-    )
+    is_padded = lanes * work.itemsize % 32 == 0 or lanes > most_flat_lanes(setting.threads)
     room = setting.tile_bytes * 8 // (8 + is_padded)
     positions = max(room // work.position_bytes, WARP)
     longest = max(positions // setting.threads, min(_SHORTEST_RUN, positions // WARP))
     longest = min(longest, setting.longest_run)
     threads = max(min(setting.threads, positions // longest), WARP)
 
-    most = threads // _NARROWEST
-    across = min(lanes, usual_lanes(work, setting), most)
+    across = min(lanes, usual_lanes(work, setting), threads // setting.narrowest)
     # All lanes together are one stretch of memory, whatever their number.
-    if lanes <= setting.most_flat * most and (lanes < 2 * across or lanes * work.itemsize % 32):
+    if lanes <= most_flat_lanes(threads) and (lanes < 2 * across or lanes * work.itemsize % 32):
         across = lanes
     # Lines that share a warp should be adjacent, so that they use different banks.
-    width = max(WARP // (across & -across), _NARROWEST)
+    width = max(WARP // (across & -across), setting.narrowest)
     if is_padded and across * work.itemsize >= setting.row_bytes:
-        width = max(min(threads // across, WARP), _NARROWEST)
+        width = max(min(threads // across, WARP), setting.narrowest)
         width = 1 << width.bit_length() - 1
-    while width > _NARROWEST and 2 * across * width > 3 * threads:
+    while width > setting.narrowest and 2 * across * width > 3 * threads:
         width //= 2
     in_warps = ceil_div(across * width, WARP)
     warps = max(round(threads / WARP / in_warps), 1)

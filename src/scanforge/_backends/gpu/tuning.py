@@ -43,10 +43,10 @@ class Setting(NamedTuple):
     short_run_bytes: int = 140
     # The fewest members for a short row. One alone would meet others in the same bank.
     fewest: int = 4
-    # Up to this length, a thread's whole line has a kernel of its own length.
+    # Up to this length, a great many lines get a kernel for their own length.
     tiny_line: int = 8
-    # Up to this many times the lanes that a block's threads suit, a tile takes all of them.
-    most_flat: int = 3
+    # A look-back needs some members in one warp to share its reading.
+    narrowest: int = 4
     # Each tile waits for its predecessor alone if one step of a line's strips is this much to read.
     relay_kib: int = 2400
     # Otherwise tiles form spans, which are to be this much. Keeping order makes long ones dearer.
@@ -61,8 +61,35 @@ class Setting(NamedTuple):
     lead_kib: int = 4700
 
 
-def setting_for(work: Work, is_row: bool, is_long: bool) -> Setting:
+def most_flat_lanes(threads: int) -> int:
+    """Up to so many, a tile can take all lanes, and is then one stretch of memory."""
+    return 3 * (threads // 4)
+
+
+def setting_for(work: Work, lanes: int, is_long: bool) -> Setting:
     """A line `is_long` if a tile of the setting for other lines does not hold it."""
+    setting, size = _usual_setting(work, lanes == 1, is_long), work.itemsize
+    if not is_long or work.kind == "round trip" or work.state_bytes > 48:
+        return setting
+    is_lean = work.position_bytes <= 4 and work.state_bytes <= 8
+    if lanes == 1:
+        if work.kind == "light" and size <= 4:
+            # With smaller tiles, a line of a few million elements gets going sooner.
+            smaller = {"tile_bytes": 27_000, "threads": 128} if is_lean else {}
+            return setting._replace(ordered_span_kib=3000, **smaller)
+        return setting
+    if lanes * size % 32 == 0:
+        return setting
+    # Rows end inside a sector of the cache, which is slow to write, so a tile takes wider ones.
+    flat = most_flat_lanes(setting.threads)
+    if size >= 8:
+        return setting._replace(row_bytes=256) if lanes > flat else setting
+    # That leaves a look-back fewer members, which only lean states or many strips can bear.
+    is_wide = lanes > ((48 if size == 4 else flat) if is_lean else 1024)
+    return setting._replace(row_bytes=256, narrowest=2) if is_wide else setting
+
+
+def _usual_setting(work: Work, is_row: bool, is_long: bool) -> Setting:
     size, setting = work.itemsize, Setting()
     # Half as many threads, with longer runs. In columns, each warp then has lines of its own.
     fewer = {"threads": 128, "registers": 128}
@@ -120,7 +147,7 @@ class MapSetting(NamedTuple):
 
 
 def map_setting(reduces: bool) -> MapSetting:
-    return MapSetting(threads=256) if reduces else MapSetting()
+    return MapSetting(threads=256, depth=1) if reduces else MapSetting()
 
 
 class WalkSetting(NamedTuple):

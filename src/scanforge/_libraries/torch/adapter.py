@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 
 from scanforge._adapters.base import Adapter
 from scanforge._dtypes import BY_NAME, FLOAT32, INT64, DType
-from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spans, Spec
+from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Run, Spans, Spec
 from scanforge._engine.pages import on_huge_pages
 from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._expr.encoding import Encoding
@@ -155,6 +155,26 @@ class Torch(Adapter):
         on_current = functools.partial(_guards._empty_strided_cuda, *layout, type)
         current, number = torch._C._cuda_getDevice, device.number
         return lambda: on_current() if current() == number else anywhere()
+
+    def with_scratch(self, run: Run, size: int, device: Device) -> Run:
+        """Bare memory costs the host less than a tensor does."""
+        anywhere = super().with_scratch(run, size, device)
+        if device.kind in _NO_GPU:
+            return anywhere
+        allocate = torch._C._cuda_cudaCachingAllocator_raw_alloc
+        free = torch._C._cuda_cudaCachingAllocator_raw_delete
+        current, number = torch._C._cuda_getDevice, device.number
+
+        def run_with_scratch(words: Sequence[int], stream: int) -> None:
+            if current() != number:
+                return anywhere(words, stream)
+            scratch = allocate(size, stream)
+            try:
+                run([*words, scratch], stream)
+            finally:
+                free(scratch)
+
+        return run_with_scratch
 
     def stream(self, device: Device) -> int:
         return 0 if device.kind in _NO_GPU else torch._C._cuda_getCurrentRawStream(device.number)

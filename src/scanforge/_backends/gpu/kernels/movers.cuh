@@ -10,6 +10,9 @@ struct Loop {
 // After a read, `await_copies` must follow. A prefetch goes only as far as the L2 cache.
 enum Way { READ, WRITE, PREFETCH };
 
+// Of the L2 cache, in bytes. A write to a part of a sector costs several times one to the whole.
+constexpr int SECTOR = 32, LINE = 128;
+
 template <class Item, Way WAY, bool REREAD> struct Mover {
   static constexpr bool OUT = WAY == WRITE;
   typedef typename Item::Part Part;
@@ -55,11 +58,15 @@ template <class Item, Way WAY, bool REREAD> struct Mover {
   DEVICE void flat(char* memory, int image, int bytes) {
     int head = least(-(int)(u64)memory & 15, bytes), tail = head + ((bytes - head) & -16);
     constexpr int APART = WAY == PREFETCH ? 64 : 16;
-    int first = head + APART * threadIdx.x, step = APART * threads;
+    // Warps begin at a line of the cache, so that none shares a sector with another.
+    int line = head + (-(int)(u64)(memory + head) & (LINE - 1));
+    int first = line + APART * threadIdx.x, step = APART * threads;
     if (OUT && (image + head) & 15) {
 #pragma unroll 1
-      for (int at = first; at < tail; at += step) shifted_piece(memory + at, image + at);
+      for (int at = first - LINE; at < tail; at += step)
+        if (at >= head) shifted_piece(memory + at, image + at);
     } else {
+      if (int at = head + APART * threadIdx.x; at < least(line, tail)) piece(memory + at, image + at);
       pieces(memory + first, step, image + first, step, first, tail, step);
     }
     if (threadIdx.x >= threads - WARP && tail - head < bytes) {
@@ -94,13 +101,17 @@ template <class Item, Way WAY, bool REREAD> struct Mover {
   // A thread takes rows that are aligned alike, so it finds their pieces and edges only once.
   template <bool ROUNDS_OUT> DEVICE void alike_rows(char* memory, int image, int count, int bytes, i64 stride, int pitch) {
     constexpr u32 APART = WAY == PREFETCH ? 64 : 16;
-    int low = (stride | pitch | 16) & 31, period = least(16 / (low & -low), count);
-    u32 width = least((bytes + (ROUNDS_OUT ? 2 * APART - 1 - PART : APART - 1)) / APART, (u32)threads / period);
+    // All that a row has of a sector is written at once.
+    constexpr int UNIT = OUT ? SECTOR : 16;
+    int low = stride | (pitch & 15) | UNIT, period = least(UNIT / (low & -low), count);
+    u32 width = (bytes + (ROUNDS_OUT ? 2 * APART - 1 - PART : APART - 1)) / APART;
+    if constexpr (UNIT > 16) width = most(least(most(width + 1, UNIT / PART), (u32)threads / period) & -2, 1);
+    else width = least(width, (u32)threads / period);
     int row = threadIdx.x / width, column = threadIdx.x % width, step = threads / width / period * period;
     if (row >= least(step, count)) return;
     memory += row * stride, image += row * pitch, stride *= step, pitch *= step;
-    int head = ROUNDS_OUT ? -((int)(u64)memory & 15) : least(-(int)(u64)memory & 15, bytes);
-    int tail = ROUNDS_OUT ? bytes : head + ((bytes - head) & -16);
+    int head = ROUNDS_OUT ? -((int)(u64)memory & 15) : least(-(int)(u64)memory & (UNIT - 1), bytes);
+    int tail = ROUNDS_OUT ? bytes : head + ((bytes - head) & -UNIT);
 #pragma unroll 1
     for (int at = head + APART * column; at < tail; at += APART * width) {
       if (OUT && (image + at) & 15) repeat<2>([&](char* to, int from) INLINED { shifted_piece(to, from); }, memory + at, stride, image + at, pitch, row, count, step);
