@@ -344,3 +344,13 @@ def test_a_step_runs_in_the_loop_and_in_the_scan_with_its_librarys_functions(lib
 def test_a_combine_may_use_its_librarys_functions(module):
     got = sf.associative_scan(module.logaddexp, module.asarray(A), 1, identity=-np.inf)
     np.testing.assert_allclose(got, np.logaddexp.accumulate(A, 1), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("module", [np, jnp, torch])
+def test_the_square_of_a_flag_is_a_number(module):
+    def step(h, x):
+        return h, module.square(x > 0) + module.square(x > -2)
+
+    xs = module.asarray([[1.0, -1.0]])
+    (got,), expected = sf.scan(step, 0.0, xs)[1], step(0.0, xs[0])[1]
+    assert got.tolist() == [2, 1] and got.dtype == expected.dtype

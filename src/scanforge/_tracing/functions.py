@@ -58,6 +58,14 @@ def logarithm(base: int) -> Callable[[Operand], Operand]:
     return function
 
 
+def square(flags_as: DType) -> Callable[[Operand], Operand]:
+    def function(x: Operand) -> Operand:
+        number = cast(x, flags_as) if x._term.dtype is BOOL else x
+        return number * number
+
+    return function
+
+
 def equality(op: str) -> Callable[[Operand, Operand], Operand]:
     """A 16-bit value is held in float32, but as in a loop it equals a number that rounds to it."""
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from scanforge._dtypes import INT8
 from scanforge._layout import Shape
 from scanforge._tracing import classes, compounds, errors, functions
 from scanforge._tracing.errors import TracingError, UnsupportedError
@@ -63,7 +64,7 @@ FUNCTIONS: dict[str, Function] = {
     "divmod": lambda a, b: (apply("floor_divide", a, b), apply("remainder", a, b)),
     "positive": functions.copy,
     "fabs": lambda x: abs(functions.cast(x, x._trace.dialect.promotion.inexact(x._term.dtype))),
-    "square": lambda x: x * x,
+    "square": functions.square(INT8),
     "exp2": lambda x: 2.0**x,
     **{f"log{base}": functions.logarithm(base) for base in (2, 10)},
     **{op: functions.equality(op) for op in ("equal", "not_equal")},

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from scanforge._dtypes import INT64
 from scanforge._libraries.torch.layers import LAYERS
 from scanforge._tracing import compounds, errors, functions, stand_in
 from scanforge._tracing.functions import Operand, along, operation
@@ -253,7 +254,7 @@ def _pair(function: Function) -> Function:
 
 
 _UNARY = (
-    "absolute negative positive square sqrt exp exp2 expm1 log log1p log2 log10 sin cos tanh "
+    "absolute negative positive sqrt exp exp2 expm1 log log1p log2 log10 sin cos tanh "
     "floor ceil isnan isinf isfinite logical_not real imag tan arctan sinh cosh trunc"
 )
 _BINARY = (
@@ -269,6 +270,7 @@ FUNCTIONS: dict[str, Function] = {
         name: _reduction(_NUMPY[name])
         for name in ("sum", "mean", "prod", "amax", "amin", "argmax", "argmin", "any", "all")
     },
+    "square": _only(functions.square(INT64)),
     "logsumexp": _reduction(functions.logsumexp),
     "normalize": _normalize,
     **LAYERS,
