@@ -85,8 +85,10 @@ def setting_for(work: Work, lanes: int, is_long: bool) -> Setting:
     if size >= 8:
         return setting._replace(row_bytes=256) if lanes > flat else setting
     # That leaves a look-back fewer members, which only lean states or many strips can bear.
-    is_wide = lanes > ((48 if size == 4 else flat) if is_lean else 1024)
-    return setting._replace(row_bytes=256, narrowest=2) if is_wide else setting
+    fewest = 192 if work.kind != "loop" and work.state_bytes <= 12 else 1024
+    if is_lean:
+        fewest = 48 if size == 4 else flat
+    return setting._replace(row_bytes=256, narrowest=2) if lanes > fewest else setting
 
 
 def _usual_setting(work: Work, is_row: bool, is_long: bool) -> Setting:
