@@ -128,11 +128,15 @@ def test_order_survives_in_a_thread_that_has_a_whole_line(gpu, scan, way, dtype)
 @pytest.mark.parametrize("scan", ordering.ORDERED)
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((7001, 77), "float32"), ((1901, 215), "float32"), ((1901, 215), "bfloat16")],
+    [
+        ((7001, 77), "float32"),
+        ((1901, 215), "float32"),
+        ((1901, 215), "bfloat16"),
+        ((1901, 77), "float64"),
+    ],
     ids=describe,
 )
 def test_long_columns_of_an_odd_width(gpu, scan, shape, dtype):
-    """Their teams have only two members."""
     x = ordering.weights(scan, shape, dtype, axis=0)
     gpu.check(scan, x, axis=0, reverse=True)
     ordering.assert_ordered(scan, gpu.run(getattr(sf, scan), x, 0), x, 0)

@@ -129,7 +129,8 @@ def tile(work: Work, setting: Setting, batch: int, length: int, lanes: int) -> T
 @functools.lru_cache(1024)
 def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, int]:
     """Also how many adjacent lines a tile takes at least."""
-    is_padded = lanes * work.itemsize % 32 == 0 or lanes > most_flat_lanes(setting.threads)
+    may_be_flat = setting.may_be_flat and lanes <= most_flat_lanes(setting.threads)
+    is_padded = lanes * work.itemsize % 32 == 0 or not may_be_flat
     room = setting.tile_bytes * 8 // (8 + is_padded)
     positions = max(room // work.position_bytes, WARP)
     longest = max(positions // setting.threads, min(_SHORTEST_RUN, positions // WARP))
@@ -138,7 +139,8 @@ def _cut(work: Work, setting: Setting, length: int, lanes: int) -> tuple[Cut, in
 
     across = min(lanes, usual_lanes(work, setting), threads // setting.narrowest)
     # All lanes together are one stretch of memory, whatever their number.
-    if lanes <= most_flat_lanes(threads) and (lanes < 2 * across or lanes * work.itemsize % 32):
+    may_be_flat &= lanes <= most_flat_lanes(threads)
+    if may_be_flat and (lanes < 2 * across or lanes * work.itemsize % 32):
         across = lanes
     # Lines that share a warp should be adjacent, so that they use different banks.
     width = max(WARP // (across & -across), setting.narrowest)

@@ -47,6 +47,8 @@ class Setting(NamedTuple):
     tiny_line: int = 8
     # A look-back needs some members in one warp to share its reading.
     narrowest: int = 4
+    # Whether a tile takes all lanes if they are few, whatever their number.
+    may_be_flat: bool = True
     # Each tile waits for its predecessor alone if one step of a line's strips is this much to read.
     relay_kib: int = 2400
     # Otherwise tiles form spans, which are to be this much. Keeping order makes long ones dearer.
@@ -83,7 +85,12 @@ def setting_for(work: Work, lanes: int, is_long: bool) -> Setting:
     # Rows end inside a sector of the cache, which is slow to write, so a tile takes wider ones.
     flat = most_flat_lanes(setting.threads)
     if size >= 8:
-        return setting._replace(row_bytes=256) if lanes > flat else setting
+        # A thread would lack registers in a tile that took all of many lanes.
+        if work.kind == "loop" and lanes <= flat:
+            return setting._replace(may_be_flat=lanes <= 32)
+        return setting._replace(row_bytes=256, may_be_flat=False) if lanes > 48 else setting
+    if size == 2 and work.kind == "heavy" and 64 < lanes <= flat:
+        return setting._replace(ordered_span_kib=700)
     # That leaves a look-back fewer members, which only lean states or many strips can bear.
     fewest = 192 if work.kind != "loop" and work.state_bytes <= 12 else 1024
     if is_lean:
@@ -111,9 +118,9 @@ def _usual_setting(work: Work, is_row: bool, is_long: bool) -> Setting:
         setting = setting._replace(chunk=4 if size <= 4 else 2, longest_run=62 if size == 2 else 31)
     elif work.kind == "heavy":
         is_cheap = work.state_bytes <= 24 and size <= 4
-        setting = setting._replace(chunk=8 if is_cheap else 2, fewest=2, ordered_span_kib=2400)
+        setting = setting._replace(chunk=8 if is_cheap else 2, fewest=1, ordered_span_kib=2400)
     if size == 2 and work.kind == "light":
-        setting = setting._replace(short_run_bytes=70, crowded_bytes=setting.tile_bytes)
+        setting = setting._replace(short_run_bytes=70, fewest=2)
     if size > 4 or (size == 4 and is_long and (work.kind == "heavy" or not is_row)):
         return setting._replace(**fewer)
     return setting
