@@ -65,8 +65,8 @@ better, and 1 is the practical limit.
   a new array. A call that writes a smaller share of its bytes than the copy does can come in below
   1, because fresh pages are the costly part. Both CPUs are shared virtual machines, on which a
   single figure moves by 15% between runs, and on the two cores at times by a factor of 2 or more.
-- On the H100's host, most peers had separate runs, each with its own copy, and a small backward
-  pass moves by up to 25%. Of two commands for a case the later counts; absent cases are untimed.
+- On the H100, most peers had separate runs. Its hosts differ: `mamba-host` by 1.4 times, and the
+  `parallel` steps by 2.6. Of two commands for a case the later counts; absent cases are untimed.
 - Start-up times assume that Python's bytecode is cached, as it is after `pip install`.
 - On the GPU the arrays are PyTorch's. Times come from CUDA events, with the L2 cache flushed and
   the work queued ahead, so that the host's launch time is left out. JAX is timed alike, on its
