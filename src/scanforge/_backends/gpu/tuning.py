@@ -22,6 +22,10 @@ class Work(NamedTuple):
     position_bytes: int
     state_bytes: int
 
+    @property
+    def is_lean(self) -> bool:
+        return self.position_bytes <= 4 and self.state_bytes <= 8
+
 
 CROWD = 256
 
@@ -70,20 +74,25 @@ def most_flat_lanes(threads: int) -> int:
 
 def setting_for(work: Work, lanes: int, is_long: bool) -> Setting:
     """A line `is_long` if a tile of the setting for other lines does not hold it."""
-    setting, size = _usual_setting(work, lanes == 1, is_long), work.itemsize
+    setting = _usual_setting(work, lanes == 1, is_long)
     if not is_long or work.kind == "round trip" or work.state_bytes > 48:
         return setting
-    is_lean = work.position_bytes <= 4 and work.state_bytes <= 8
     if lanes == 1:
-        if work.kind == "light" and size <= 4:
-            # With smaller tiles, a line of a few million elements gets going sooner.
-            smaller = {"tile_bytes": 27_000, "threads": 128} if is_lean else {}
-            return setting._replace(ordered_span_kib=3000, **smaller)
+        return _for_long_rows(work, setting)
+    return _for_odd_columns(work, setting, lanes) if lanes * work.itemsize % 32 else setting
+
+
+def _for_long_rows(work: Work, setting: Setting) -> Setting:
+    if work.kind != "light" or work.itemsize > 4:
         return setting
-    if lanes * size % 32 == 0:
-        return setting
-    # Rows end inside a sector of the cache, which is slow to write, so a tile takes wider ones.
-    flat = most_flat_lanes(setting.threads)
+    setting = setting._replace(ordered_span_kib=3000)
+    # With smaller tiles, a line of a few million elements gets going sooner.
+    return setting._replace(tile_bytes=27_000, threads=128) if work.is_lean else setting
+
+
+def _for_odd_columns(work: Work, setting: Setting, lanes: int) -> Setting:
+    """Rows end inside a sector of the cache, which is slow to write, so a tile takes wider ones."""
+    size, flat = work.itemsize, most_flat_lanes(setting.threads)
     if size >= 8:
         # A thread would lack registers in a tile that took all of many lanes.
         if work.kind == "loop" and lanes <= flat:
@@ -91,17 +100,16 @@ def setting_for(work: Work, lanes: int, is_long: bool) -> Setting:
         return setting._replace(row_bytes=256, may_be_flat=False) if lanes > 48 else setting
     if size == 2 and work.kind == "heavy" and 64 < lanes <= flat:
         return setting._replace(ordered_span_kib=700)
-    # That leaves a look-back fewer members, which only lean states or many strips can bear.
-    fewest = 192 if work.kind != "loop" and work.state_bytes <= 12 else 1024
-    if is_lean:
-        fewest = 48 if size == 4 else flat
-    return setting._replace(row_bytes=256, narrowest=2) if lanes > fewest else setting
+    # Wider rows leave a look-back fewer members, which only lean states or many strips can bear.
+    if work.is_lean:
+        wide_above = 48 if size == 4 else flat
+    else:
+        wide_above = 192 if work.kind != "loop" and work.state_bytes <= 12 else 1024
+    return setting._replace(row_bytes=256, narrowest=2) if lanes > wide_above else setting
 
 
 def _usual_setting(work: Work, is_row: bool, is_long: bool) -> Setting:
     size, setting = work.itemsize, Setting()
-    # Half as many threads, with longer runs. In columns, each warp then has lines of its own.
-    fewer = {"threads": 128, "registers": 128}
     if work.state_bytes > 48:
         return setting._replace(tile_bytes=32_000, threads=64, registers=255, chunk=1)
     if work.kind == "round trip":
@@ -112,7 +120,7 @@ def _usual_setting(work: Work, is_row: bool, is_long: bool) -> Setting:
             return setting._replace(longest_run=run, registers=registers)
         if size == 2 and not is_row:
             return setting._replace(longest_run=31, registers=80)
-        return setting._replace(longest_run={2: 62, 4: 31}.get(size, 15), **fewer)
+        return _with_fewer_threads(setting._replace(longest_run={2: 62, 4: 31}.get(size, 15)))
     if work.kind == "loop":
         # A run rounds as a plain loop does, which a short one keeps within a few ulp.
         setting = setting._replace(chunk=4 if size <= 4 else 2, longest_run=62 if size == 2 else 31)
@@ -122,8 +130,13 @@ def _usual_setting(work: Work, is_row: bool, is_long: bool) -> Setting:
     if size == 2 and work.kind == "light":
         setting = setting._replace(short_run_bytes=70, fewest=2)
     if size > 4 or (size == 4 and is_long and (work.kind == "heavy" or not is_row)):
-        return setting._replace(**fewer)
+        return _with_fewer_threads(setting)
     return setting
+
+
+def _with_fewer_threads(setting: Setting) -> Setting:
+    """Half as many, with longer runs. In columns, each warp then has lines of its own."""
+    return setting._replace(threads=128, registers=128)
 
 
 def registers_for(setting: Setting, threads: int) -> int:
