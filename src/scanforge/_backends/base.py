@@ -12,6 +12,8 @@ from scanforge._layout import Dim, ScanLayout, WalkLayout
 if TYPE_CHECKING:
     from scanforge._expr.walk import WalkProgram
 
+# Takes a launch's words and a stream, which may be a `Capture`.
+Run = Callable[[Sequence[int], int], None]
 ReduceMany = Callable[[Sequence[int], Sequence[int], int, int], None]
 
 
@@ -49,7 +51,7 @@ class Launch(NamedTuple):
     a `Capture`.
     """
 
-    run: Callable[[Sequence[int], int], None]
+    run: Run
     scratch_bytes: int = 0
 
 

@@ -8,13 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from scanforge._backends.base import Run
 from scanforge._dtypes import UINT8, DType
 from scanforge._expr.encoding import Encoding, Source
 from scanforge._layout import Shape, Strides
 
 Array = Any
-# Takes a launch's words and a stream.
-Run = Callable[[Sequence[int], int], None]
 # How many descriptions and plans each cache keeps. Kernels are cached apart from them.
 CACHE_SIZE = 1024
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from scanforge._backends.base import Backend
+from scanforge._backends.base import Backend, Run
 from scanforge._backends.gpu import libraries
 from scanforge._backends.gpu.backend import GpuBackend
-from scanforge._backends.gpu.runtime import Run, Runtime
+from scanforge._backends.gpu.runtime import Runtime
 
 
 def absent_backend(kind: str) -> Backend:

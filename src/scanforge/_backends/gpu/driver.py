@@ -12,12 +12,12 @@ from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any, ClassVar
 
 from scanforge import _platform
-from scanforge._backends.base import Capture, Step
+from scanforge._backends.base import Capture, Run, Step
 from scanforge._backends.cpu.runtime.system import address_of, kept
 from scanforge._backends.gpu import libraries
 from scanforge._backends.gpu.compiler import Target, compile_kernel, nvrtc
 from scanforge._backends.gpu.launcher import Services, Shape, launcher
-from scanforge._backends.gpu.runtime import Kernel, Run, Runtime, checked_blocks
+from scanforge._backends.gpu.runtime import Kernel, Runtime, checked_blocks
 
 _OUT_OF_MEMORY = 2
 # Attributes of a CUDA device, and of a CUDA function.

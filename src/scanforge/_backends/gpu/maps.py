@@ -7,11 +7,11 @@ import itertools
 import struct
 from collections.abc import Sequence
 
-from scanforge._backends.base import ReduceMany
+from scanforge._backends.base import ReduceMany, Run
 from scanforge._backends.gpu import map_source, tuning
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.images import PIECE, Grid, Known, place_images, split_batch
-from scanforge._backends.gpu.runtime import Run, Runtime, checked_blocks
+from scanforge._backends.gpu.runtime import Runtime, checked_blocks
 from scanforge._backends.gpu.tiling import WARP
 from scanforge._expr.program import MapProgram
 from scanforge._layout import Dim, ceil_div

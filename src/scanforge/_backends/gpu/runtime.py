@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-# Takes a launch's words and a stream, which may be a `Capture`.
-Run = Callable[[Sequence[int], int], None]
+from scanforge._backends.base import Run
+
 # What every supported GPU gives a block.
 MOST_SHARED_BYTES = 64 * 1024
 _MOST_BLOCKS = 2**31 - 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from scanforge._backends.base import Launch
+from scanforge._backends.base import Launch, Run
 from scanforge._backends.gpu import chains, tiling, tuning, words
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.chains import Chain, Scratch, Words
@@ -20,7 +20,7 @@ from scanforge._backends.gpu.images import (
 )
 from scanforge._backends.gpu.operator_source import handover_like, takes_steps
 from scanforge._backends.gpu.render import struct_bytes
-from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Run, Runtime, checked_blocks
+from scanforge._backends.gpu.runtime import MOST_SHARED_BYTES, Runtime, checked_blocks
 from scanforge._backends.gpu.scan_source import (
     ScanVariant,
     launch_bounds,

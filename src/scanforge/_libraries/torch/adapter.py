@@ -14,8 +14,9 @@ import torch
 from torch.autograd import forward_ad
 
 from scanforge._adapters.base import Adapter
+from scanforge._backends.base import Run
 from scanforge._dtypes import BY_NAME, FLOAT32, INT64, DType
-from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Run, Spans, Spec
+from scanforge._engine.arrays import CACHE_SIZE, CPU, META, Array, Device, Spans, Spec
 from scanforge._engine.pages import on_huge_pages
 from scanforge._engine.scalars import converted, numpy_dtype
 from scanforge._expr.encoding import Encoding

@@ -7,9 +7,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from scanforge._backends.base import Run
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.render import Statement, type_name
-from scanforge._backends.gpu.runtime import Kernel, Run, Runtime, checked_blocks
+from scanforge._backends.gpu.runtime import Kernel, Runtime, checked_blocks
 from scanforge._dtypes import INT64, DType
 from scanforge._expr.encoding import Encoding
 from scanforge._expr.graph import Value, intrinsic, leaf, ordered, scalar

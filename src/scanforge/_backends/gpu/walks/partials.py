@@ -8,10 +8,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from scanforge._backends.base import Run
 from scanforge._backends.gpu import render, source
 from scanforge._backends.gpu.arguments import Arguments
 from scanforge._backends.gpu.images import PIECE, rounded_up
-from scanforge._backends.gpu.runtime import Kernel, Run, Runtime, checked_blocks
+from scanforge._backends.gpu.runtime import Kernel, Runtime, checked_blocks
 from scanforge._backends.gpu.walks.arrays import Grid, arrays_of
 from scanforge._dtypes import FLOAT64, DType
 from scanforge._expr.encoding import Encoding

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from scanforge._backends.base import Launch
+from scanforge._backends.base import Launch, Run
 from scanforge._backends.gpu import tuning
 from scanforge._backends.gpu.images import rounded_up
-from scanforge._backends.gpu.runtime import Run, Runtime
+from scanforge._backends.gpu.runtime import Runtime
 from scanforge._backends.gpu.walks import partials
 from scanforge._backends.gpu.walks.arrays import Grid
 from scanforge._backends.gpu.walks.tiles import Tiles
