@@ -56,6 +56,16 @@ def test_states_at_the_ends_of_the_range(recurrence, dtype, gate):
         assert errors.max() <= max(np.spacing(abs(states).max()), 2.0**-1050)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("gate", [1.5, 1 + 2**-7])
+def test_a_gpu_keeps_the_last_ulp_at_the_very_ends_of_the_range(gpu, dtype, gate):
+    info, gates = np.finfo(dtype), np.full(3000, gate, dtype)
+    for unit in 128 * info.smallest_subnormal, 2.0 ** (info.maxexp - 8):
+        states = states_of(3000, dtype) * unit
+        result = gpu.run(sf.linear_recurrence, gates, leading_to(states, gates))
+        assert_within_an_ulp(result, states)
+
+
 @pytest.mark.parametrize("length", [4, 300, 9000])
 @pytest.mark.parametrize("dtype", [emulated("float64"), "complex128"])
 def test_a_huge_start_of_a_line_or_segment(recurrence, dtype, length):
